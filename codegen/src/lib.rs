@@ -1,0 +1,1 @@
+//! LLVM IR generation for lowered Ordinate kernels.

@@ -1,0 +1,1 @@
+//! Executes AMDGPU code objects on the CPU.

@@ -1,0 +1,1 @@
+//! Index expressions, coordinate graphs and kernel programs for Ordinate.

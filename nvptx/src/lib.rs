@@ -1,0 +1,1 @@
+//! The NVPTX back end of Ordinate.

@@ -1,0 +1,1 @@
+//! Launch manifests and the HIP and CUDA launchers of Ordinate.

@@ -1,0 +1,1 @@
+//! Passes and lowering for Ordinate programs.
