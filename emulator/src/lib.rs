@@ -1,1 +1,35 @@
 //! Executes AMDGPU code objects on the CPU.
+//!
+//! The emulator reads a linked ELF file as a driver does and runs its machine code wave by wave.
+//! What hardware lets pass, such as an access one byte past a buffer, is a [`Fault`] here.
+//!
+//! ```no_run
+//! use ordinate_emulator::{CodeObject, Launch, Memory};
+//!
+//! let code = CodeObject::load(&std::fs::read("module.hsaco")?)?;
+//! let mut memory = Memory::new();
+//! let ids = memory.allocate(4 * 256)?;
+//! let launch = Launch::new("iota", [4, 1, 1], [64, 1, 1]).argument(&ids.to_le_bytes());
+//! let report = code.run(&launch, &mut memory)?;
+//!
+//! let mut bytes = [0; 4 * 256];
+//! memory.read(ids, &mut bytes)?;
+//! println!("{} wave instructions", report.counters.wave_instructions);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod architecture;
+mod code_object;
+mod decode;
+mod error;
+mod isa;
+mod launch;
+mod machine;
+mod memory;
+mod report;
+
+pub use code_object::{CodeObject, DisassembledInstruction, KernelInfo};
+pub use error::{DecodeError, Fault, FaultKind, LoadError, MemoryError, RunError};
+pub use launch::Launch;
+pub use memory::Memory;
+pub use report::{Counters, GlobalAccess, Report};

@@ -1,0 +1,156 @@
+//! The 64-byte kernel descriptor, laid out as in LLVM's AMDGPU user guide.
+
+use std::ops::Range;
+
+use crate::LoadError;
+use crate::architecture::Architecture;
+use crate::decode::RegisterCounts;
+
+/// Firmware that preloads arguments skips the prologue that would otherwise load them.
+const PRELOAD_PROLOGUE_BYTES: u64 = 256;
+
+/// How a kernel wants its waves set up.
+pub(crate) struct Descriptor {
+    /// The device address of the kernel's code.
+    pub entry: u64,
+    /// The device address at which waves start.
+    pub start: u64,
+    pub lds_bytes: u32,
+    pub scratch_bytes: u32,
+    pub uses_dynamic_stack: bool,
+    pub registers: RegisterCounts,
+    pub float_mode: FloatMode,
+    /// What fills the first SGPRs, in order.
+    pub user_sgprs: Vec<UserSgpr>,
+    /// The dwords of the kernarg segment that follow them.
+    pub preloaded_dwords: Range<u32>,
+    /// The first SGPR after all of those.
+    pub system_sgpr_start: u32,
+    pub wants_workgroup_id: [bool; 3],
+    pub wants_workgroup_info: bool,
+    pub workitem_id_dimensions: usize,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum UserSgpr {
+    ScratchBuffer,
+    DispatchPacket,
+    Queue,
+    Kernarg,
+    DispatchId,
+    FlatScratchInit,
+    ScratchSize,
+}
+
+impl UserSgpr {
+    /// In the order of their enable bits, which is also their order in the registers.
+    const ALL: [Self; 7] = [
+        Self::ScratchBuffer,
+        Self::DispatchPacket,
+        Self::Queue,
+        Self::Kernarg,
+        Self::DispatchId,
+        Self::FlatScratchInit,
+        Self::ScratchSize,
+    ];
+
+    pub fn dwords(self) -> u32 {
+        match self {
+            Self::ScratchBuffer => 4,
+            Self::ScratchSize => 1,
+            _ => 2,
+        }
+    }
+}
+
+/// The floating-point part of the MODE register.
+#[derive(Clone, Copy)]
+pub(crate) struct FloatMode {
+    pub single: Flush,
+    pub half_and_double: Flush,
+    pub ieee: bool,
+    pub clamp_nan_to_zero: bool,
+}
+
+/// Which subnormal numbers become zero.
+#[derive(Clone, Copy)]
+pub(crate) struct Flush {
+    pub inputs: bool,
+    pub results: bool,
+}
+
+impl Flush {
+    fn from_field(field: u32) -> Self {
+        Self {
+            inputs: field & 1 == 0,
+            results: field & 2 == 0,
+        }
+    }
+}
+
+fn field(word: u32, first: u32, bits: u32) -> u32 {
+    word >> first & ((1 << bits) - 1)
+}
+
+impl Descriptor {
+    pub(super) fn parse(
+        bytes: &[u8; 64],
+        address: u64,
+        architecture: &Architecture,
+    ) -> Result<Self, LoadError> {
+        let word = |offset: usize| u32::from_le_bytes(bytes.as_chunks().0[offset / 4]);
+        let entry = address.wrapping_add(u64::from(word(16)) | u64::from(word(20)) << 32);
+        let [rsrc3, rsrc1, rsrc2, properties] = [44, 48, 52, 56].map(word);
+        let set = |word: u32, bit: u32| field(word, bit, 1) == 1;
+
+        if field(rsrc1, 12, 4) != 0 || set(rsrc1, 26) {
+            let feature = "a kernel that rounds other than to nearest, or saturates f16 overflow,";
+            return Err(LoadError::Unsupported(feature.to_owned()));
+        }
+
+        let user_sgprs: Vec<_> = (0..)
+            .zip(UserSgpr::ALL)
+            .filter_map(|(bit, kind)| set(properties, bit).then_some(kind))
+            .collect();
+        let (preloaded, first_preloaded) = (field(properties, 16, 7), field(properties, 23, 9));
+        let system_sgpr_start = field(rsrc2, 1, 5);
+        if user_sgprs.iter().map(|kind| kind.dwords()).sum::<u32>() + preloaded > system_sgpr_start
+        {
+            return Err(LoadError::malformed(
+                "a kernel descriptor enables more user SGPRs than it counts",
+            ));
+        }
+
+        // Accumulation registers take the part of the vector file above the ordinary ones.
+        let all_vgprs = (field(rsrc1, 0, 6) + 1) * architecture.vgpr_granule;
+        let vgprs = ((field(rsrc3, 0, 6) + 1) * 4).min(all_vgprs);
+        Ok(Self {
+            entry,
+            start: entry.wrapping_add(if preloaded > 0 {
+                PRELOAD_PROLOGUE_BYTES
+            } else {
+                0
+            }),
+            lds_bytes: word(0),
+            scratch_bytes: word(4),
+            uses_dynamic_stack: set(properties, 11),
+            registers: RegisterCounts {
+                sgprs: ((field(rsrc1, 6, 4) + 1) * 8).min(architecture.addressable_sgprs),
+                vgprs,
+                agprs: (all_vgprs - vgprs).min(256),
+            },
+            float_mode: FloatMode {
+                single: Flush::from_field(field(rsrc1, 16, 2)),
+                half_and_double: Flush::from_field(field(rsrc1, 18, 2)),
+                clamp_nan_to_zero: set(rsrc1, 21),
+                ieee: set(rsrc1, 23),
+            },
+            user_sgprs,
+            preloaded_dwords: first_preloaded..first_preloaded + preloaded,
+            system_sgpr_start,
+            wants_workgroup_id: [7, 8, 9].map(|bit| set(rsrc2, bit)),
+            wants_workgroup_info: set(rsrc2, 10),
+            workitem_id_dimensions: field(rsrc2, 11, 2) as usize + 1,
+        })
+    }
+}

@@ -1,0 +1,163 @@
+//! A loaded code object and its kernels.
+
+mod descriptor;
+mod elf;
+mod metadata;
+
+use std::fmt;
+
+pub(crate) use descriptor::{Descriptor, FloatMode, Flush, UserSgpr};
+pub(crate) use metadata::KernelMetadata;
+
+use crate::architecture::Target;
+use crate::decode::Program;
+use crate::memory::Region;
+use crate::{Launch, LoadError, Memory, Report, RunError, machine};
+use elf::Elf;
+
+/// A linked AMDGPU code object, decoded and ready to run.
+///
+/// Like a module on a device, it keeps its writable variables from one launch to the next.
+pub struct CodeObject {
+    pub(crate) target: Target,
+    pub(crate) segments: Vec<Region>,
+    pub(crate) program: Program,
+    kernels: Vec<Kernel>,
+}
+
+/// A kernel's name and resources, as its metadata states them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct KernelInfo {
+    /// The name to launch it by.
+    pub name: String,
+    /// Vector registers of each lane, accumulation registers included.
+    pub vgprs: u32,
+    /// Scalar registers of each wave.
+    pub sgprs: u32,
+    /// Static LDS of each workgroup.
+    pub lds_bytes: u32,
+    /// Scratch memory of each workitem.
+    pub scratch_bytes: u32,
+}
+
+/// One instruction of a kernel, in LLVM's syntax.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct DisassembledInstruction {
+    /// The distance in bytes from the kernel's entry.
+    pub offset: u64,
+    /// Where its bytes are in the file.
+    pub file_offset: usize,
+    /// Its length in bytes.
+    pub size: usize,
+    /// Its mnemonic, operands and modifiers.
+    pub text: String,
+}
+
+pub(crate) struct Kernel {
+    pub info: KernelInfo,
+    pub metadata: KernelMetadata,
+    pub descriptor: Descriptor,
+}
+
+impl CodeObject {
+    /// Parses and decodes a linked code object (version 4 or later).
+    ///
+    /// An instruction that the emulator does not know is an error only when it is executed.
+    pub fn load(bytes: &[u8]) -> Result<Self, LoadError> {
+        let elf = Elf::parse(bytes)?;
+        let metadata = metadata::parse(elf.metadata_note()?)?;
+        let target = elf.target(metadata.processor())?;
+        let kernels = metadata
+            .kernels
+            .into_iter()
+            .map(|metadata| Kernel::load(&elf, target, metadata))
+            .collect::<Result<Vec<_>, _>>()?;
+        let entries = kernels
+            .iter()
+            .map(|kernel| (kernel.descriptor.entry, &*kernel.info.name));
+        let program = Program::decode(target, &elf.functions(entries)?)?;
+        if let Some(kernel) = kernels
+            .iter()
+            .find(|k| program.at(k.descriptor.start).is_none())
+        {
+            let name = &kernel.info.name;
+            return Err(LoadError::Malformed(format!(
+                "kernel `{name}` starts outside its code"
+            )));
+        }
+        Ok(Self {
+            target,
+            segments: elf.map_segments()?,
+            program,
+            kernels,
+        })
+    }
+
+    /// The GPU that the code is for, such as `gfx942`.
+    pub fn target(&self) -> &str {
+        self.target.architecture.name
+    }
+
+    /// The kernels, in the order of the metadata.
+    pub fn kernels(&self) -> impl Iterator<Item = &KernelInfo> {
+        self.kernels.iter().map(|kernel| &kernel.info)
+    }
+
+    /// The instructions of a kernel, or `None` if there is no kernel of that name.
+    pub fn disassemble(&self, kernel: &str) -> Option<Vec<DisassembledInstruction>> {
+        let function = self
+            .program
+            .function_at(self.kernel(kernel)?.descriptor.entry);
+        Some(
+            function
+                .map(|instruction| instruction.listing.clone())
+                .collect(),
+        )
+    }
+
+    /// Runs a launch to its end. After a fault, `memory` holds what was written until then.
+    pub fn run(&self, launch: &Launch, memory: &mut Memory) -> Result<Report, RunError> {
+        let kernel = self
+            .kernel(&launch.kernel)
+            .ok_or_else(|| RunError::UnknownKernel {
+                kernel: launch.kernel.clone(),
+                available: self.kernels().map(|kernel| kernel.name.clone()).collect(),
+            })?;
+        machine::run(self, kernel, launch, memory)
+    }
+
+    fn kernel(&self, name: &str) -> Option<&Kernel> {
+        self.kernels.iter().find(|kernel| kernel.info.name == name)
+    }
+}
+
+impl fmt::Debug for CodeObject {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter
+            .debug_struct("CodeObject")
+            .field("target", &self.target())
+            .field("kernels", &self.kernels().collect::<Vec<_>>())
+            .finish_non_exhaustive()
+    }
+}
+
+impl Kernel {
+    fn load(elf: &Elf, target: Target, metadata: KernelMetadata) -> Result<Self, LoadError> {
+        let (address, bytes) = elf.descriptor(&metadata.symbol)?;
+        let descriptor = Descriptor::parse(bytes, address, target.architecture)?;
+        let info = KernelInfo {
+            name: metadata.name.clone(),
+            vgprs: metadata.vgpr_count,
+            sgprs: metadata.sgpr_count,
+            lds_bytes: descriptor.lds_bytes,
+            scratch_bytes: descriptor.scratch_bytes,
+        };
+        Ok(Self {
+            info,
+            metadata,
+            descriptor,
+        })
+    }
+}

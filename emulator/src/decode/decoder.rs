@@ -1,0 +1,154 @@
+//! Hands an instruction's operands and modifiers to its table entry.
+//!
+//! Whatever the entry does not take is an error, so no modifier can be ignored by accident.
+
+use std::collections::VecDeque;
+
+use super::registers::{File, Footprint, Registers};
+use super::syntax::{self, Operand, Statement, Term};
+use crate::DecodeError;
+use crate::architecture::Target;
+
+/// What an instruction does with a register.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Use {
+    Read,
+    Write,
+    Update,
+}
+
+pub(crate) struct Decoder<'a> {
+    pub target: Target,
+    operands: VecDeque<Operand<'a>>,
+    modifiers: Vec<&'a str>,
+    footprint: Footprint,
+}
+
+impl<'a> Decoder<'a> {
+    pub(super) fn new(target: Target, statement: Statement<'a>) -> Self {
+        Self {
+            target,
+            operands: statement.operands.into(),
+            modifiers: statement.modifiers,
+            footprint: Footprint::default(),
+        }
+    }
+
+    pub(super) fn finish(self) -> Result<Footprint, DecodeError> {
+        if let Some(operand) = self.operands.front() {
+            return Err(operand.unsupported());
+        }
+        if let Some(&modifier) = self.modifiers.first() {
+            return Err(DecodeError::Modifier(modifier.to_owned()));
+        }
+        Ok(self.footprint)
+    }
+
+    /// How many scalar registers hold one bit for each lane.
+    pub fn mask_dwords(&self) -> usize {
+        self.target.architecture.wave_size as usize / 32
+    }
+
+    /// Records a use of registers that no operand names.
+    pub fn implicit(&mut self, file: File, first: usize, count: usize, usage: Use) {
+        let registers = Registers { file, first, count };
+        if usage != Use::Write {
+            self.footprint.reads.push(registers);
+        }
+        if usage != Use::Read {
+            self.footprint.writes.push(registers);
+        }
+    }
+
+    /// Records a use of `VCC` or `EXEC` that no operand names.
+    pub fn implicit_mask(&mut self, first: usize, usage: Use) {
+        self.implicit(File::Scalar, first, self.mask_dwords(), usage);
+    }
+
+    /// The next operand. The caller applies its modifiers.
+    pub fn modified_operand(&mut self, usage: Use) -> Result<Operand<'a>, DecodeError> {
+        let operand = self
+            .operands
+            .pop_front()
+            .ok_or(DecodeError::MissingOperand)?;
+        if let Term::Registers(Registers { file, first, count }) = operand.term {
+            self.implicit(file, first, count, usage);
+        }
+        Ok(operand)
+    }
+
+    /// The next operand, which must have no modifiers.
+    pub fn operand(&mut self, usage: Use) -> Result<Operand<'a>, DecodeError> {
+        let operand = self.modified_operand(usage)?;
+        if operand.negate || operand.absolute || operand.sign_extend {
+            return Err(operand.unsupported());
+        }
+        Ok(operand)
+    }
+
+    /// The first slot of the next operand, which must be `count` registers of `file`.
+    pub fn registers(
+        &mut self,
+        file: File,
+        count: usize,
+        usage: Use,
+    ) -> Result<usize, DecodeError> {
+        let operand = self.operand(usage)?;
+        match operand.term {
+            Term::Registers(found) if found.file == file && found.count == count => Ok(found.first),
+            _ => Err(operand.unsupported()),
+        }
+    }
+
+    /// The next operand, which must be registers of `file` or the word `off`.
+    pub fn registers_or_off(&mut self, file: File) -> Result<Option<Registers>, DecodeError> {
+        let operand = self.operand(Use::Read)?;
+        match operand.term {
+            Term::Off => Ok(None),
+            Term::Registers(found) if found.file == file && found.count <= 2 => Ok(Some(found)),
+            _ => Err(operand.unsupported()),
+        }
+    }
+
+    /// The next operand, which must be a number.
+    pub fn immediate(&mut self) -> Result<i64, DecodeError> {
+        let operand = self.operand(Use::Read)?;
+        match operand.term {
+            Term::Integer(value) | Term::Literal(value) => Ok(value),
+            _ => Err(operand.unsupported()),
+        }
+    }
+
+    /// Takes the first modifier that `parse` accepts.
+    pub fn modifier<T>(&mut self, parse: impl Fn(&'a str) -> Option<T>) -> Option<T> {
+        let mut candidates = self.modifiers.iter().enumerate();
+        let (index, value) = candidates.find_map(|(index, text)| Some((index, parse(text)?)))?;
+        self.modifiers.remove(index);
+        Some(value)
+    }
+
+    /// Takes the modifier `name`, and says whether it was there.
+    pub fn flag(&mut self, name: &str) -> bool {
+        self.modifier(|text| (text == name).then_some(())).is_some()
+    }
+
+    /// Takes `name:value`, if `parse` accepts the value.
+    pub fn setting<T>(&mut self, name: &str, parse: impl Fn(&str) -> Option<T>) -> Option<T> {
+        self.modifier(|text| parse(text.strip_prefix(name)?.strip_prefix(':')?))
+    }
+
+    /// Takes `name:number`, which is zero when absent.
+    pub fn number(&mut self, name: &str) -> i64 {
+        self.setting(name, syntax::integer).unwrap_or(0)
+    }
+
+    /// Takes a list such as `op_sel:[0,1]` as a mask, with the first entry in bit 0.
+    pub fn bit_list(&mut self, name: &str) -> Option<u32> {
+        self.setting(name, |list| {
+            let entries = list.strip_prefix('[')?.strip_suffix(']')?.split(',');
+            entries.rev().try_fold(0, |mask, entry| {
+                Some(mask << 1 | entry.parse::<u32>().ok()?)
+            })
+        })
+    }
+}

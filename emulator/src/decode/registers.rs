@@ -1,0 +1,78 @@
+//! How registers are numbered, and which of them an instruction touches.
+
+use smallvec::SmallVec;
+
+use crate::FaultKind;
+
+// Special registers are slots of the scalar file, with their hardware numbers where they have one.
+pub(crate) const VCC: usize = 106;
+pub(crate) const M0: usize = 124;
+pub(crate) const EXEC: usize = 126;
+pub(crate) const SCC: usize = 128;
+pub(crate) const SCALAR_SLOTS: usize = 130;
+
+/// Accumulation registers are the upper slots of the vector file.
+pub(crate) const FIRST_AGPR: usize = 256;
+pub(crate) const VECTOR_SLOTS: usize = 512;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum File {
+    Scalar,
+    Vector,
+}
+
+/// Consecutive slots of one file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Registers {
+    pub file: File,
+    pub first: usize,
+    pub count: usize,
+}
+
+/// A number of registers of each kind that a kernel descriptor allocates.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct RegisterCounts {
+    pub sgprs: u32,
+    pub vgprs: u32,
+    pub agprs: u32,
+}
+
+impl RegisterCounts {
+    #[inline]
+    pub fn check_within(&self, allocation: &Self) -> Result<(), FaultKind> {
+        let check = |file, needed: u32, allocated| match needed > allocated {
+            true => Err(FaultKind::Register {
+                file,
+                index: needed - 1,
+                allocated,
+            }),
+            false => Ok(()),
+        };
+        check('s', self.sgprs, allocation.sgprs)?;
+        check('v', self.vgprs, allocation.vgprs)?;
+        check('a', self.agprs, allocation.agprs)
+    }
+}
+
+/// The registers that an instruction reads and writes, implicit ones included.
+#[derive(Default)]
+pub(crate) struct Footprint {
+    pub reads: SmallVec<[Registers; 4]>,
+    pub writes: SmallVec<[Registers; 2]>,
+}
+
+impl Footprint {
+    pub fn needs(&self) -> RegisterCounts {
+        let mut needs = RegisterCounts::default();
+        for registers in self.reads.iter().chain(&self.writes) {
+            let (count, base) = match registers.file {
+                File::Scalar if registers.first >= VCC => continue,
+                File::Scalar => (&mut needs.sgprs, 0),
+                File::Vector if registers.first >= FIRST_AGPR => (&mut needs.agprs, FIRST_AGPR),
+                File::Vector => (&mut needs.vgprs, 0),
+            };
+            *count = (*count).max((registers.first + registers.count - base) as u32);
+        }
+        needs
+    }
+}

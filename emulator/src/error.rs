@@ -1,0 +1,260 @@
+//! Every error the crate reports.
+
+use thiserror::Error;
+
+/// Why a file could not be loaded as a code object.
+#[derive(Clone, Debug, Error, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum LoadError {
+    /// The file is corrupt, truncated, or not a linked AMDGPU code object.
+    #[error("not a valid AMDGPU code object: {0}")]
+    Malformed(String),
+    /// The code is for a GPU that the emulator does not model.
+    #[error("target {target} is not supported; the emulator runs {supported}")]
+    UnsupportedTarget {
+        /// The GPU that the file names.
+        target: String,
+        /// The GPUs that are modelled, separated by commas.
+        supported: String,
+    },
+    /// The file is valid, but needs something that the emulator does not model.
+    #[error("{0} is not supported")]
+    Unsupported(String),
+}
+
+impl LoadError {
+    pub(crate) fn malformed(reason: impl ToString) -> Self {
+        Self::Malformed(reason.to_string())
+    }
+}
+
+/// Why an operation on device memory was refused.
+#[derive(Clone, Debug, Error, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum MemoryError {
+    /// The allocation would take the total past [`Memory::LIMIT`](crate::Memory::LIMIT).
+    #[error(
+        "cannot allocate {requested} bytes: {in_use} are in use, and the emulator's limit is {} GiB",
+        crate::Memory::LIMIT >> 30
+    )]
+    LimitExceeded {
+        /// The bytes asked for.
+        requested: u64,
+        /// The bytes already allocated.
+        in_use: u64,
+    },
+    /// The address is not one that `allocate` returned, or it was freed.
+    #[error("{address:#x} is not the start of a live allocation")]
+    NotAllocated {
+        /// The address given.
+        address: u64,
+    },
+    /// The address is far from every live allocation.
+    #[error("{bytes} bytes at {address:#x} are out of bounds: nothing is allocated there")]
+    Unmapped {
+        /// The first byte accessed.
+        address: u64,
+        /// The length of the access.
+        bytes: u64,
+    },
+    /// The access is near an allocation, but not wholly inside it.
+    #[error(
+        "{bytes} bytes at {address:#x} are out of bounds: offset {} of the {size} bytes at {base:#x}",
+        address.wrapping_sub(*base) as i64
+    )]
+    OutOfBounds {
+        /// The first byte accessed.
+        address: u64,
+        /// The length of the access.
+        bytes: u64,
+        /// Where the nearest allocation starts.
+        base: u64,
+        /// The length of that allocation.
+        size: u64,
+    },
+    /// A kernel wrote to its code, its constants or its arguments.
+    #[error("{address:#x} is read-only")]
+    ReadOnly {
+        /// The first byte accessed.
+        address: u64,
+    },
+}
+
+/// Why a launch was refused or did not finish.
+#[derive(Clone, Debug, Error, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum RunError {
+    /// The code object has no such kernel.
+    #[error("no kernel is named `{kernel}`; the code object has: {}", available.join(", "))]
+    UnknownKernel {
+        /// The name asked for.
+        kernel: String,
+        /// The names that exist.
+        available: Vec<String>,
+    },
+    /// The launch has too few or too many arguments.
+    #[error("kernel `{kernel}` takes {expected} arguments, but {given} were given")]
+    ArgumentCount {
+        /// The kernel's name.
+        kernel: String,
+        /// How many explicit arguments it declares.
+        expected: usize,
+        /// How many the launch has.
+        given: usize,
+    },
+    /// An argument has the wrong size.
+    #[error("argument {index} of kernel `{kernel}` takes {expected} bytes, but {given} were given")]
+    ArgumentSize {
+        /// The kernel's name.
+        kernel: String,
+        /// The argument's position, from zero.
+        index: usize,
+        /// The size it declares.
+        expected: usize,
+        /// The size in the launch.
+        given: usize,
+    },
+    /// The grid, the block or the memory they need is beyond what the kernel or the GPU allows.
+    #[error("cannot launch kernel `{kernel}`: {reason}")]
+    BadShape {
+        /// The kernel's name.
+        kernel: String,
+        /// The limit that is broken.
+        reason: String,
+    },
+    /// The kernel started and then faulted.
+    #[error(transparent)]
+    Fault(Box<Fault>),
+}
+
+impl RunError {
+    /// Whether the kernel faulted while running, as opposed to the launch being refused.
+    pub fn is_fault(&self) -> bool {
+        matches!(self, Self::Fault(_))
+    }
+}
+
+/// A fault during execution, and where it happened.
+#[derive(Clone, Debug, Error, PartialEq, Eq)]
+#[error(
+    "kernel `{kernel}` faulted at {function}+{offset:#x} `{instruction}`, \
+     workgroup {workgroup:?}, wave {wave}, lane {lane}: {kind}"
+)]
+#[non_exhaustive]
+pub struct Fault {
+    /// The kernel that was launched.
+    pub kernel: String,
+    /// The function holding the instruction: the kernel, unless it made a call.
+    pub function: String,
+    /// The instruction's distance in bytes from that function's entry.
+    pub offset: u64,
+    /// The instruction's disassembly.
+    pub instruction: String,
+    /// The workgroup's position in the grid.
+    pub workgroup: [u32; 3],
+    /// The wave's position in the workgroup.
+    pub wave: u32,
+    /// The lane at fault, or the first active one when the whole wave is.
+    pub lane: u32,
+    /// What went wrong.
+    pub kind: FaultKind,
+}
+
+/// What went wrong in a [`Fault`].
+#[derive(Clone, Debug, Error, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum FaultKind {
+    /// Execution reached an instruction that the emulator has no semantics for.
+    #[error(transparent)]
+    Undecodable(DecodeError),
+    /// A global access missed its allocation.
+    #[error("global {}: {error}", direction(*is_write))]
+    Global {
+        /// Whether it was a store or an atomic.
+        is_write: bool,
+        /// How it missed.
+        error: MemoryError,
+    },
+    /// An access fell outside the workgroup's LDS.
+    #[error("LDS access of {bytes} bytes at {address} is out of bounds: the workgroup has {size}")]
+    Lds {
+        /// The first byte accessed.
+        address: u32,
+        /// The length of the access.
+        bytes: u32,
+        /// The static and dynamic LDS together.
+        size: u32,
+    },
+    /// An access fell outside the workitem's scratch memory.
+    #[error(
+        "scratch access of {bytes} bytes at {address} is out of bounds: the workitem has {size}"
+    )]
+    Scratch {
+        /// The first byte accessed.
+        address: u32,
+        /// The length of the access.
+        bytes: u32,
+        /// The scratch bytes of one workitem.
+        size: u32,
+    },
+    /// An atomic's address is not a multiple of its size.
+    #[error("atomic of {bytes} bytes at {address:#x} is misaligned")]
+    MisalignedAtomic {
+        /// The first byte accessed.
+        address: u64,
+        /// The length of the access.
+        bytes: u32,
+    },
+    /// An instruction names a register that the kernel descriptor does not allocate.
+    #[error(
+        "register {file}{index} is beyond the {allocated} that the kernel descriptor allocates"
+    )]
+    Register {
+        /// The register file: `s`, `v` or `a`.
+        file: char,
+        /// The register's number in that file.
+        index: u32,
+        /// How many the kernel has.
+        allocated: u32,
+    },
+    /// Control went to an address that holds no instruction.
+    #[error("control leaves the code: no instruction starts at {address:#x}")]
+    LeftTheCode {
+        /// The address reached.
+        address: u64,
+    },
+    /// The wave ran more instructions than [`Launch::step_limit`](crate::Launch::step_limit).
+    #[error("the wave passed the step limit of {limit} instructions; it may be in an endless loop")]
+    StepLimit {
+        /// The limit in force.
+        limit: u64,
+    },
+    /// The kernel executed `s_trap`.
+    #[error("the kernel trapped")]
+    Trap,
+}
+
+fn direction(is_write: bool) -> &'static str {
+    if is_write { "write" } else { "read" }
+}
+
+/// Why an instruction cannot be executed.
+#[derive(Clone, Debug, Error, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum DecodeError {
+    /// The bytes are not an instruction of this target.
+    #[error("invalid instruction encoding")]
+    Encoding,
+    /// No table has this mnemonic.
+    #[error("unknown instruction `{0}`")]
+    Instruction(String),
+    /// An operand has a form that is not modelled for this instruction.
+    #[error("unsupported operand `{0}`")]
+    Operand(String),
+    /// The instruction has fewer operands than its table entry needs.
+    #[error("an operand is missing")]
+    MissingOperand,
+    /// A modifier is not modelled for this instruction.
+    #[error("unsupported modifier `{0}`")]
+    Modifier(String),
+}

@@ -1,0 +1,123 @@
+//! Reads, writes and atomics on LDS.
+
+use smallvec::{SmallVec, smallvec};
+
+use super::Decoded;
+use super::atomic::Atomic;
+use super::transfer::{Data, Format};
+use crate::DecodeError;
+use crate::decode::{Decoder, EXEC, File, Use};
+use crate::machine::{Lanes, Space, lanes_of};
+
+pub(super) fn decode(mnemonic: &str, decoder: &mut Decoder) -> Option<Decoded> {
+    let name = mnemonic.strip_prefix("ds_")?;
+    Some(match name.split_once('_')? {
+        ("read", format) => read(decoder, Format::parse(format)?, None),
+        ("read2", format) => read(decoder, Format::parse(format)?, Some(1)),
+        ("read2st64", format) => read(decoder, Format::parse(format)?, Some(64)),
+        ("write", format) => write(decoder, Format::parse(format)?, None),
+        ("write2", format) => write(decoder, Format::parse(format)?, Some(1)),
+        ("write2st64", format) => write(decoder, Format::parse(format)?, Some(64)),
+        _ => {
+            let (name, of_type) = name.rsplit_once('_')?;
+            let returning = name.strip_suffix("_rtn");
+            atomic(
+                decoder,
+                Atomic::lds(returning.unwrap_or(name), of_type)?,
+                returning.is_some(),
+            )
+        }
+    })
+}
+
+/// The byte offset of each access. A paired form counts its two in units of `stride` elements.
+fn offsets(decoder: &mut Decoder, bytes: u32, stride: Option<u32>) -> SmallVec<[u32; 2]> {
+    match stride {
+        None => smallvec![decoder.number("offset") as u32],
+        Some(stride) => ["offset0", "offset1"]
+            .map(|name| decoder.number(name) as u32 * stride * bytes)
+            .into(),
+    }
+}
+
+fn address_register(decoder: &mut Decoder) -> Result<usize, DecodeError> {
+    decoder.implicit_mask(EXEC, Use::Read);
+    decoder.registers(File::Vector, 1, Use::Read)
+}
+
+#[inline]
+fn displaced(mut addresses: Lanes, offset: u32) -> Lanes {
+    for address in &mut addresses {
+        *address = address.wrapping_add(offset);
+    }
+    addresses
+}
+
+fn read(decoder: &mut Decoder, format: Format, stride: Option<u32>) -> Decoded {
+    let offsets = offsets(decoder, format.bytes, stride);
+    let first = Data::destination(decoder, format, offsets.len())?;
+    let address = address_register(decoder)?;
+    Ok(Box::new(move |wave, context| {
+        // A copy, because the first read may overwrite the address register.
+        let base = wave.vectors[address];
+        for (&offset, data) in offsets.iter().zip([first, first.following()]) {
+            let addresses = displaced(base, offset);
+            for lane in lanes_of(wave.exec()) {
+                let place = (Space::Lds, addresses[lane].into());
+                let value = context.load(wave, lane, place, format.bytes)?;
+                data.set(wave, lane, value);
+            }
+            context.count_bank_conflicts(&addresses, wave.exec(), format.bytes, false);
+        }
+        Ok(())
+    }))
+}
+
+fn write(decoder: &mut Decoder, format: Format, stride: Option<u32>) -> Decoded {
+    let address = address_register(decoder)?;
+    let writes = offsets(decoder, format.bytes, stride)
+        .into_iter()
+        .map(|offset| Ok((offset, Data::source(decoder, format)?)))
+        .collect::<Result<SmallVec<[_; 2]>, DecodeError>>()?;
+    Ok(Box::new(move |wave, context| {
+        for &(offset, data) in &writes {
+            let addresses = displaced(wave.vectors[address], offset);
+            for lane in lanes_of(wave.exec()) {
+                let (place, value) = ((Space::Lds, addresses[lane].into()), data.get(wave, lane));
+                context.store(wave, lane, place, format.bytes, value)?;
+            }
+            context.count_bank_conflicts(&addresses, wave.exec(), format.bytes, true);
+        }
+        Ok(())
+    }))
+}
+
+fn atomic(decoder: &mut Decoder, atomic: Atomic, returns: bool) -> Decoded {
+    let dwords = atomic.dwords();
+    let result = returns
+        .then(|| decoder.registers(File::Vector, dwords, Use::Write))
+        .transpose()?;
+    let address = address_register(decoder)?;
+    // Unlike a global atomic, this takes the value to compare with before the data.
+    let first = decoder.registers(File::Vector, dwords, Use::Read)?;
+    let data = if atomic.compares {
+        decoder.registers(File::Vector, dwords, Use::Read)?
+    } else {
+        first
+    };
+    let offset = decoder.number("offset") as u32;
+    Ok(Box::new(move |wave, context| {
+        let addresses = displaced(wave.vectors[address], offset);
+        for lane in lanes_of(wave.exec()) {
+            let [value, expected] = [data, first].map(|slot| wave.lane(slot, dwords, lane) as u64);
+            let change = |old| (atomic.apply)(old, value, expected);
+            let place = (Space::Lds, addresses[lane].into());
+            let old = context.update(wave, lane, place, atomic.bytes, change)?;
+            if let Some(result) = result {
+                wave.set_lane(result, dwords, lane, old.into());
+            }
+        }
+        context.count_bank_conflicts(&addresses, wave.exec(), atomic.bytes, true);
+        Ok(())
+    }))
+}

@@ -1,0 +1,56 @@
+//! Instruction semantics, one table to a family.
+//!
+//! A family looks a mnemonic up, takes the operands from the [`Decoder`], and returns a closure
+//! that holds them. All text is dealt with then, so executing the closure parses nothing.
+
+mod atomic;
+mod control;
+mod cross_lane;
+mod flat;
+mod lds;
+mod scalar_alu;
+mod scalar_memory;
+mod source;
+mod transfer;
+mod value;
+mod vector;
+
+pub(crate) use vector::Staging;
+
+use crate::DecodeError;
+use crate::decode::Decoder;
+use crate::machine::{Context, Trap, Wave};
+
+/// Executes one decoded instruction on a wave.
+pub(crate) type Action =
+    Box<dyn Fn(&mut Wave, &mut Context) -> Result<(), Box<Trap>> + Send + Sync>;
+
+type Decoded = Result<Action, DecodeError>;
+
+/// Answers `None`, and takes nothing from the decoder, for a mnemonic of another family.
+type Family = fn(&str, &mut Decoder) -> Option<Decoded>;
+
+const FAMILIES: [Family; 7] = [
+    vector::decode,
+    scalar_alu::decode,
+    control::decode,
+    scalar_memory::decode,
+    flat::decode,
+    lds::decode,
+    cross_lane::decode,
+];
+
+pub(crate) fn decode(mnemonic: &str, decoder: &mut Decoder) -> Decoded {
+    FAMILIES
+        .iter()
+        .find_map(|family| family(mnemonic, decoder))
+        .unwrap_or_else(|| Err(DecodeError::Instruction(mnemonic.to_owned())))
+}
+
+/// An instruction that touches only its wave's state and cannot fault.
+fn on_wave(action: impl Fn(&mut Wave) + Send + Sync + 'static) -> Decoded {
+    Ok(Box::new(move |wave, _| {
+        action(wave);
+        Ok(())
+    }))
+}

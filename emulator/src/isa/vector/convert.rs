@@ -1,0 +1,47 @@
+//! Conversions. Like Rust's `as`, those to integers truncate, saturate and take NaN to zero.
+
+use half::f16;
+
+use super::integer::saturate;
+use super::operation::{Operation, binary, unary};
+use crate::isa::value::{Float, Value};
+
+pub(super) fn lookup(name: &str) -> Option<Operation> {
+    Some(match name.strip_prefix("cvt_")? {
+        "f32_f16" => unary(f16::to_f32),
+        "f16_f32" => unary(f16::from_f32),
+        "f64_f32" => unary(f32::widen),
+        "f32_f64" => unary(f32::nearest),
+        "f16_i16" => unary(|a: i16| f16::from_f32(a.into())),
+        "f16_u16" => unary(|a: u16| f16::from_f32(a.into())),
+        "f32_i32" => unary(|a: i32| a as f32),
+        "f32_u32" => unary(|a: u32| a as f32),
+        "f64_i32" => unary(|a: i32| f64::from(a)),
+        "f64_u32" => unary(|a: u32| f64::from(a)),
+        "f32_ubyte0" => byte_to_float(0),
+        "f32_ubyte1" => byte_to_float(1),
+        "f32_ubyte2" => byte_to_float(2),
+        "f32_ubyte3" => byte_to_float(3),
+        "i16_f16" => unary(|a: f16| a.to_f32() as i16),
+        "u16_f16" => unary(|a: f16| a.to_f32() as u16),
+        "i32_f32" => unary(|a: f32| a as i32),
+        "u32_f32" => unary(|a: f32| a as u32),
+        "i32_f64" => unary(|a: f64| a as i32),
+        "u32_f64" => unary(|a: f64| a as u32),
+        "flr_i32_f32" => unary(|a: f32| a.floor() as i32),
+        "rpi_i32_f32" => unary(|a: f32| (a.widen() + 0.5).floor() as i32),
+        "pk_u16_u32" => binary(|a: u32, b: u32| [a, b].map(|x| saturate::<u16>(x.into()))),
+        "pk_i16_i32" => binary(|a: i32, b: i32| [a, b].map(|x| saturate::<i16>(x.into()))),
+        "pkrtz_f16_f32" => binary(|a: f32, b: f32| [a, b].map(half_toward_zero)),
+        _ => return None,
+    })
+}
+
+fn byte_to_float(index: u32) -> Operation {
+    unary(move |a: u32| f32::from((a >> (8 * index)) as u8))
+}
+
+fn half_toward_zero(value: f32) -> f16 {
+    let nearest = f16::from_f32(value);
+    f16::decode(nearest.encode() - u64::from(nearest.to_f32().abs() > value.abs()))
+}

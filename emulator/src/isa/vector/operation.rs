@@ -1,0 +1,175 @@
+//! A table entry of the vector ALU: what one lane computes, and how its operands are laid out.
+
+use crate::isa::value::{Type, Value};
+use crate::machine::{Lanes, MAX_LANES};
+
+/// A value of up to 64 bits in every lane, low dwords first.
+pub(super) type Planes = [Lanes; 2];
+
+pub(super) struct Inputs<'a> {
+    pub sources: [[&'a Lanes; 2]; 3],
+    pub mask: u64,
+}
+
+/// Computes every lane, active or not, and returns the mask of their flags.
+pub(super) type Compute = Box<dyn Fn(&Inputs, &mut Planes) -> u64 + Send + Sync>;
+
+/// What an instruction's lanes take besides their sources.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum MaskIn {
+    None,
+    /// The last operand.
+    Operand,
+    /// VCC, which no operand names.
+    Vcc,
+}
+
+/// Where the lanes' flags go.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum MaskOut {
+    None,
+    /// The operand after the vector destination.
+    Operand,
+    OperandAndExec,
+}
+
+/// Where a 16-bit result goes in its register.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Half {
+    /// The low half, with the high half zeroed.
+    ZeroExtended,
+    /// The half that `op_sel` names, with the other kept.
+    Selected,
+    /// The high half, with the low half kept.
+    High,
+}
+
+pub(super) struct Operation {
+    pub result: Type,
+    pub sources: [Type; 3],
+    pub compute: Compute,
+    /// What an integer operation computes under `clamp`.
+    pub saturating: Option<Compute>,
+    pub mask_in: MaskIn,
+    pub mask_out: MaskOut,
+    pub half: Half,
+    /// The destination is also the third source.
+    pub accumulates: bool,
+    /// Each source is f32 or f16, as `op_sel_hi` says.
+    pub mixes_precisions: bool,
+}
+
+/// What one lane knows besides its sources.
+#[derive(Clone, Copy)]
+pub(super) struct Lane {
+    pub index: usize,
+    /// Its bit of the incoming mask.
+    pub flag: bool,
+}
+
+/// A closure that a table entry can hold.
+pub(super) trait Shared: Send + Sync + 'static {}
+
+impl<T: Send + Sync + 'static> Shared for T {}
+
+#[inline(always)]
+fn element<T: Value>([low, high]: [&Lanes; 2], lane: usize) -> T {
+    T::decode(u64::from(low[lane]) | u64::from(high[lane]) << 32)
+}
+
+/// The general form: each lane maps three sources to a result and a flag. `()` marks one absent.
+pub(super) fn lanewise<A: Value, B: Value, C: Value, R: Value>(
+    f: impl Fn(A, B, C, Lane) -> (R, bool) + Shared,
+) -> Operation {
+    let compute = move |inputs: &Inputs, [low, high]: &mut Planes| {
+        let [a, b, c] = inputs.sources;
+        let mut flags = 0;
+        for index in 0..MAX_LANES {
+            let lane = Lane {
+                index,
+                flag: inputs.mask >> index & 1 == 1,
+            };
+            let (result, flag) = f(
+                element(a, index),
+                element(b, index),
+                element(c, index),
+                lane,
+            );
+            low[index] = result.encode() as u32;
+            if const { R::TYPE.bits * R::TYPE.elements > 32 } {
+                high[index] = (result.encode() >> 32) as u32;
+            }
+            flags |= u64::from(flag) << index;
+        }
+        flags
+    };
+    Operation::new(R::TYPE, [A::TYPE, B::TYPE, C::TYPE], Box::new(compute))
+}
+
+pub(super) fn unary<A: Value, R: Value>(f: impl Fn(A) -> R + Shared) -> Operation {
+    lanewise(move |a, (), (), _| (f(a), false))
+}
+
+pub(super) fn binary<A: Value, B: Value, R: Value>(f: impl Fn(A, B) -> R + Shared) -> Operation {
+    lanewise(move |a, b, (), _| (f(a, b), false))
+}
+
+pub(super) fn ternary<A: Value, B: Value, C: Value, R: Value>(
+    f: impl Fn(A, B, C) -> R + Shared,
+) -> Operation {
+    lanewise(move |a, b, c, _| (f(a, b, c), false))
+}
+
+impl Operation {
+    fn new(result: Type, sources: [Type; 3], compute: Compute) -> Self {
+        Self {
+            result,
+            sources,
+            compute,
+            saturating: None,
+            mask_in: MaskIn::None,
+            mask_out: MaskOut::None,
+            half: Half::ZeroExtended,
+            accumulates: false,
+            mixes_precisions: false,
+        }
+    }
+
+    pub fn or_clamped(self, saturating: Operation) -> Self {
+        Self {
+            saturating: Some(saturating.compute),
+            ..self
+        }
+    }
+
+    pub fn mask_in(self, mask_in: MaskIn) -> Self {
+        Self { mask_in, ..self }
+    }
+
+    pub fn mask_out(self, mask_out: MaskOut) -> Self {
+        Self { mask_out, ..self }
+    }
+
+    pub fn half(self, half: Half) -> Self {
+        Self { half, ..self }
+    }
+
+    /// For the 16-bit instructions that exist only in the three-source encoding.
+    pub fn selecting_half(self) -> Self {
+        self.half(Half::Selected)
+    }
+
+    pub fn accumulating(self) -> Self {
+        Self {
+            accumulates: true,
+            ..self
+        }
+    }
+
+    pub fn mixing_precisions(self) -> Self {
+        Self {
+            mixes_precisions: true,
+            ..self
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! The request to run one kernel.
+
+/// One kernel launch: its shape, its arguments and how closely to watch it.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Launch {
+    pub(crate) kernel: String,
+    pub(crate) grid: [u32; 3],
+    pub(crate) block: [u32; 3],
+    pub(crate) arguments: Vec<Vec<u8>>,
+    pub(crate) dynamic_lds: u32,
+    pub(crate) step_limit: u64,
+    pub(crate) trace_global_accesses: bool,
+}
+
+impl Launch {
+    /// The instructions one wave may execute unless [`Launch::step_limit`] says otherwise.
+    pub const DEFAULT_STEP_LIMIT: u64 = 50_000_000;
+
+    /// A launch of `grid` workgroups, each of `block` workitems.
+    pub fn new(kernel: &str, grid: [u32; 3], block: [u32; 3]) -> Self {
+        Self {
+            kernel: kernel.to_owned(),
+            grid,
+            block,
+            arguments: Vec::new(),
+            dynamic_lds: 0,
+            step_limit: Self::DEFAULT_STEP_LIMIT,
+            trace_global_accesses: false,
+        }
+    }
+
+    /// Appends the next explicit argument, as little-endian bytes.
+    pub fn argument(mut self, bytes: &[u8]) -> Self {
+        self.arguments.push(bytes.to_vec());
+        self
+    }
+
+    /// Gives each workgroup `bytes` of LDS after what the kernel declares.
+    pub fn dynamic_lds(mut self, bytes: u32) -> Self {
+        self.dynamic_lds = bytes;
+        self
+    }
+
+    /// Faults any wave that needs more than `instructions`, so that an endless loop ends.
+    pub fn step_limit(mut self, instructions: u64) -> Self {
+        self.step_limit = instructions;
+        self
+    }
+
+    /// Whether to fill [`Report::accesses`](crate::Report::accesses).
+    pub fn trace_global_accesses(mut self, trace: bool) -> Self {
+        self.trace_global_accesses = trace;
+        self
+    }
+}

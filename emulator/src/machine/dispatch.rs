@@ -1,0 +1,259 @@
+//! What a driver and the command processor do for a launch: check it, lay out its arguments and
+//! its packet, and fill each wave's first registers.
+
+use super::wave::Wave;
+use crate::code_object::{Kernel, UserSgpr};
+use crate::decode::EXEC;
+use crate::memory::{
+    IMAGE_BASE, KERNARG_BASE, LDS_APERTURE, PACKET_BASE, Region, SCRATCH_APERTURE, same_window,
+};
+use crate::{CodeObject, Launch, Memory, RunError};
+
+const MAX_SCRATCH_BYTES: u32 = 128 << 10;
+/// Added to the scratch memory of a kernel whose stack depth the compiler could not bound.
+const DYNAMIC_STACK_BYTES: u32 = 16 << 10;
+/// Compilers widen loads of the last arguments, relying on the driver's padding.
+const KERNARG_PADDING: usize = 64;
+
+/// Everything that the workgroups of one launch share.
+pub(crate) struct Dispatch<'a> {
+    pub code: &'a CodeObject,
+    pub kernel: &'a Kernel,
+    pub launch: &'a Launch,
+    pub memory: &'a Memory,
+    pub lds_bytes: u32,
+    pub scratch_bytes: u32,
+    kernarg: Region,
+    packet: Region,
+}
+
+impl<'a> Dispatch<'a> {
+    pub fn new(
+        code: &'a CodeObject,
+        kernel: &'a Kernel,
+        launch: &'a Launch,
+        memory: &'a Memory,
+    ) -> Result<Self, RunError> {
+        let descriptor = &kernel.descriptor;
+        let stack = if descriptor.uses_dynamic_stack {
+            DYNAMIC_STACK_BYTES
+        } else {
+            0
+        };
+        let lds_bytes = descriptor.lds_bytes.saturating_add(launch.dynamic_lds);
+        let scratch_bytes = descriptor.scratch_bytes.saturating_add(stack);
+        if let Some(reason) = broken_limit(code, kernel, launch, lds_bytes, scratch_bytes) {
+            return Err(RunError::BadShape {
+                kernel: launch.kernel.clone(),
+                reason,
+            });
+        }
+        Ok(Self {
+            code,
+            kernel,
+            launch,
+            memory,
+            lds_bytes,
+            scratch_bytes,
+            kernarg: Region::read_only(KERNARG_BASE, &kernarg_segment(kernel, launch)?),
+            packet: Region::read_only(PACKET_BASE, &packet(launch, lds_bytes, scratch_bytes)),
+        })
+    }
+
+    pub fn wave_size(&self) -> u32 {
+        self.code.target.architecture.wave_size
+    }
+
+    pub fn waves_per_workgroup(&self) -> u32 {
+        self.workitems().div_ceil(self.wave_size())
+    }
+
+    fn workitems(&self) -> u32 {
+        self.launch.block.iter().product()
+    }
+
+    pub fn workitem(&self, wave: &Wave, lane: usize) -> [u32; 3] {
+        let [width, height, _] = self.launch.block;
+        let flat = wave.index * wave.size + lane as u32;
+        [flat % width, flat / width % height, flat / width / height]
+    }
+
+    /// The region that an access at `address` is meant for.
+    #[inline]
+    pub fn region_near(&self, address: u64) -> Option<&Region> {
+        self.memory.near(address).or_else(|| {
+            if same_window(address, IMAGE_BASE) {
+                self.code
+                    .segments
+                    .iter()
+                    .rfind(|segment| segment.base() <= address)
+            } else {
+                let regions = [&self.kernarg, &self.packet];
+                regions
+                    .into_iter()
+                    .find(|region| same_window(address, region.base()))
+            }
+        })
+    }
+
+    pub fn start_wave(&self, wave: &mut Wave, workgroup: [u32; 3]) {
+        let descriptor = &self.kernel.descriptor;
+        wave.restart(descriptor.start, &descriptor.registers);
+        self.fill_user_sgprs(wave);
+
+        let ids = workgroup.into_iter().zip(descriptor.wants_workgroup_id);
+        let info = u32::from(wave.index == 0) << 31 | self.waves_per_workgroup();
+        let system = ids.chain([(info, descriptor.wants_workgroup_info)]);
+        let wanted = system.filter_map(|(value, wanted)| wanted.then_some(value));
+        for (slot, value) in (descriptor.system_sgpr_start as usize..).zip(wanted) {
+            wave.scalars[slot] = value;
+        }
+
+        let lanes = (self.workitems() - wave.index * wave.size).min(wave.size);
+        wave.set_mask(EXEC, u64::MAX >> (64 - lanes));
+        for lane in 0..lanes as usize {
+            let ids = self
+                .workitem(wave, lane)
+                .into_iter()
+                .take(descriptor.workitem_id_dimensions);
+            wave.vectors[0][lane] = ids.rev().fold(0, |packed, id| packed << 10 | id);
+        }
+    }
+
+    fn fill_user_sgprs(&self, wave: &mut Wave) {
+        let descriptor = &self.kernel.descriptor;
+        let mut slot = 0;
+        for &kind in &descriptor.user_sgprs {
+            let value: u128 = match kind {
+                UserSgpr::DispatchPacket => PACKET_BASE.into(),
+                UserSgpr::Kernarg => KERNARG_BASE.into(),
+                UserSgpr::ScratchSize => self.scratch_bytes.into(),
+                // There is no queue, and scratch instructions need no base address.
+                UserSgpr::Queue
+                | UserSgpr::DispatchId
+                | UserSgpr::ScratchBuffer
+                | UserSgpr::FlatScratchInit => 0,
+            };
+            for dword in 0..kind.dwords() {
+                wave.scalars[slot] = (value >> (32 * dword)) as u32;
+                slot += 1;
+            }
+        }
+        for (slot, dword) in (slot..).zip(descriptor.preloaded_dwords.clone()) {
+            let address = KERNARG_BASE + 4 * u64::from(dword);
+            if self.kernarg.check(address, 4, false).is_ok() {
+                wave.scalars[slot] = self.kernarg.load(address, 4) as u32;
+            }
+        }
+    }
+}
+
+fn broken_limit(
+    code: &CodeObject,
+    kernel: &Kernel,
+    launch: &Launch,
+    lds_bytes: u32,
+    scratch_bytes: u32,
+) -> Option<String> {
+    let architecture = code.target.architecture;
+    let Launch { grid, block, .. } = *launch;
+    let most = kernel
+        .metadata
+        .max_workgroup_size
+        .min(architecture.max_workgroup_size);
+    let workitems = block.into_iter().fold(1, u32::saturating_mul);
+    let max_lds = architecture.max_lds_bytes;
+    Some(if workitems == 0 || workitems > most {
+        format!("block {block:?} must have between 1 and {most} workitems")
+    } else if let Some(required) = kernel.metadata.required_block.filter(|&size| size != block) {
+        format!("block {block:?} is not the {required:?} that it requires")
+    } else if grid.contains(&0) {
+        format!("grid {grid:?} is empty")
+    } else if (0..3).any(|axis| grid[axis].checked_mul(block[axis]).is_none()) {
+        format!("grid {grid:?} of blocks {block:?} has 2^32 or more workitems along one axis")
+    } else if lds_bytes > max_lds {
+        format!("it needs {lds_bytes} bytes of LDS, and a workgroup may have {max_lds}")
+    } else if scratch_bytes > MAX_SCRATCH_BYTES {
+        format!("it needs {scratch_bytes} bytes of scratch; the limit is {MAX_SCRATCH_BYTES}")
+    } else {
+        return None;
+    })
+}
+
+fn kernarg_segment(kernel: &Kernel, launch: &Launch) -> Result<Vec<u8>, RunError> {
+    let declared = &kernel.metadata.arguments;
+    let explicit = || {
+        declared
+            .iter()
+            .filter(|argument| argument.hidden().is_none())
+    };
+    if explicit().count() != launch.arguments.len() {
+        return Err(RunError::ArgumentCount {
+            kernel: launch.kernel.clone(),
+            expected: explicit().count(),
+            given: launch.arguments.len(),
+        });
+    }
+
+    let size = (kernel.metadata.kernarg_bytes as usize).next_multiple_of(16);
+    let mut segment = vec![0; size + KERNARG_PADDING];
+    for (index, (argument, bytes)) in explicit().zip(&launch.arguments).enumerate() {
+        if bytes.len() != argument.size as usize {
+            return Err(RunError::ArgumentSize {
+                kernel: launch.kernel.clone(),
+                index,
+                expected: argument.size as usize,
+                given: bytes.len(),
+            });
+        }
+        segment[argument.offset as usize..][..bytes.len()].copy_from_slice(bytes);
+    }
+    for argument in declared {
+        if let Some(name) = argument.hidden() {
+            let value = hidden_argument(name, launch).to_le_bytes();
+            let size = value.len().min(argument.size as usize);
+            segment[argument.offset as usize..][..size].copy_from_slice(&value[..size]);
+        }
+    }
+    Ok(segment)
+}
+
+fn hidden_argument(name: &str, launch: &Launch) -> u32 {
+    match name {
+        "block_count_x" => launch.grid[0],
+        "block_count_y" => launch.grid[1],
+        "block_count_z" => launch.grid[2],
+        "group_size_x" => launch.block[0],
+        "group_size_y" => launch.block[1],
+        "group_size_z" => launch.block[2],
+        "grid_dims" => dimensions(launch),
+        "dynamic_lds_size" => launch.dynamic_lds,
+        "shared_base" => (LDS_APERTURE >> 32) as u32,
+        "private_base" => (SCRATCH_APERTURE >> 32) as u32,
+        // Offsets and remainders are zero. Host services, such as printf, get a null pointer.
+        _ => 0,
+    }
+}
+
+fn dimensions(launch: &Launch) -> u32 {
+    let last = (0..3).rfind(|&axis| launch.grid[axis] > 1 || launch.block[axis] > 1);
+    last.unwrap_or(0) as u32 + 1
+}
+
+/// The HSA kernel dispatch packet.
+fn packet(launch: &Launch, lds_bytes: u32, scratch_bytes: u32) -> Vec<u8> {
+    const KERNEL_DISPATCH: u32 = 2;
+    let Launch { grid, block, .. } = *launch;
+    let mut dwords = [0; 16];
+    dwords[0] = KERNEL_DISPATCH | dimensions(launch) << 16;
+    dwords[1] = block[0] | block[1] << 16;
+    dwords[2] = block[2];
+    for axis in 0..3 {
+        dwords[3 + axis] = grid[axis] * block[axis];
+    }
+    dwords[6] = scratch_bytes;
+    dwords[7] = lds_bytes;
+    dwords[10] = KERNARG_BASE as u32;
+    dwords[11] = (KERNARG_BASE >> 32) as u32;
+    dwords.into_iter().flat_map(u32::to_le_bytes).collect()
+}

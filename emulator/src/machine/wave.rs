@@ -1,0 +1,153 @@
+//! The state of one wave. It is all here, so a wave can stop after any instruction and resume.
+
+use super::POISON;
+use crate::decode::{EXEC, FIRST_AGPR, RegisterCounts, SCALAR_SLOTS, SCC, VECTOR_SLOTS};
+
+pub(crate) const MAX_LANES: usize = 64;
+
+/// One vector register.
+pub(crate) type Lanes = [u32; MAX_LANES];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Status {
+    Running,
+    AtBarrier,
+    Ended,
+}
+
+pub(crate) struct Wave {
+    /// The wave's position in its workgroup.
+    pub index: u32,
+    /// Its number of lanes.
+    pub size: u32,
+    /// While an instruction executes, the address of the one after it.
+    pub pc: u64,
+    pub status: Status,
+    pub steps: u64,
+    /// Whether `s_set_gpr_idx_on` is in force.
+    pub indexes_vgprs: bool,
+    pub scalars: [u32; SCALAR_SLOTS],
+    pub vectors: Vec<Lanes>,
+    /// The scratch memory of each lane, one after another.
+    pub scratch: Vec<u8>,
+}
+
+/// The positions of the set bits of `mask`, in rising order.
+#[inline]
+pub(crate) fn lanes_of(mut mask: u64) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let lane = (mask != 0).then(|| mask.trailing_zeros() as usize);
+        mask &= mask.wrapping_sub(1);
+        lane
+    })
+}
+
+impl Wave {
+    pub fn new(index: u32, size: u32, scratch_bytes_per_lane: u32) -> Self {
+        Self {
+            index,
+            size,
+            pc: 0,
+            status: Status::Ended,
+            steps: 0,
+            indexes_vgprs: false,
+            scalars: [0; SCALAR_SLOTS],
+            vectors: Vec::new(),
+            scratch: vec![0; size as usize * scratch_bytes_per_lane as usize],
+        }
+    }
+
+    /// Readies the wave to start at `pc`, with nothing left of the previous workgroup.
+    pub fn restart(&mut self, pc: u64, allocation: &RegisterCounts) {
+        let poison = u32::from_le_bytes([POISON; 4]);
+        self.pc = pc;
+        self.status = Status::Running;
+        self.steps = 0;
+        self.indexes_vgprs = false;
+        self.scalars[..SCC].fill(poison);
+        self.set_scc(false);
+        let slots = if allocation.agprs == 0 {
+            allocation.vgprs as usize
+        } else {
+            VECTOR_SLOTS
+        };
+        self.vectors.resize(slots, [0; MAX_LANES]);
+        self.vectors[..allocation.vgprs as usize].fill([poison; MAX_LANES]);
+        for agpr in self
+            .vectors
+            .iter_mut()
+            .skip(FIRST_AGPR)
+            .take(allocation.agprs as usize)
+        {
+            agpr.fill(poison);
+        }
+        self.scratch.fill(POISON);
+    }
+
+    /// One or two scalar registers as a number.
+    #[inline]
+    pub fn scalar(&self, first: usize, dwords: usize) -> u64 {
+        let high = if dwords == 2 {
+            self.scalars[first + 1]
+        } else {
+            0
+        };
+        u64::from(self.scalars[first]) | u64::from(high) << 32
+    }
+
+    #[inline]
+    pub fn set_scalar(&mut self, first: usize, dwords: usize, value: u64) {
+        self.scalars[first] = value as u32;
+        if dwords == 2 {
+            self.scalars[first + 1] = (value >> 32) as u32;
+        }
+    }
+
+    /// Scalar registers that hold one bit for each lane.
+    #[inline]
+    pub fn mask(&self, first: usize) -> u64 {
+        self.scalar(first, self.size as usize / 32)
+    }
+
+    #[inline]
+    pub fn set_mask(&mut self, first: usize, mask: u64) {
+        self.set_scalar(first, self.size as usize / 32, mask);
+    }
+
+    #[inline]
+    pub fn exec(&self) -> u64 {
+        self.mask(EXEC)
+    }
+
+    /// The lowest active lane, or lane 0 if none is active.
+    pub fn first_active_lane(&self) -> usize {
+        lanes_of(self.exec()).next().unwrap_or(0)
+    }
+
+    #[inline]
+    pub fn scc(&self) -> bool {
+        self.scalars[SCC] != 0
+    }
+
+    #[inline]
+    pub fn set_scc(&mut self, value: bool) {
+        self.scalars[SCC] = value.into();
+    }
+
+    /// One lane of up to four vector registers as a number.
+    #[inline]
+    pub fn lane(&self, first: usize, dwords: usize, lane: usize) -> u128 {
+        let registers = self.vectors[first..first + dwords].iter().rev();
+        registers.fold(0, |value, register| {
+            value << 32 | u128::from(register[lane])
+        })
+    }
+
+    #[inline]
+    pub fn set_lane(&mut self, first: usize, dwords: usize, lane: usize, mut value: u128) {
+        for register in &mut self.vectors[first..first + dwords] {
+            register[lane] = value as u32;
+            value >>= 32;
+        }
+    }
+}
