@@ -10,12 +10,22 @@ use inkwell::llvm_sys::disassembler::{
 };
 use inkwell::targets::{InitializationConfig, Target};
 
+// Neither inkwell nor llvm-sys declares this one.
+unsafe extern "C" {
+    fn LLVMInitializeAMDGPUDisassembler();
+}
+
 pub(super) struct Disassembler(LLVMDisasmContextRef);
 
 impl Disassembler {
     pub fn new(processor: &str) -> Option<Self> {
         static INITIALISE: Once = Once::new();
-        INITIALISE.call_once(|| Target::initialize_amd_gpu(&InitializationConfig::default()));
+        INITIALISE.call_once(|| {
+            Target::initialize_amd_gpu(&InitializationConfig::default());
+            // SAFETY: it takes no arguments, the target is registered, and `Once` keeps this
+            // crate's other threads out until it returns.
+            unsafe { LLVMInitializeAMDGPUDisassembler() };
+        });
 
         let processor = CString::new(processor).ok()?;
         // SAFETY: both strings end in NUL and outlive the call, and the callbacks are optional.
