@@ -78,6 +78,8 @@ fn operand(text: &str) -> Operand<'_> {
     let sign_extend = unwrap("sext(", ")");
     let negate = unwrap("neg(", ")") || (!is_number && unwrap("-", ""));
     let absolute = unwrap("|", "|");
+    // Marks a literal that an inline constant could have expressed, as a relocation may leave.
+    unwrap("lit(", ")");
     Operand {
         text,
         term: term(rest).unwrap_or(Term::Unknown),
