@@ -1,0 +1,271 @@
+//! The coordinate graph: dimensions, and the transforms that relate them.
+
+mod apply;
+mod dimension;
+mod index_map;
+mod kinds;
+mod route;
+mod transform;
+
+pub use apply::{Condition, Mapped};
+pub use dimension::{Axis, Dim, Dimension, Role};
+pub use index_map::{BoundMap, IndexMap};
+pub use route::{MapError, Route};
+pub use transform::{Affine, Direction, Piece, Transform, TransformId, TransformKind};
+
+use crate::{Expr, Exprs, Facts, Interval, IntoExpr, Origin, Stage};
+use petgraph::stable_graph::{NodeIndex, StableDiGraph};
+use rustc_hash::FxHashMap;
+use std::ops::{Index, RangeInclusive};
+
+/// A hyperedge is a vertex too, so the graph is bipartite.
+#[derive(Clone, Debug)]
+enum Vertex {
+    Dimension(Dimension),
+    Transform(Transform),
+}
+
+/// A size that is given at launch.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Parameter {
+    /// The name by which it is given.
+    pub name: String,
+    /// The variable that stands for it.
+    pub expr: Expr,
+    /// The values allowed.
+    pub range: Interval,
+    /// A number that must divide the value.
+    pub multiple: u64,
+    /// Where it was declared.
+    pub origin: Origin,
+}
+
+/// Dimensions and the transforms between them.
+///
+/// Building never fails: [`verify`](Self::verify) reports all that is wrong at once. Ids stay
+/// valid as the graph is rewritten.
+///
+/// ```
+/// use ordinate_ir::{CoordGraph, Sizes};
+///
+/// let mut graph = CoordGraph::new();
+/// let [i, block, place] = [("i", 12), ("block", 2), ("place", 8)].map(|(name, size)| graph.dim(name, size));
+/// graph.tile(i, [block, place]);
+///
+/// let sizes = Sizes::new();
+/// assert_eq!(graph.forward(&[i], &[block, place])?.eval(&[11], &sizes)?, Some(vec![1, 3]));
+/// // The second tile is ragged, and its last four places stand for nothing.
+/// assert_eq!(graph.reverse(&[block, place], &[i])?.eval(&[1, 4], &sizes)?, None);
+/// # Ok::<(), ordinate_ir::MapError>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct CoordGraph {
+    exprs: Exprs,
+    graph: StableDiGraph<Vertex, ()>,
+    parameters: Vec<Parameter>,
+    dims_by_name: FxHashMap<String, Dim>,
+    /// The last suffix given to each name that was taken.
+    suffixes: FxHashMap<String, usize>,
+    origin: Origin,
+}
+
+impl CoordGraph {
+    /// An empty graph.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The pool that holds the graph's sizes and strides.
+    pub fn exprs(&self) -> &Exprs {
+        &self.exprs
+    }
+
+    /// The pool, for building sizes and strides.
+    pub fn exprs_mut(&mut self) -> &mut Exprs {
+        &mut self.exprs
+    }
+
+    pub(crate) fn exprs_and_parameters(&mut self) -> (&mut Exprs, &[Parameter]) {
+        (&mut self.exprs, &self.parameters)
+    }
+
+    /// The origin that new entities are given.
+    pub fn origin_mut(&mut self) -> &mut Origin {
+        &mut self.origin
+    }
+
+    pub(crate) fn origin(&self) -> Origin {
+        self.origin.clone()
+    }
+
+    /// Declares a size that is given at launch.
+    pub fn parameter(&mut self, name: &str, range: RangeInclusive<i64>) -> Expr {
+        self.parameter_multiple_of(name, range, 1)
+    }
+
+    /// Declares a size that is given at launch, and is a multiple of `multiple`.
+    pub fn parameter_multiple_of(&mut self, name: &str, range: RangeInclusive<i64>, multiple: u64) -> Expr {
+        let range = Interval::new((*range.start()).into(), (*range.end()).into());
+        let expr = self.exprs.symbol(name, Facts::new(range, multiple.max(1).into(), Stage::Launch));
+        self.parameters.push(Parameter { name: name.to_owned(), expr, range, multiple, origin: self.origin() });
+        expr
+    }
+
+    /// The sizes that are given at launch.
+    pub fn parameters(&self) -> &[Parameter] {
+        &self.parameters
+    }
+
+    /// Adds a dimension. A name that is taken gets a suffix: `i.1`, `i.2` and so on.
+    pub fn add_dim(&mut self, name: &str, role: Role, size: impl IntoExpr) -> Dim {
+        let mut unique = name.to_owned();
+        while self.dims_by_name.contains_key(&unique) || self.parameters.iter().any(|p| p.name == unique) {
+            let suffix = self.suffixes.entry(name.to_owned()).or_default();
+            *suffix += 1;
+            unique = format!("{name}.{suffix}");
+        }
+        let size = size.into_expr(&mut self.exprs);
+        let dimension = Dimension { name: unique.clone(), role, size, origin: self.origin() };
+        let dim = Dim::new(self.graph.add_node(Vertex::Dimension(dimension)).index());
+        self.dims_by_name.insert(unique, dim);
+        dim
+    }
+
+    /// Adds a [`Linear`](Role::Linear) dimension.
+    pub fn dim(&mut self, name: &str, size: impl IntoExpr) -> Dim {
+        self.add_dim(name, Role::Linear, size)
+    }
+
+    /// Changes what a dimension stands for.
+    pub fn set_role(&mut self, dim: Dim, role: Role) {
+        if let Vertex::Dimension(dimension) = &mut self.graph[NodeIndex::new(dim.index())] {
+            dimension.role = role;
+        }
+    }
+
+    /// The dimension of this name.
+    pub fn find(&self, name: &str) -> Option<Dim> {
+        self.dims_by_name.get(name).copied()
+    }
+
+    /// The size of `dim`, if it is a constant.
+    pub fn static_size(&self, dim: Dim) -> Option<u64> {
+        u64::try_from(self.exprs.value(self[dim].size)?).ok()
+    }
+
+    /// Every index that `dim` can have.
+    pub fn index_range(&self, dim: Dim) -> Interval {
+        Interval::new(0, self.exprs.range(self[dim].size).hi.max(1) - 1)
+    }
+
+    /// Every dimension, oldest first.
+    pub fn dims(&self) -> impl Iterator<Item = Dim> {
+        let is_dimension = |node: &NodeIndex| matches!(self.graph[*node], Vertex::Dimension(_));
+        self.graph.node_indices().filter(is_dimension).map(|node| Dim::new(node.index()))
+    }
+
+    /// Every transform, oldest first.
+    pub fn transforms(&self) -> impl Iterator<Item = TransformId> {
+        let is_transform = |node: &NodeIndex| matches!(self.graph[*node], Vertex::Transform(_));
+        self.graph.node_indices().filter(is_transform).map(|node| TransformId::new(node.index()))
+    }
+
+    /// The transforms that can be crossed from `dim` in `direction`.
+    pub fn leaving(&self, dim: Dim, direction: Direction) -> impl Iterator<Item = TransformId> {
+        let side = match direction {
+            Direction::Forward => petgraph::Outgoing,
+            Direction::Reverse => petgraph::Incoming,
+        };
+        let neighbours = self.graph.neighbors_directed(NodeIndex::new(dim.index()), side);
+        neighbours.map(|node| TransformId::new(node.index()))
+    }
+
+    /// A transform that lies on a directed cycle, if any does.
+    pub(crate) fn transform_on_cycle(&self) -> Option<TransformId> {
+        let components = petgraph::algo::kosaraju_scc(&self.graph);
+        let cycle = components.into_iter().find(|component| component.len() > 1)?;
+        let nodes = cycle.into_iter().filter(|&node| matches!(self.graph[node], Vertex::Transform(_)));
+        nodes.max().map(|node| TransformId::new(node.index()))
+    }
+
+    /// Adds a transform.
+    pub fn add_transform(&mut self, transform: Transform) -> TransformId {
+        let (inputs, outputs) = (transform.inputs.clone(), transform.outputs.clone());
+        let node = self.graph.add_node(Vertex::Transform(Transform { origin: self.origin(), ..transform }));
+        for input in inputs {
+            self.graph.add_edge(NodeIndex::new(input.index()), node, ());
+        }
+        for output in outputs {
+            self.graph.add_edge(node, NodeIndex::new(output.index()), ());
+        }
+        TransformId::new(node.index())
+    }
+
+    /// `output = input`
+    pub fn pass_through(&mut self, input: Dim, output: Dim) -> TransformId {
+        self.add_transform(Transform::new(TransformKind::PassThrough, &[input], &[output]))
+    }
+
+    /// `whole` is the mixed-radix sum of `parts`, the last of which varies fastest.
+    pub fn flatten(&mut self, parts: impl AsRef<[Dim]>, whole: Dim) -> TransformId {
+        self.add_transform(Transform::new(TransformKind::Flatten, parts.as_ref(), &[whole]))
+    }
+
+    /// `parts` are the mixed-radix digits of `whole`: the inverse of [`flatten`](Self::flatten).
+    pub fn tile(&mut self, whole: Dim, parts: impl AsRef<[Dim]>) -> TransformId {
+        self.add_transform(Transform::new(TransformKind::Flatten, parts.as_ref(), &[whole]).inverse())
+    }
+
+    /// The map `offset + sum(index * stride)`.
+    pub fn affine(&mut self, strides: impl IntoIterator<Item: IntoExpr>, offset: impl IntoExpr) -> Affine {
+        let strides = strides.into_iter().map(|stride| stride.into_expr(&mut self.exprs)).collect();
+        Affine { strides, offset: offset.into_expr(&mut self.exprs) }
+    }
+
+    /// `whole = offset + sum(part * stride)`
+    pub fn join(
+        &mut self,
+        parts: impl AsRef<[Dim]>,
+        whole: Dim,
+        strides: impl IntoIterator<Item: IntoExpr>,
+        offset: impl IntoExpr,
+    ) -> TransformId {
+        let kind = TransformKind::Join(self.affine(strides, offset));
+        self.add_transform(Transform::new(kind, parts.as_ref(), &[whole]))
+    }
+
+    /// The inverse of [`join`](Self::join): `whole` lies upstream of `parts`.
+    pub fn split(
+        &mut self,
+        whole: Dim,
+        parts: impl AsRef<[Dim]>,
+        strides: impl IntoIterator<Item: IntoExpr>,
+        offset: impl IntoExpr,
+    ) -> TransformId {
+        let kind = TransformKind::Join(self.affine(strides, offset));
+        self.add_transform(Transform::new(kind, parts.as_ref(), &[whole]).inverse())
+    }
+}
+
+impl Index<Dim> for CoordGraph {
+    type Output = Dimension;
+
+    fn index(&self, dim: Dim) -> &Dimension {
+        match &self.graph[NodeIndex::new(dim.index())] {
+            Vertex::Dimension(dimension) => dimension,
+            Vertex::Transform(_) => panic!("{dim:?} belongs to another graph"),
+        }
+    }
+}
+
+impl Index<TransformId> for CoordGraph {
+    type Output = Transform;
+
+    fn index(&self, id: TransformId) -> &Transform {
+        match &self.graph[NodeIndex::new(id.index())] {
+            Vertex::Transform(transform) => transform,
+            Vertex::Dimension(_) => panic!("{id:?} belongs to another graph"),
+        }
+    }
+}

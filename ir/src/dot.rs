@@ -1,0 +1,214 @@
+//! Graphviz pictures of a program's graphs.
+
+use crate::text::ValueNames;
+use crate::{Block, Dim, Op, OpKind, Origin, Program, Role, Step, TransformId, Value, View};
+use dot_writer::{Attributes, DotWriter, Scope};
+use rustc_hash::FxHashMap;
+
+/// Which of a program's graphs to draw.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Picture {
+    /// Dimensions as ellipses, and transforms as boxes.
+    Coordinates,
+    /// Steps and operations, with the order they run in and the values they pass.
+    Control,
+    /// Both, with a line from each access to the end of its path.
+    #[default]
+    Both,
+}
+
+const ADDED_COLOUR: &str = "#c2410c";
+const FONT: &str = "Helvetica";
+
+/// `text` for the inside of a DOT string, where `\` starts an escape and `&` an entity.
+fn escaped(text: &str) -> String {
+    let escape = |c: char| match c {
+        '"' | '\\' => format!("\\{c}"),
+        '&' => "&amp;".to_owned(),
+        _ if c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}') => format!("\\{}", c.escape_unicode()),
+        _ => c.to_string(),
+    };
+    text.chars().map(escape).collect()
+}
+
+/// Sets the label, and marks what a pass added.
+fn label(attributes: &mut impl Attributes, lines: impl IntoIterator<Item = String>, origin: &Origin) {
+    let added = origin.pass.iter().map(|pass| format!("+ {pass}"));
+    let lines: Vec<String> = lines.into_iter().chain(added).map(|line| escaped(&line)).collect();
+    attributes.set_label(&lines.join("\\n"));
+    if origin.pass.is_some() {
+        attributes.set("color", ADDED_COLOUR, true).set_pen_width(2.0);
+    }
+}
+
+fn dim_node(dim: Dim) -> String {
+    format!("d{}", dim.index())
+}
+
+fn fill_of(role: Role) -> &'static str {
+    match role {
+        Role::User => "#bfdbfe",
+        Role::Lds => "#ddd6fe",
+        Role::Linear => "#ffffff",
+        Role::Workgroup(_) => "#86efac",
+        Role::Workitem(_) => "#d9f99d",
+        Role::Loop => "#fbcfe8",
+        Role::Register => "#fef08a",
+    }
+}
+
+impl Program {
+    /// A picture in Graphviz's DOT. Whatever a pass added has an orange outline and its name.
+    pub fn dot(&self, picture: Picture) -> String {
+        DotWriter::write_string(|writer| {
+            let mut graph = writer.digraph();
+            graph.graph_attributes().set_font(FONT);
+            graph.node_attributes().set_font(FONT).set_font_size(11.0).set("style", "filled", false);
+            graph.edge_attributes().set_font(FONT).set_font_size(9.0).set_arrow_size(0.7);
+            if picture != Picture::Control {
+                self.draw_coordinates(&mut graph);
+            }
+            if picture != Picture::Coordinates {
+                let mut control = Control {
+                    program: self,
+                    edges: Vec::new(),
+                    previous: None,
+                    definitions: FxHashMap::default(),
+                    nodes: 0,
+                };
+                control.draw_steps(&mut graph);
+                control.draw_edges(&mut graph, picture);
+            }
+        })
+    }
+
+    fn draw_coordinates(&self, graph: &mut Scope<'_, '_>) {
+        for dim in self.dims() {
+            let dimension = &self[dim];
+            let mut node = graph.node_named(dim_node(dim));
+            let size = self.exprs().display(dimension.size);
+            let role = (dimension.role != Role::Linear).then(|| dimension.role.keyword().to_owned());
+            label(&mut *node, [format!("{}: {size}", dimension.name)].into_iter().chain(role), &dimension.origin);
+            node.set("fillcolor", fill_of(dimension.role), true);
+        }
+        for id in self.transforms() {
+            self.draw_transform(graph, id);
+        }
+    }
+
+    fn draw_transform(&self, graph: &mut Scope<'_, '_>, id: TransformId) {
+        let (transform, name) = (&self[id], format!("t{}", id.index()));
+        let mut node = graph.node_named(&name);
+        label(
+            &mut *node,
+            [vec![transform.keyword()], self.attribute_lines(&transform.kind)].concat(),
+            &transform.origin,
+        );
+        node.set("shape", "box", false).set("fillcolor", "#e5e7eb", true).set("height", "0.3", false);
+        drop(node);
+        for (dims, is_input) in [(&transform.inputs, true), (&transform.outputs, false)] {
+            for (place, &dim) in dims.iter().enumerate() {
+                let (tail, head) = if is_input { (dim_node(dim), name.clone()) } else { (name.clone(), dim_node(dim)) };
+                let mut edge = graph.edge(tail, head).attributes();
+                if dims.len() > 1 {
+                    edge.set_label(&format!(" {place}"));
+                }
+            }
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Link {
+    Order,
+    Value,
+    Path,
+}
+
+/// Edges are drawn last and outside every cluster, since an edge pulls both its ends into its own.
+struct Control<'p> {
+    program: &'p Program,
+    edges: Vec<(String, String, Link)>,
+    previous: Option<String>,
+    definitions: FxHashMap<Value, String>,
+    nodes: usize,
+}
+
+impl Control<'_> {
+    fn node(&mut self, scope: &mut Scope<'_, '_>, text: String, origin: &Origin) -> String {
+        let name = format!("op{}", self.nodes);
+        self.nodes += 1;
+        let mut node = scope.node_named(&name);
+        label(&mut *node, [text], origin);
+        node.set("shape", "box", false).set("style", "filled,rounded", true).set("fillcolor", "#ffedd5", true);
+        if let Some(previous) = self.previous.replace(name.clone()) {
+            self.edges.push((previous, name.clone(), Link::Order));
+        }
+        name
+    }
+
+    fn link_view(&mut self, node: &str, view: &View) {
+        self.edges.push((node.to_owned(), dim_node(view.path.to), Link::Path));
+    }
+
+    fn draw_steps(&mut self, graph: &mut Scope<'_, '_>) {
+        let program = self.program;
+        for step in program.steps() {
+            match step {
+                Step::Copy(copy) => {
+                    let node = self.node(graph, program.copy_text(copy), &copy.origin);
+                    self.link_view(&node, &copy.source);
+                    self.link_view(&node, &copy.destination);
+                }
+                Step::Kernel(kernel) => {
+                    let mut cluster = graph.cluster();
+                    label(&mut cluster, [program.kernel_head(kernel)], &kernel.origin);
+                    self.draw_block(&mut cluster, &kernel.body, &ValueNames::of(kernel), &kernel.origin);
+                }
+            }
+        }
+    }
+
+    fn draw_block(&mut self, scope: &mut Scope<'_, '_>, block: &Block, names: &ValueNames, origin: &Origin) {
+        for op in &block.ops {
+            self.draw_op(scope, op, names);
+        }
+        if !block.yields.is_empty() {
+            let node = self.node(scope, format!("yield {}", names.list(&block.yields)), origin);
+            self.link_operands(&node, &block.yields);
+        }
+    }
+
+    fn link_operands(&mut self, node: &str, operands: &[Value]) {
+        let definitions = operands.iter().filter_map(|operand| self.definitions.get(operand));
+        self.edges.extend(definitions.map(|definition| (definition.clone(), node.to_owned(), Link::Value)));
+    }
+
+    fn draw_op(&mut self, scope: &mut Scope<'_, '_>, op: &Op, names: &ValueNames) {
+        let node = self.node(scope, self.program.op_head(op, names), &op.origin);
+        self.link_operands(&node, &op.operands);
+        self.edges.extend(op.kind.path().map(|path| (node.clone(), dim_node(path.to), Link::Path)));
+        self.definitions.extend(op.results.iter().map(|&value| (value, node.clone())));
+        let titles = if matches!(op.kind, OpKind::If(..)) { ["then", "else"] } else { ["body"; 2] };
+        for (block, title) in op.kind.blocks().into_iter().zip(titles) {
+            self.definitions.extend(block.parameters.iter().map(|&value| (value, node.clone())));
+            let mut cluster = scope.cluster();
+            cluster.set_label(title).set("style", "dashed", false);
+            self.draw_block(&mut cluster, block, names, &op.origin);
+            self.previous = Some(node.clone());
+        }
+    }
+
+    fn draw_edges(self, graph: &mut Scope<'_, '_>, picture: Picture) {
+        for (tail, head, link) in self.edges {
+            let (colour, style) = match link {
+                Link::Order => ("#9ca3af", "solid"),
+                Link::Value => ("#1d4ed8", "solid"),
+                Link::Path if picture == Picture::Both => ("#6b7280", "dashed"),
+                Link::Path => continue,
+            };
+            graph.edge(tail, head).attributes().set("color", colour, true).set("style", style, false);
+        }
+    }
+}

@@ -1,0 +1,22 @@
+//! The bounds past which a program is refused. All are far above real use.
+
+/// How deep parentheses, calls and signs may nest in an expression's text.
+pub const EXPRESSION_NESTING: usize = 500;
+
+/// How deep loops and branches may nest in a kernel.
+pub const BLOCK_NESTING: usize = 64;
+
+/// The most elements in one value.
+pub const VALUE_ELEMENTS: usize = 1024;
+
+/// The most workitems in a workgroup.
+pub const WORKITEMS: usize = 1024;
+
+/// The greatest size of a dimension. With elements of 16 bytes, addresses still fit in 64 bits.
+pub const DIMENSION_SIZE: i128 = 1 << 58;
+
+/// The most dimensions on one side of a transform, and the most axes of a buffer.
+pub const RANK: usize = 64;
+
+/// The most points in an exchanged tile.
+pub const TILE_POINTS: i128 = 1 << 20;

@@ -1,0 +1,187 @@
+//! The types of data values. Unlike indices, these have machine semantics.
+
+use std::fmt;
+use std::str::FromStr;
+
+/// The type of one element.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the variants are named as Rust names them")]
+pub enum Scalar {
+    /// The result of a comparison. It is never stored.
+    Bool,
+    I8,
+    I16,
+    I32,
+    I64,
+    I128,
+    U8,
+    U16,
+    U32,
+    U64,
+    U128,
+    F16,
+    /// The upper half of an `f32`.
+    Bf16,
+    F32,
+    F64,
+}
+
+impl Scalar {
+    const NAMES: [(Self, &'static str); 15] = [
+        (Self::I8, "i8"),
+        (Self::I16, "i16"),
+        (Self::I32, "i32"),
+        (Self::I64, "i64"),
+        (Self::I128, "i128"),
+        (Self::U8, "u8"),
+        (Self::U16, "u16"),
+        (Self::U32, "u32"),
+        (Self::U64, "u64"),
+        (Self::U128, "u128"),
+        (Self::F16, "f16"),
+        (Self::Bf16, "bf16"),
+        (Self::F32, "f32"),
+        (Self::F64, "f64"),
+        (Self::Bool, "bool"),
+    ];
+
+    /// Every type that a buffer can hold.
+    pub fn storable() -> impl Iterator<Item = Self> {
+        Self::NAMES.into_iter().map(|(scalar, _)| scalar).filter(|&scalar| scalar != Self::Bool)
+    }
+
+    /// The width.
+    pub fn bits(self) -> u32 {
+        match self {
+            Self::Bool => 1,
+            Self::I8 | Self::U8 => 8,
+            Self::I16 | Self::U16 | Self::F16 | Self::Bf16 => 16,
+            Self::I32 | Self::U32 | Self::F32 => 32,
+            Self::I64 | Self::U64 | Self::F64 => 64,
+            Self::I128 | Self::U128 => 128,
+        }
+    }
+
+    /// The size in memory.
+    pub fn bytes(self) -> usize {
+        self.bits().div_ceil(8) as usize
+    }
+
+    /// Whether this is a floating-point type.
+    pub fn is_float(self) -> bool {
+        matches!(self, Self::F16 | Self::Bf16 | Self::F32 | Self::F64)
+    }
+
+    /// Whether this is a signed integer type.
+    pub fn is_signed(self) -> bool {
+        matches!(self, Self::I8 | Self::I16 | Self::I32 | Self::I64 | Self::I128)
+    }
+
+    /// The low bits of `bits` that a value of this type has.
+    pub fn truncate(self, bits: u128) -> u128 {
+        bits & (u128::MAX >> (128 - self.bits()))
+    }
+
+    /// `bits`, read as a two's-complement integer of this width.
+    pub fn sign_extend(self, bits: u128) -> i128 {
+        let unused = 128 - self.bits();
+        (bits << unused).cast_signed() >> unused
+    }
+
+    /// The number that `bits` stands for. Exact for floats; wide integers are rounded.
+    pub fn to_f64(self, bits: u128) -> f64 {
+        match self {
+            Self::F16 => half::f16::from_bits(bits as u16).to_f64(),
+            Self::Bf16 => half::bf16::from_bits(bits as u16).to_f64(),
+            Self::F32 => f32::from_bits(bits as u32).into(),
+            Self::F64 => f64::from_bits(bits as u64),
+            _ if self.is_signed() => self.sign_extend(bits) as f64,
+            _ => bits as f64,
+        }
+    }
+
+    /// The bits of `value` in this type. Floats round to nearest, the 16-bit ones by way of `f32`;
+    /// integers round towards zero and saturate.
+    pub fn bits_of(self, value: f64) -> u128 {
+        let greatest = self.truncate(u128::MAX);
+        match self {
+            Self::F16 => half::f16::from_f32(value as f32).to_bits().into(),
+            Self::Bf16 => half::bf16::from_f32(value as f32).to_bits().into(),
+            Self::F32 => (value as f32).to_bits().into(),
+            Self::F64 => value.to_bits().into(),
+            _ if self.is_signed() => {
+                let greatest = (greatest >> 1).cast_signed();
+                self.truncate((value as i128).clamp(!greatest, greatest).cast_unsigned())
+            }
+            _ => (value as u128).min(greatest),
+        }
+    }
+
+    /// Element `index` of a little-endian array of this type.
+    pub fn read(self, array: &[u8], index: usize) -> u128 {
+        let mut bytes = [0; 16];
+        bytes[..self.bytes()].copy_from_slice(&array[index * self.bytes()..][..self.bytes()]);
+        u128::from_le_bytes(bytes)
+    }
+
+    /// Sets element `index` of a little-endian array of this type.
+    pub fn write(self, array: &mut [u8], index: usize, bits: u128) {
+        array[index * self.bytes()..][..self.bytes()].copy_from_slice(&bits.to_le_bytes()[..self.bytes()]);
+    }
+
+    /// `bits` as the text form writes a constant of this type.
+    pub fn format(self, bits: u128) -> String {
+        let value = self.to_f64(bits);
+        match self {
+            _ if self.is_float() && !value.is_finite() => format!("{bits:#x}"),
+            Self::F64 => format!("{value:?}"),
+            _ if self.is_float() => format!("{:?}", value as f32),
+            _ if self.is_signed() => self.sign_extend(bits).to_string(),
+            _ => bits.to_string(),
+        }
+    }
+}
+
+impl fmt::Display for Scalar {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(crate::text::keyword_of(&Self::NAMES, *self))
+    }
+}
+
+/// A name that is no element type's.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("unknown type `{0}`; the types are i8 to i128, u8 to u128, f16, bf16, f32 and f64")]
+pub struct UnknownType(String);
+
+impl FromStr for Scalar {
+    type Err = UnknownType;
+
+    fn from_str(name: &str) -> Result<Self, UnknownType> {
+        crate::text::meaning_of(&Self::NAMES, &name.to_ascii_lowercase()).ok_or_else(|| UnknownType(name.to_owned()))
+    }
+}
+
+/// The type of a value: the elements that one workitem holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Type {
+    /// The type of each element.
+    pub scalar: Scalar,
+    /// How many there are.
+    pub count: usize,
+}
+
+impl From<Scalar> for Type {
+    fn from(scalar: Scalar) -> Self {
+        Self { scalar, count: 1 }
+    }
+}
+
+impl fmt::Display for Type {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.count {
+            1 => write!(f, "{}", self.scalar),
+            count => write!(f, "{} x {count}", self.scalar),
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! The typing rule of each operation, shared by the builder and the verifier.
+
+use super::{Arithmetic, Kernel, OpKind, Program, Scalar, Type, Value};
+use crate::{CoordGraph, Dim, Role, limits};
+
+impl CoordGraph {
+    /// The Register dimensions among `dims`, in order.
+    pub fn registers(&self, dims: &[Dim]) -> Vec<Dim> {
+        dims.iter().copied().filter(|&dim| self[dim].role == Role::Register).collect()
+    }
+
+    fn register_count(&self, dims: &[Dim]) -> Result<usize, String> {
+        self.registers(dims).into_iter().try_fold(1, |count: usize, dim| {
+            let size = self
+                .static_size(dim)
+                .ok_or_else(|| format!("the size of register `{}` is not a constant", self[dim].name))?;
+            within_limit(count.saturating_mul(usize::try_from(size).unwrap_or(usize::MAX)))
+        })
+    }
+}
+
+fn within_limit(count: usize) -> Result<usize, String> {
+    if count <= limits::VALUE_ELEMENTS {
+        Ok(count)
+    } else {
+        Err(format!("a value has at most {} elements", limits::VALUE_ELEMENTS))
+    }
+}
+
+fn expect(found: Type, expected: Type) -> Result<(), String> {
+    if found == expected { Ok(()) } else { Err(format!("expected a value of type {expected}, found {found}")) }
+}
+
+/// The length of an elementwise result.
+fn common_count(operands: &[Type]) -> Result<usize, String> {
+    let count = operands.iter().map(|ty| ty.count).max().unwrap_or(1);
+    match operands.iter().find(|ty| ty.count != 1 && ty.count != count) {
+        Some(other) => Err(format!("the operands have {} and {count} elements", other.count)),
+        None => Ok(count),
+    }
+}
+
+fn common_scalar(operands: &[Type]) -> Result<Scalar, String> {
+    let scalar = operands.first().ok_or("expected at least one operand")?.scalar;
+    match operands.iter().find(|ty| ty.scalar != scalar) {
+        Some(other) => Err(format!("the operands have types {scalar} and {}", other.scalar)),
+        None => Ok(scalar),
+    }
+}
+
+fn arithmetic_type(op: Arithmetic, operands: &[Type]) -> Result<Type, String> {
+    let scalar = common_scalar(operands)?;
+    let defined = match op {
+        Arithmetic::And | Arithmetic::Or | Arithmetic::Xor => !scalar.is_float(),
+        _ => !matches!(scalar, Scalar::Bool | Scalar::Bf16),
+    };
+    if !defined {
+        let name = crate::text::keyword_of(&Arithmetic::KEYWORDS, op);
+        return Err(format!("`{name}` is not defined on {scalar}; convert to another type first"));
+    }
+    Ok(Type { scalar, count: common_count(operands)? })
+}
+
+fn operand_count(kind: &OpKind) -> Option<usize> {
+    match kind {
+        OpKind::Constant(..) | OpKind::Coordinate(..) | OpKind::Valid(_) | OpKind::Load(_) | OpKind::Barrier => Some(0),
+        OpKind::Store(_) | OpKind::Exchange(_) | OpKind::Convert(_) | OpKind::Extract(_) | OpKind::If(..) => Some(1),
+        OpKind::Arithmetic(Arithmetic::Fma) | OpKind::Select => Some(3),
+        OpKind::Arithmetic(_) | OpKind::Compare(_) => Some(2),
+        OpKind::Pack | OpKind::For(..) => None,
+    }
+}
+
+impl Kernel {
+    /// The types that an operation's results must have, or why it is ill typed.
+    pub(crate) fn result_types(
+        &self,
+        program: &Program,
+        kind: &OpKind,
+        operands: &[Value],
+    ) -> Result<Vec<Type>, String> {
+        let types_of = |values: &[Value]| -> Result<Vec<Type>, String> {
+            let types: Option<_> = values.iter().map(|value| self.types.get(value.index()).copied()).collect();
+            types.ok_or_else(|| "a value belongs to another kernel".to_owned())
+        };
+        let same_types = |found: &[Value], expected: &[Type]| {
+            if found.len() != expected.len() {
+                return Err(format!("a block yields {} values, where {} are expected", found.len(), expected.len()));
+            }
+            types_of(found)?.into_iter().zip(expected).try_for_each(|(found, &expected)| expect(found, expected))
+        };
+        let operands = types_of(operands)?;
+        if let Some(expected) = operand_count(kind).filter(|&count| count != operands.len()) {
+            return Err(format!("expected {expected} operands, found {}", operands.len()));
+        }
+        let over = |scalar: Scalar, dims: &[Dim]| program.register_count(dims).map(|count| Type { scalar, count });
+        let result = match kind {
+            OpKind::Constant(scalar, bits) if scalar.truncate(*bits) != *bits => {
+                return Err(format!("{bits:#x} has more bits than {scalar}"));
+            }
+            OpKind::Constant(scalar, _) => (*scalar).into(),
+            OpKind::Coordinate(scalar, _) if scalar.is_float() || *scalar == Scalar::Bool => {
+                return Err(format!("a coordinate is an integer, not {scalar}"));
+            }
+            OpKind::Coordinate(scalar, path) => over(*scalar, &path.from)?,
+            OpKind::Valid(path) => over(Scalar::Bool, &path.from)?,
+            OpKind::Load(view) => over(program.buffer(view.buffer).scalar, &view.path.from)?,
+            OpKind::Store(view) => {
+                expect(operands[0], over(program.buffer(view.buffer).scalar, &view.path.from)?)?;
+                return Ok(Vec::new());
+            }
+            OpKind::Exchange(_) if operands[0].scalar == Scalar::Bool => {
+                return Err("booleans cannot be exchanged; convert them first".to_owned());
+            }
+            OpKind::Exchange(exchange) => {
+                expect(operands[0], over(operands[0].scalar, &exchange.source)?)?;
+                over(operands[0].scalar, &exchange.target)?
+            }
+            OpKind::Barrier => return Ok(Vec::new()),
+            OpKind::Arithmetic(op) => arithmetic_type(*op, &operands)?,
+            OpKind::Compare(_) => {
+                common_scalar(&operands)?;
+                Type { scalar: Scalar::Bool, count: common_count(&operands)? }
+            }
+            OpKind::Select => {
+                expect(operands[0], Type { scalar: Scalar::Bool, ..operands[0] })?;
+                Type { scalar: common_scalar(&operands[1..])?, count: common_count(&operands)? }
+            }
+            OpKind::Convert(Scalar::Bool) => return Err("compare to get a boolean".to_owned()),
+            OpKind::Convert(scalar) => Type { scalar: *scalar, ..operands[0] },
+            OpKind::Extract(index) if *index >= operands[0].count => {
+                return Err(format!("a value of type {} has no element {index}", operands[0]));
+            }
+            OpKind::Extract(_) => operands[0].scalar.into(),
+            OpKind::Pack => Type {
+                scalar: common_scalar(&operands)?,
+                count: within_limit(operands.iter().map(|ty| ty.count).sum())?,
+            },
+            OpKind::For(_, body) => {
+                same_types(&body.parameters, &operands)?;
+                same_types(&body.yields, &operands)?;
+                return Ok(operands);
+            }
+            OpKind::If(then, otherwise) => {
+                expect(operands[0], Scalar::Bool.into())?;
+                if !then.parameters.is_empty() || !otherwise.parameters.is_empty() {
+                    return Err("the blocks of an `if` have no parameters".to_owned());
+                }
+                let results = types_of(&then.yields)?;
+                same_types(&otherwise.yields, &results)?;
+                return Ok(results);
+            }
+        };
+        Ok(vec![result])
+    }
+}

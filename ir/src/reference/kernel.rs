@@ -1,0 +1,223 @@
+//! The meaning of a kernel.
+
+use super::{ReferenceError, arithmetic, fault, in_bounds};
+use crate::{
+    Block, BoundMap, Buffer, BufferRole, Dim, Exchange, Kernel, Op, OpKind, Path, Program, Role, Sizes, Value, View,
+    try_for_each_point,
+};
+use rustc_hash::FxHashMap;
+
+type Outcome<T = ()> = Result<T, ReferenceError>;
+
+struct Workgroup<'a> {
+    program: &'a Program,
+    kernel: &'a Kernel,
+    sizes: &'a Sizes,
+    memory: &'a mut [Vec<u8>],
+    ids: [i128; 3],
+    /// The elements that this workgroup has written; the others are undefined.
+    lds: FxHashMap<(Buffer, usize), u128>,
+    loops: FxHashMap<Dim, i128>,
+    /// For each value, the elements of each workitem in turn.
+    values: Vec<Vec<u128>>,
+    maps: FxHashMap<&'a Path, BoundMap>,
+    /// For each exchange's result, where each of its elements stands in the operand.
+    exchanges: FxHashMap<Value, Vec<Option<usize>>>,
+}
+
+pub(super) fn run(program: &Program, kernel: &Kernel, sizes: &Sizes, memory: &mut [Vec<u8>]) -> Outcome {
+    let grid =
+        kernel.grid.iter().rev().map(|&size| program.exprs().eval(size, sizes)).collect::<Result<Vec<_>, _>>()?;
+    let everyone: Vec<usize> = (0..kernel.workitems()).collect();
+    let mut workgroup = Workgroup {
+        program,
+        kernel,
+        sizes,
+        memory,
+        ids: [0; 3],
+        lds: FxHashMap::default(),
+        loops: FxHashMap::default(),
+        values: kernel.types.iter().map(|ty| vec![0; ty.count * everyone.len()]).collect(),
+        maps: FxHashMap::default(),
+        exchanges: FxHashMap::default(),
+    };
+    try_for_each_point(&grid, |ids| {
+        workgroup.ids = [ids[2], ids[1], ids[0]];
+        workgroup.lds.clear();
+        workgroup.run_block(&kernel.body, &everyone)
+    })
+}
+
+impl<'a> Workgroup<'a> {
+    fn run_block(&mut self, block: &'a Block, active: &[usize]) -> Outcome {
+        block.ops.iter().try_for_each(|op| self.run_op(op, active))
+    }
+
+    fn run_op(&mut self, op: &'a Op, active: &[usize]) -> Outcome {
+        let kernel = self.kernel;
+        let scalar = || kernel.type_of(op.operands[0]).scalar;
+        match &op.kind {
+            OpKind::Constant(_, bits) => self.elementwise(op, active, |_| *bits),
+            OpKind::Coordinate(scalar, path) => {
+                for (_, slot, index) in self.follow(path, active)? {
+                    self.values[op.results[0].index()][slot] = scalar.truncate(index.unwrap_or(0).cast_unsigned());
+                }
+            }
+            OpKind::Valid(path) => {
+                for (_, slot, index) in self.follow(path, active)? {
+                    self.values[op.results[0].index()][slot] = index.is_some().into();
+                }
+            }
+            OpKind::Load(view) | OpKind::Store(view) => self.access(op, view, active)?,
+            OpKind::Exchange(exchange) => self.exchange(op, exchange)?,
+            OpKind::Barrier => {}
+            OpKind::Arithmetic(kind) => {
+                self.elementwise(op, active, |operands| arithmetic::apply(*kind, scalar(), operands))
+            }
+            OpKind::Compare(kind) => {
+                self.elementwise(op, active, |[a, b, _]| arithmetic::compare(*kind, scalar(), a, b).into())
+            }
+            OpKind::Select => self.elementwise(op, active, |[condition, a, b]| if condition != 0 { a } else { b }),
+            OpKind::Convert(to) => self.elementwise(op, active, |[bits, ..]| arithmetic::convert(scalar(), *to, bits)),
+            OpKind::Extract(index) => {
+                for &workitem in active {
+                    self.values[op.results[0].index()][workitem] = self.held(op.operands[0], workitem)[*index];
+                }
+            }
+            OpKind::Pack => self.assign(&op.operands, &op.results, active),
+            OpKind::For(dim, body) => {
+                self.assign(&op.operands, &body.parameters, active);
+                for index in 0..self.program.exprs().eval(self.program[*dim].size, self.sizes)? {
+                    self.loops.insert(*dim, index);
+                    self.run_block(body, active)?;
+                    self.assign(&body.yields, &body.parameters, active);
+                }
+                self.assign(&body.parameters, &op.results, active);
+            }
+            OpKind::If(then, otherwise) => {
+                let (taken, skipped): (Vec<usize>, Vec<usize>) =
+                    active.iter().partition(|&&workitem| self.held(op.operands[0], workitem)[0] != 0);
+                for (block, active) in [(then, taken), (otherwise, skipped)] {
+                    self.run_block(block, &active)?;
+                    self.assign(&block.yields, &op.results, &active);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn held(&self, value: Value, workitem: usize) -> &[u128] {
+        let count = self.kernel.type_of(value).count;
+        &self.values[value.index()][workitem * count..][..count]
+    }
+
+    /// Deals the elements of `from` out to `to`, reading all before writing any.
+    fn assign(&mut self, from: &[Value], to: &[Value], active: &[usize]) {
+        for &workitem in active {
+            let elements: Vec<u128> = from.iter().flat_map(|&value| self.held(value, workitem)).copied().collect();
+            let mut elements = elements.as_slice();
+            for &value in to {
+                let count = self.kernel.type_of(value).count;
+                self.values[value.index()][workitem * count..][..count].copy_from_slice(&elements[..count]);
+                elements = &elements[count..];
+            }
+        }
+    }
+
+    fn elementwise(&mut self, op: &Op, active: &[usize], compute: impl Fn([u128; 3]) -> u128) {
+        let count = self.kernel.type_of(op.results[0]).count;
+        for &workitem in active {
+            for element in 0..count {
+                let mut operands = [0; 3];
+                for (bits, &operand) in operands.iter_mut().zip(&op.operands) {
+                    let held = self.held(operand, workitem);
+                    *bits = held[element % held.len()];
+                }
+                self.values[op.results[0].index()][workitem * count + element] = compute(operands);
+            }
+        }
+    }
+
+    /// For each element of each active workitem: the workitem, the element's place in a value,
+    /// and the index at the end of the path.
+    fn follow(&mut self, path: &'a Path, active: &[usize]) -> Outcome<Vec<(usize, usize, Option<i128>)>> {
+        let program = self.program;
+        let map = match self.maps.entry(path) {
+            std::collections::hash_map::Entry::Occupied(entry) => entry.into_mut(),
+            entry => entry.or_insert(program.map(&program.route(&path.from, &[path.to])?)?.bind(self.sizes)?),
+        };
+        let registers = program.static_shape(&program.registers(&path.from));
+        let count = registers.iter().product::<i128>() as usize;
+        let (mut found, mut point) = (Vec::new(), Vec::new());
+        for &workitem in active {
+            let ids = self.kernel.workitem_ids(workitem);
+            let mut slots = workitem * count..;
+            try_for_each_point(&registers, |element| -> Outcome {
+                let mut element = element.iter().copied();
+                point.clear();
+                point.extend(path.from.iter().filter_map(|dim| match program[*dim].role {
+                    Role::Workgroup(axis) => Some(self.ids[axis as usize]),
+                    Role::Workitem(axis) => Some(ids[axis as usize]),
+                    Role::Register => element.next(),
+                    Role::Loop | Role::Linear | Role::User | Role::Lds => self.loops.get(dim).copied(),
+                }));
+                let index = map.eval(&point)?.map(|image| image[0]);
+                found.extend(slots.next().map(|slot| (workitem, slot, index)));
+                Ok(())
+            })?;
+        }
+        Ok(found)
+    }
+
+    fn access(&mut self, op: &Op, view: &'a View, active: &[usize]) -> Outcome {
+        let info = self.program.buffer(view.buffer);
+        let length = (self.program.buffer_bytes(view.buffer, self.sizes)? / info.scalar.bytes() as u128) as usize;
+        let (kernel, ids) = (&self.kernel.name, self.ids);
+        for (workitem, slot, index) in self.follow(&view.path, active)? {
+            let complain = |index: i128, what: String| {
+                let who = format!("in kernel `{kernel}`, workitem {workitem} of workgroup {ids:?}");
+                fault(&op.origin, format!("{who} reaches element {index} of `{}`, which {what}", info.name))
+            };
+            let element = index
+                .map(|index| in_bounds(index, length).ok_or_else(|| complain(index, format!("has {length}"))))
+                .transpose()?;
+            let global = &mut self.memory[view.buffer.index()];
+            match (op.operands.first(), element, info.role == BufferRole::Lds) {
+                (Some(_), None, _) => {}
+                (Some(value), Some(element), true) => {
+                    self.lds.insert((view.buffer, element), self.values[value.index()][slot]);
+                }
+                (Some(value), Some(element), false) => {
+                    info.scalar.write(global, element, self.values[value.index()][slot])
+                }
+                (None, Some(element), true) => {
+                    let unwritten = || complain(element as i128, "nothing has written".to_owned());
+                    self.values[op.results[0].index()][slot] =
+                        *self.lds.get(&(view.buffer, element)).ok_or_else(unwritten)?;
+                }
+                (None, element, _) => {
+                    self.values[op.results[0].index()][slot] =
+                        element.map_or(0, |element| info.scalar.read(global, element));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn exchange(&mut self, op: &Op, exchange: &Exchange) -> Outcome {
+        let result = op.results[0];
+        if !self.exchanges.contains_key(&result) {
+            let layouts = self.program.layouts(self.kernel, exchange)?;
+            let holders: FxHashMap<u64, usize> =
+                layouts.source.iter().zip(0..).filter_map(|(&position, slot)| Some((position?, slot))).collect();
+            self.exchanges.insert(
+                result,
+                layouts.target.iter().map(|position| position.map(|position| holders[&position])).collect(),
+            );
+        }
+        let operand = &self.values[op.operands[0].index()];
+        self.values[result.index()] =
+            self.exchanges[&result].iter().map(|slot| slot.map_or(0, |slot| operand[slot])).collect();
+        Ok(())
+    }
+}

@@ -1,0 +1,116 @@
+//! The reference evaluator: what a program means, computed from its graph without any pass.
+
+mod arithmetic;
+mod copy;
+mod kernel;
+
+use crate::{Arithmetic, Buffer, BufferRole, Diagnostic, MapError, Op, OpKind, Origin, Program, Sizes, Step};
+use rustc_hash::FxHashSet;
+use std::collections::BTreeMap;
+
+/// The contents of buffers by name: little-endian elements in memory order.
+pub type Contents = BTreeMap<String, Vec<u8>>;
+
+/// Why the reference evaluator stopped.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum ReferenceError {
+    /// The run-time sizes are not allowed, or a map has no value.
+    #[error(transparent)]
+    Map(#[from] MapError),
+    /// A buffer's contents are missing, or have the wrong length.
+    #[error("buffer `{name}` needs {expected} bytes, and has {found}")]
+    Length {
+        /// The buffer.
+        name: String,
+        /// What its type and shape come to.
+        expected: u128,
+        /// What was given.
+        found: usize,
+    },
+    /// The program did something that has no meaning, such as an access out of bounds.
+    #[error(transparent)]
+    Fault(Diagnostic),
+}
+
+impl From<crate::EvalError> for ReferenceError {
+    fn from(error: crate::EvalError) -> Self {
+        Self::Map(error.into())
+    }
+}
+
+fn fault(origin: &Origin, message: String) -> ReferenceError {
+    ReferenceError::Fault(Diagnostic::new(origin.position, message))
+}
+
+/// `index`, if a buffer of `length` elements has it.
+fn in_bounds(index: i128, length: usize) -> Option<usize> {
+    usize::try_from(index).ok().filter(|&index| index < length)
+}
+
+impl Program {
+    /// The size of a buffer in bytes.
+    pub fn buffer_bytes(&self, buffer: Buffer, sizes: &Sizes) -> Result<u128, MapError> {
+        let info = self.buffer(buffer);
+        let elements = self.exprs().eval(self[info.dim].size, sizes)?;
+        Ok(elements.unsigned_abs().saturating_mul(info.scalar.bytes() as u128))
+    }
+
+    /// Runs a verified program by its definition. `contents` holds every buffer but those in LDS.
+    ///
+    /// The workgroups of a kernel run one after another, and the workitems of each in lockstep.
+    pub fn evaluate(&self, sizes: &Sizes, contents: &mut Contents) -> Result<(), ReferenceError> {
+        self.check_sizes(sizes)?;
+        for (buffer, info) in self.buffers().filter(|(_, info)| info.role != BufferRole::Lds) {
+            let expected = self.buffer_bytes(buffer, sizes)?;
+            let found = contents.get(&info.name).map_or(0, Vec::len);
+            if found as u128 != expected {
+                return Err(ReferenceError::Length { name: info.name.clone(), expected, found });
+            }
+        }
+        let mut memory: Vec<Vec<u8>> =
+            self.buffers().map(|(_, info)| contents.remove(&info.name).unwrap_or_default()).collect();
+        let outcome = self.steps().iter().try_for_each(|step| match step {
+            Step::Copy(step) => copy::run(self, step, sizes, &mut memory),
+            Step::Kernel(step) => kernel::run(self, step, sizes, &mut memory),
+        });
+        let named = self.buffers().zip(memory).filter(|((_, info), _)| info.role != BufferRole::Lds);
+        contents.extend(named.map(|((_, info), bytes)| (info.name.clone(), bytes)));
+        outcome
+    }
+
+    /// The buffers that receive results of floating-point arithmetic, and not only moved bits.
+    pub fn computed_buffers(&self) -> Vec<Buffer> {
+        let mut computed = FxHashSet::default();
+        loop {
+            let known = computed.len();
+            for step in self.steps() {
+                match step {
+                    Step::Copy(copy) if computed.contains(&copy.source.buffer) => {
+                        computed.insert(copy.destination.buffer);
+                    }
+                    Step::Copy(_) => {}
+                    Step::Kernel(kernel) => {
+                        let values = kernel.dependents(|op: &Op| match &op.kind {
+                            OpKind::Load(view) => computed.contains(&view.buffer),
+                            OpKind::Arithmetic(Arithmetic::And | Arithmetic::Or | Arithmetic::Xor) => false,
+                            OpKind::Arithmetic(_) | OpKind::Convert(_) => {
+                                kernel.type_of(op.results[0]).scalar.is_float()
+                            }
+                            _ => false,
+                        });
+                        computed.extend(kernel.body.all_ops().filter_map(|op| match &op.kind {
+                            OpKind::Store(view) if values.contains(&op.operands[0]) => Some(view.buffer),
+                            _ => None,
+                        }));
+                    }
+                }
+            }
+            if computed.len() == known {
+                let floats =
+                    self.buffers().filter(|(buffer, info)| info.scalar.is_float() && computed.contains(buffer));
+                return floats.map(|(buffer, _)| buffer).collect();
+            }
+        }
+    }
+}

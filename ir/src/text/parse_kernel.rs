@@ -1,0 +1,207 @@
+//! Parsing kernels.
+
+use super::lexer::{Cursor, Parsed, Token};
+use super::meaning_of;
+use super::parse_program::{dim, dims, path, scalar, size, starts, view};
+use crate::{
+    Arithmetic, Block, Comparison, Diagnostic, Exchange, KernelBuilder, OpKind, Program, Scalar, Value, limits,
+};
+use indexmap::IndexMap;
+
+pub(super) fn kernel(cursor: &mut Cursor<'_>, program: &mut Program) -> Parsed<()> {
+    let name = cursor.name("the kernel's name")?;
+    cursor.expect("grid")?;
+    let one = program.exprs_mut().constant(1);
+    let grid = three_axes(cursor, one, |cursor| size(cursor, program))?;
+    cursor.expect("block")?;
+    let block = three_axes(cursor, 1, Cursor::natural)?;
+    program.kernel_3d(&name, grid, block, |builder| {
+        KernelParser { cursor, values: IndexMap::new(), depth: 0 }.operations(builder).map(drop)
+    })
+}
+
+fn three_axes<'t, T: Copy>(
+    cursor: &mut Cursor<'t>,
+    one: T,
+    item: impl FnMut(&mut Cursor<'t>) -> Parsed<T>,
+) -> Parsed<[T; 3]> {
+    match cursor.tuple(item)?[..] {
+        [x] => Ok([x, one, one]),
+        [x, y] => Ok([x, y, one]),
+        [x, y, z] => Ok([x, y, z]),
+        _ => cursor.reject("expected one, two or three sizes"),
+    }
+}
+
+/// The bits of a literal. A hexadecimal one gives the bits themselves, whatever the type.
+fn literal(cursor: &mut Cursor<'_>, scalar: Scalar) -> Parsed<u128> {
+    if matches!(cursor.peek(), Token::Number(text) if text.starts_with("0x")) {
+        return cursor.natural();
+    }
+    let text = format!("{}{}", if cursor.eat("-") { "-" } else { "" }, cursor.number()?);
+    let bits = if scalar.is_float() {
+        let value = if scalar == Scalar::F64 { text.parse().ok() } else { text.parse::<f32>().ok().map(f64::from) };
+        value.map(|value| scalar.bits_of(value)).filter(|&bits| scalar.to_f64(bits).is_finite())
+    } else if scalar.is_signed() {
+        let fits = |value: &i128| scalar.sign_extend(value.cast_unsigned()) == *value;
+        text.parse().ok().filter(fits).map(|value| scalar.truncate(value.cast_unsigned()))
+    } else {
+        text.parse().ok().filter(|&value| scalar.truncate(value) == value)
+    };
+    bits.map_or_else(|| cursor.reject(format!("{text} is not a value of type {scalar}")), Ok)
+}
+
+struct KernelParser<'c, 't> {
+    cursor: &'c mut Cursor<'t>,
+    /// The values in scope, innermost last.
+    values: IndexMap<String, Value>,
+    depth: usize,
+}
+
+impl KernelParser<'_, '_> {
+    fn value_name(&mut self) -> Parsed<String> {
+        if !self.cursor.eat("%") {
+            return self.cursor.expected("a value, such as `%a`");
+        }
+        match self.cursor.peek() {
+            Token::Number(_) => self.cursor.number(),
+            _ => self.cursor.name("the value's name"),
+        }
+    }
+
+    fn new_name(&mut self, beside: &[String]) -> Parsed<String> {
+        let name = self.value_name()?;
+        if self.values.contains_key(&name) || beside.contains(&name) {
+            return self.cursor.reject(format!("`%{name}` is already defined"));
+        }
+        Ok(name)
+    }
+
+    fn value(&mut self) -> Parsed<Value> {
+        let name = self.value_name()?;
+        self.values
+            .get(&name)
+            .map_or_else(|| self.cursor.reject(format!("unknown value `%{name}`")), |&value| Ok(value))
+    }
+
+    fn values(&mut self) -> Parsed<Vec<Value>> {
+        let mut values = vec![self.value()?];
+        while self.cursor.eat(",") {
+            values.push(self.value()?);
+        }
+        Ok(values)
+    }
+
+    /// `{ ... }`. Returns what the block yields.
+    fn operations(&mut self, builder: &mut KernelBuilder<'_>) -> Parsed<Vec<Value>> {
+        self.cursor.expect("{")?;
+        self.cursor.skip_newlines();
+        let mut yields = Vec::new();
+        while !self.cursor.at("}") && *self.cursor.peek() != Token::End && yields.is_empty() {
+            if self.depth > 0 && self.cursor.eat("yield") {
+                yields = self.values()?;
+            } else {
+                self.operation(builder)?;
+            }
+            self.cursor.end_statement()?;
+        }
+        self.cursor.expect("}")?;
+        Ok(yields)
+    }
+
+    fn block(&mut self, builder: &mut KernelBuilder<'_>, names: Vec<String>, parameters: Vec<Value>) -> Parsed<Block> {
+        if self.depth == limits::BLOCK_NESTING {
+            return self.cursor.reject(format!("blocks nest at most {} deep", limits::BLOCK_NESTING));
+        }
+        let outer = self.values.len();
+        self.values.extend(names.into_iter().zip(parameters.iter().copied()));
+        self.depth += 1;
+        let block = builder.block(parameters, |builder| self.operations(builder));
+        self.depth -= 1;
+        self.values.truncate(outer);
+        block
+    }
+
+    fn operation(&mut self, builder: &mut KernelBuilder<'_>) -> Parsed<()> {
+        let position = Some(self.cursor.position());
+        let mut names = Vec::new();
+        if self.cursor.at("%") {
+            while names.is_empty() || self.cursor.eat(",") {
+                names.push(self.new_name(&names)?);
+            }
+            self.cursor.expect("=")?;
+        }
+        let (kind, operands) = self.right_side(builder)?;
+        builder.origin_mut().position = position;
+        let results = builder.try_push(kind, &operands).map_err(|message| Diagnostic::new(position, message))?;
+        if results.len() != names.len() {
+            let message = format!("the operation has {} results, and {} are named", results.len(), names.len());
+            return Err(Diagnostic::new(position, message));
+        }
+        self.values.extend(names.into_iter().zip(results));
+        Ok(())
+    }
+
+    fn right_side(&mut self, builder: &mut KernelBuilder<'_>) -> Parsed<(OpKind, Vec<Value>)> {
+        let keyword = self.cursor.word("an operation")?;
+        Ok(match keyword {
+            "const" => {
+                let scalar = scalar(self.cursor)?;
+                (OpKind::Constant(scalar, literal(self.cursor, scalar)?), Vec::new())
+            }
+            "coordinate" => (OpKind::Coordinate(scalar(self.cursor)?, path(self.cursor, builder)?), Vec::new()),
+            "valid" => (OpKind::Valid(path(self.cursor, builder)?), Vec::new()),
+            "load" => (OpKind::Load(view(self.cursor, builder)?), Vec::new()),
+            "store" => {
+                let value = self.value()?;
+                self.cursor.expect("->")?;
+                (OpKind::Store(view(self.cursor, builder)?), vec![value])
+            }
+            "exchange" => {
+                let value = self.value()?;
+                self.cursor.expect("over")?;
+                let tile = dims(self.cursor, builder)?;
+                self.cursor.expect("from")?;
+                let source = starts(self.cursor, builder)?;
+                self.cursor.expect("to")?;
+                (OpKind::Exchange(Exchange::new(tile, source, starts(self.cursor, builder)?)), vec![value])
+            }
+            "barrier" => (OpKind::Barrier, Vec::new()),
+            "select" => (OpKind::Select, self.values()?),
+            "convert" => (OpKind::Convert(scalar(self.cursor)?), self.values()?),
+            "extract" => (OpKind::Extract(self.cursor.natural()?), self.values()?),
+            "pack" => (OpKind::Pack, self.values()?),
+            "for" => self.for_loop(builder)?,
+            "if" => {
+                let condition = self.value()?;
+                let then = self.block(builder, Vec::new(), Vec::new())?;
+                let otherwise = if self.cursor.eat("else") {
+                    self.block(builder, Vec::new(), Vec::new())?
+                } else {
+                    Block::default()
+                };
+                (OpKind::If(then, otherwise), vec![condition])
+            }
+            _ => {
+                let arithmetic = meaning_of(&Arithmetic::KEYWORDS, keyword).map(OpKind::Arithmetic);
+                match arithmetic.or(meaning_of(&Comparison::KEYWORDS, keyword).map(OpKind::Compare)) {
+                    Some(kind) => (kind, self.values()?),
+                    None => return self.cursor.reject(format!("unknown operation `{keyword}`")),
+                }
+            }
+        })
+    }
+
+    /// `k carry %a = %x, %b = %y { ... }`
+    fn for_loop(&mut self, builder: &mut KernelBuilder<'_>) -> Parsed<(OpKind, Vec<Value>)> {
+        let dim = dim(self.cursor, builder)?;
+        let (mut names, mut initial) = (Vec::new(), Vec::new());
+        while self.cursor.eat(if names.is_empty() { "carry" } else { "," }) {
+            names.push(self.new_name(&names)?);
+            self.cursor.expect("=")?;
+            initial.push(self.value()?);
+        }
+        let parameters = initial.iter().map(|&value| builder.new_value(builder.current().type_of(value))).collect();
+        Ok((OpKind::For(dim, self.block(builder, names, parameters)?), initial))
+    }
+}

@@ -1,0 +1,197 @@
+//! Parsing declarations, transforms and tensor operations.
+
+use super::lexer::{Cursor, Parsed, Token};
+use super::{TEXT_VERSION, meaning_of, parse_expr, parse_kernel};
+use crate::{
+    Affine, Buffer, BufferRole, Dim, Expr, Exprs, InvalidProgram, Path, Piece, Program, Role, Scalar, Transform,
+    TransformKind, View,
+};
+use std::str::FromStr;
+
+impl FromStr for Program {
+    type Err = InvalidProgram;
+
+    /// Parses the text form and verifies the result.
+    fn from_str(text: &str) -> Result<Self, InvalidProgram> {
+        let mut cursor = Cursor::new(text)?;
+        let mut program = Self::new();
+        header(&mut cursor)?;
+        while *cursor.peek() != Token::End {
+            program.origin_mut().position = Some(cursor.position());
+            statement(&mut cursor, &mut program)?;
+            cursor.end_statement()?;
+        }
+        program.origin_mut().position = None;
+        program.verify()?;
+        Ok(program)
+    }
+}
+
+fn header(cursor: &mut Cursor<'_>) -> Parsed<()> {
+    cursor.skip_newlines();
+    if !cursor.eat("ordinate") {
+        return cursor.expected(&format!("the header `ordinate {TEXT_VERSION}`"));
+    }
+    let version: u32 = cursor.natural()?;
+    if !(1..=TEXT_VERSION).contains(&version) {
+        return cursor.reject(format!(
+            "this program is in text format {version}, and this release reads formats up to {TEXT_VERSION}"
+        ));
+    }
+    cursor.end_statement()
+}
+
+fn statement(cursor: &mut Cursor<'_>, program: &mut Program) -> Parsed<()> {
+    let keyword = cursor.word("a statement")?;
+    if let Some(role) = meaning_of(&Role::KEYWORDS, keyword) {
+        let name = new_name(cursor, program)?;
+        let size = size(cursor, program)?;
+        program.add_dim(&name, role, size);
+    } else if let Some(role) = meaning_of(&BufferRole::KEYWORDS, keyword) {
+        let name = new_name(cursor, program)?;
+        let scalar = scalar(cursor)?;
+        cursor.expect("[")?;
+        let shape = cursor.list("]", |cursor| size(cursor, program))?;
+        program.add_buffer(&name, role, scalar, shape);
+    } else if keyword == "param" {
+        parameter(cursor, program)?;
+    } else if keyword == "copy" {
+        let source = view(cursor, program)?;
+        cursor.expect("->")?;
+        let destination = view(cursor, program)?;
+        program.copy(source, destination);
+    } else if keyword == "kernel" {
+        parse_kernel::kernel(cursor, program)?;
+    } else {
+        let transform = transform(cursor, program, keyword)?;
+        program.add_transform(transform);
+    }
+    Ok(())
+}
+
+/// `NAME:`
+fn new_name(cursor: &mut Cursor<'_>, program: &Program) -> Parsed<String> {
+    let name = cursor.name("a name")?;
+    if program.find(&name).is_some() || program.parameters().iter().any(|parameter| parameter.name == name) {
+        return cursor.reject(format!("`{name}` is already declared"));
+    }
+    cursor.expect(":")?;
+    Ok(name)
+}
+
+fn parameter(cursor: &mut Cursor<'_>, program: &mut Program) -> Parsed<()> {
+    let bound = |cursor: &mut Cursor<'_>| {
+        let mut exprs = Exprs::new();
+        let expr = parse_expr::expression(cursor, &mut exprs, &mut |_, _| None)?;
+        let value = exprs.value(expr).and_then(|value| i64::try_from(value).ok());
+        value.map_or_else(|| cursor.reject("a run-time size must fit in 64 bits, with its sign"), Ok)
+    };
+    let name = new_name(cursor, program)?;
+    let least = bound(cursor)?;
+    cursor.expect("..=")?;
+    let greatest = bound(cursor)?;
+    if least > greatest {
+        return cursor.reject(format!("no value is allowed for `{name}`"));
+    }
+    let multiple = if cursor.eat("multiple") { cursor.natural()? } else { 1 };
+    program.parameter_multiple_of(&name, least..=greatest, multiple);
+    Ok(())
+}
+
+/// An expression over run-time sizes.
+pub(super) fn size(cursor: &mut Cursor<'_>, program: &mut Program) -> Parsed<Expr> {
+    let (exprs, parameters) = program.exprs_and_parameters();
+    parse_expr::expression(cursor, exprs, &mut |_, name| {
+        Some(parameters.iter().find(|parameter| parameter.name == name)?.expr)
+    })
+}
+
+pub(super) fn scalar(cursor: &mut Cursor<'_>) -> Parsed<Scalar> {
+    cursor.word("a type")?.parse().or_else(|error: crate::UnknownType| cursor.reject(error.to_string()))
+}
+
+pub(super) fn dim(cursor: &mut Cursor<'_>, program: &Program) -> Parsed<Dim> {
+    let name = cursor.name("a dimension")?;
+    program.find(&name).map_or_else(|| cursor.reject(format!("unknown dimension `{name}`")), Ok)
+}
+
+/// One dimension, or several in parentheses.
+pub(super) fn dims(cursor: &mut Cursor<'_>, program: &Program) -> Parsed<Vec<Dim>> {
+    if cursor.at("(") { cursor.tuple(|cursor| dim(cursor, program)) } else { Ok(vec![dim(cursor, program)?]) }
+}
+
+/// `[a, b]`
+pub(super) fn starts(cursor: &mut Cursor<'_>, program: &Program) -> Parsed<Vec<Dim>> {
+    cursor.expect("[")?;
+    cursor.list("]", |cursor| dim(cursor, program))
+}
+
+/// `end[a, b]`
+pub(super) fn path(cursor: &mut Cursor<'_>, program: &Program) -> Parsed<Path> {
+    let to = dim(cursor, program)?;
+    Ok(Path { from: starts(cursor, program)?, to })
+}
+
+fn buffer(cursor: &mut Cursor<'_>, program: &Program) -> Parsed<Buffer> {
+    let name = cursor.name("a buffer")?;
+    let buffer = program.find(&name).and_then(|dim| program.buffer_of(dim));
+    buffer.map_or_else(|| cursor.reject(format!("unknown buffer `{name}`")), Ok)
+}
+
+/// `x[a, b]`, then perhaps `via DIM`, then perhaps `vector N`.
+pub(super) fn view(cursor: &mut Cursor<'_>, program: &Program) -> Parsed<View> {
+    let buffer = buffer(cursor, program)?;
+    let mut view = program.view(buffer, starts(cursor, program)?);
+    if cursor.eat("via") {
+        view.path.to = dim(cursor, program)?;
+    }
+    if cursor.eat("vector") {
+        view.max_vector = Some(cursor.natural()?);
+    }
+    Ok(view)
+}
+
+type Attributes = fn(&mut Cursor<'_>, &mut Program) -> Parsed<TransformKind>;
+
+fn transform(cursor: &mut Cursor<'_>, program: &mut Program, keyword: &str) -> Parsed<Transform> {
+    let (keyword, inverted) = match keyword {
+        "inverse" => (cursor.word("a transform")?, true),
+        "tile" => ("flatten", true),
+        "split" => ("join", true),
+        _ => (keyword, false),
+    };
+    let attributes: Attributes = match keyword {
+        "pass" => |_, _| Ok(TransformKind::PassThrough),
+        "flatten" => |_, _| Ok(TransformKind::Flatten),
+        "join" => |cursor, program| affine(cursor, program).map(TransformKind::Join),
+        "piecewise" => |cursor, program| pieces(cursor, program).map(TransformKind::PiecewiseAffineJoin),
+        _ => return cursor.reject(format!("unknown statement `{keyword}`")),
+    };
+    let inputs = dims(cursor, program)?;
+    cursor.expect("->")?;
+    let outputs = dims(cursor, program)?;
+    Ok(Transform { inverted, ..Transform::new(attributes(cursor, program)?, &inputs, &outputs) })
+}
+
+fn affine(cursor: &mut Cursor<'_>, program: &mut Program) -> Parsed<Affine> {
+    cursor.expect("strides")?;
+    let strides = cursor.tuple(|cursor| size(cursor, program))?;
+    let offset = if cursor.eat("offset") { size(cursor, program)? } else { program.exprs_mut().constant(0) };
+    Ok(Affine { strides, offset })
+}
+
+fn pieces(cursor: &mut Cursor<'_>, program: &mut Program) -> Parsed<Vec<Piece>> {
+    cursor.expect("{")?;
+    cursor.skip_newlines();
+    let mut pieces = Vec::new();
+    while !cursor.eat("}") {
+        let ranges = cursor.tuple(|cursor| {
+            let start = size(cursor, program)?;
+            cursor.expect("..")?;
+            Ok(start..size(cursor, program)?)
+        })?;
+        pieces.push(Piece { ranges, map: affine(cursor, program)? });
+        cursor.end_statement()?;
+    }
+    Ok(pieces)
+}

@@ -1,0 +1,217 @@
+//! Printing programs.
+
+use super::{TEXT_VERSION, keyword_of, quoted};
+use crate::{
+    Affine, Arithmetic, Block, BufferRole, Comparison, CoordGraph, Dim, Expr, Kernel, Op, OpKind, Path, Program, Step,
+    TensorCopy, TransformId, TransformKind, Value, View,
+};
+use rustc_hash::FxHashMap;
+use std::fmt;
+
+fn commas(items: impl IntoIterator<Item: ToString>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}
+
+impl CoordGraph {
+    fn names(&self, dims: &[Dim]) -> String {
+        commas(dims.iter().map(|&dim| quoted(&self[dim].name)))
+    }
+
+    fn sizes(&self, sizes: &[Expr]) -> String {
+        commas(sizes.iter().map(|&size| self.exprs().display(size)))
+    }
+
+    /// One dimension's name, or several in parentheses.
+    pub fn list(&self, dims: &[Dim]) -> String {
+        if dims.len() == 1 { self.names(dims) } else { format!("({})", self.names(dims)) }
+    }
+
+    /// How messages name a transform: its keyword and its two sides.
+    pub fn describe(&self, id: TransformId) -> String {
+        let transform = &self[id];
+        format!("{} {} -> {}", transform.keyword(), self.list(&transform.inputs), self.list(&transform.outputs))
+    }
+
+    fn affine_text(&self, map: &Affine) -> String {
+        let strides = self.sizes(&map.strides);
+        match self.exprs().value(map.offset) {
+            Some(0) => format!("strides ({strides})"),
+            _ => format!("strides ({strides}) offset {}", self.exprs().display(map.offset)),
+        }
+    }
+
+    /// What follows a transform's two sides, one entry for each line.
+    pub(crate) fn attribute_lines(&self, kind: &TransformKind) -> Vec<String> {
+        let show = |expr: Expr| self.exprs().display(expr);
+        match kind {
+            TransformKind::PassThrough | TransformKind::Flatten => Vec::new(),
+            TransformKind::Join(map) => vec![self.affine_text(map)],
+            TransformKind::PiecewiseAffineJoin(pieces) => pieces
+                .iter()
+                .map(|piece| {
+                    let ranges =
+                        commas(piece.ranges.iter().map(|range| format!("{}..{}", show(range.start), show(range.end))));
+                    format!("({ranges}) {}", self.affine_text(&piece.map))
+                })
+                .collect(),
+        }
+    }
+
+    fn transform_text(&self, id: TransformId) -> String {
+        let (head, lines) = (self.describe(id), self.attribute_lines(&self[id].kind));
+        match self[id].kind {
+            TransformKind::PiecewiseAffineJoin(_) => format!("{head} {{\n  {}\n}}", lines.join("\n  ")),
+            _ => [vec![head], lines].concat().join(" "),
+        }
+    }
+
+    fn path_text(&self, path: &Path) -> String {
+        format!("{}[{}]", self.names(&[path.to]), self.names(&path.from))
+    }
+}
+
+/// A kernel's values, numbered in the order in which its text defines them.
+pub(crate) struct ValueNames(FxHashMap<Value, usize>);
+
+impl ValueNames {
+    pub fn of(kernel: &Kernel) -> Self {
+        let defined = kernel
+            .body
+            .all_ops()
+            .flat_map(|op| op.results.iter().chain(op.kind.blocks().into_iter().flat_map(|block| &block.parameters)));
+        Self(defined.copied().zip(0..).collect())
+    }
+
+    pub fn list(&self, values: &[Value]) -> String {
+        commas(
+            values.iter().map(|value| self.0.get(value).map_or("%undefined".to_owned(), |number| format!("%{number}"))),
+        )
+    }
+}
+
+/// The leading axes, without those at the end that have size 1.
+fn used_axes<T>(axes: &[T; 3], is_one: impl Fn(&T) -> bool) -> &[T] {
+    &axes[..=axes.iter().rposition(|size| !is_one(size)).unwrap_or(0)]
+}
+
+impl Program {
+    /// A view as the text form writes it.
+    pub fn view_text(&self, view: &View) -> String {
+        let info = self.buffer(view.buffer);
+        let mut text = format!("{}[{}]", quoted(&info.name), self.names(&view.path.from));
+        if view.path.to != info.dim {
+            text += &format!(" via {}", self.names(&[view.path.to]));
+        }
+        if let Some(elements) = view.max_vector {
+            text += &format!(" vector {elements}");
+        }
+        text
+    }
+
+    pub(crate) fn copy_text(&self, copy: &TensorCopy) -> String {
+        format!("copy {} -> {}", self.view_text(&copy.source), self.view_text(&copy.destination))
+    }
+
+    pub(crate) fn kernel_head(&self, kernel: &Kernel) -> String {
+        let grid = self.sizes(used_axes(&kernel.grid, |&size| self.exprs().value(size) == Some(1)));
+        let block = commas(used_axes(&kernel.block, |&size| size == 1));
+        format!("kernel {} grid ({grid}) block ({block})", quoted(&kernel.name))
+    }
+
+    /// An operation, up to its first block.
+    pub(crate) fn op_head(&self, op: &Op, names: &ValueNames) -> String {
+        let operands = names.list(&op.operands);
+        let action = match &op.kind {
+            OpKind::Constant(scalar, bits) => format!("const {scalar} {}", scalar.format(*bits)),
+            OpKind::Coordinate(scalar, path) => format!("coordinate {scalar} {}", self.path_text(path)),
+            OpKind::Valid(path) => format!("valid {}", self.path_text(path)),
+            OpKind::Load(view) => format!("load {}", self.view_text(view)),
+            OpKind::Store(view) => format!("store {operands} -> {}", self.view_text(view)),
+            OpKind::Exchange(exchange) => {
+                let [source, target] = [&exchange.source, &exchange.target].map(|dims| self.names(dims));
+                format!("exchange {operands} over {} from [{source}] to [{target}]", self.list(&exchange.tile))
+            }
+            OpKind::Barrier => "barrier".to_owned(),
+            OpKind::Arithmetic(op) => format!("{} {operands}", keyword_of(&Arithmetic::KEYWORDS, *op)),
+            OpKind::Compare(op) => format!("{} {operands}", keyword_of(&Comparison::KEYWORDS, *op)),
+            OpKind::Select => format!("select {operands}"),
+            OpKind::Convert(scalar) => format!("convert {scalar} {operands}"),
+            OpKind::Extract(index) => format!("extract {index} {operands}"),
+            OpKind::Pack => format!("pack {operands}"),
+            OpKind::For(dim, _) if op.operands.is_empty() => format!("for {}", self.names(&[*dim])),
+            OpKind::For(dim, body) => {
+                let pairs = body.parameters.iter().zip(&op.operands);
+                let carried =
+                    commas(pairs.map(|(&name, &value)| format!("{} = {}", names.list(&[name]), names.list(&[value]))));
+                format!("for {} carry {carried}", self.names(&[*dim]))
+            }
+            OpKind::If(..) => format!("if {operands}"),
+        };
+        if op.results.is_empty() { action } else { format!("{} = {action}", names.list(&op.results)) }
+    }
+
+    fn write_block(&self, f: &mut fmt::Formatter<'_>, block: &Block, names: &ValueNames, depth: usize) -> fmt::Result {
+        let indent = "  ".repeat(depth);
+        f.write_str(" {\n")?;
+        for op in &block.ops {
+            write!(f, "{indent}  {}", self.op_head(op, names))?;
+            for (index, inner) in op.kind.blocks().into_iter().enumerate() {
+                if index > 0 {
+                    if inner.ops.is_empty() && inner.yields.is_empty() {
+                        continue;
+                    }
+                    f.write_str(" else")?;
+                }
+                self.write_block(f, inner, names, depth + 1)?;
+            }
+            writeln!(f)?;
+        }
+        if !block.yields.is_empty() {
+            writeln!(f, "{indent}  yield {}", names.list(&block.yields))?;
+        }
+        write!(f, "{indent}}}")
+    }
+
+    fn declarations(&self) -> [Vec<String>; 4] {
+        let parameters = self.parameters().iter().map(|parameter| {
+            let declared =
+                format!("param {}: {}..={}", quoted(&parameter.name), parameter.range.lo, parameter.range.hi);
+            if parameter.multiple == 1 { declared } else { format!("{declared} multiple {}", parameter.multiple) }
+        });
+        let buffers = self.buffers().map(|(_, info)| {
+            let role = keyword_of(&BufferRole::KEYWORDS, info.role);
+            format!("{role} {}: {}[{}]", quoted(&info.name), info.scalar, self.sizes(&info.shape))
+        });
+        let dims = self.dims().filter(|&dim| self.buffer_of(dim).is_none());
+        let dims = dims.map(|dim| {
+            format!("{} {}: {}", self[dim].role.keyword(), self.names(&[dim]), self.sizes(&[self[dim].size]))
+        });
+        [
+            parameters.collect(),
+            buffers.collect(),
+            dims.collect(),
+            self.transforms().map(|id| self.transform_text(id)).collect(),
+        ]
+    }
+}
+
+/// The text form.
+impl fmt::Display for Program {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "ordinate {TEXT_VERSION}")?;
+        for section in self.declarations().iter().filter(|section| !section.is_empty()) {
+            writeln!(f, "\n{}", section.join("\n"))?;
+        }
+        for step in self.steps() {
+            match step {
+                Step::Copy(copy) => write!(f, "\n{}", self.copy_text(copy))?,
+                Step::Kernel(kernel) => {
+                    write!(f, "\n{}", self.kernel_head(kernel))?;
+                    self.write_block(f, &kernel.body, &ValueNames::of(kernel), 0)?;
+                }
+            }
+            writeln!(f)?;
+        }
+        Ok(())
+    }
+}

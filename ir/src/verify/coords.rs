@@ -1,0 +1,81 @@
+//! Checks of the coordinate graph.
+
+use super::Findings;
+use crate::{CoordGraph, Expr, Interval, Node, Origin, Stage, TransformId, limits};
+use rustc_hash::FxHashSet;
+
+impl Findings {
+    pub(super) fn check_graph(&mut self, graph: &CoordGraph) {
+        let mut names = FxHashSet::default();
+        for parameter in graph.parameters() {
+            let (name, origin) = (&parameter.name, &parameter.origin);
+            if !names.insert(name) || graph.find(name).is_some() {
+                self.report(origin, format!("the name of run-time size `{name}` is already taken"));
+            }
+            if parameter.check(graph.exprs().range(parameter.expr).lo).is_err() || parameter.multiple == 0 {
+                self.report(origin, format!("no value is allowed for `{name}`"));
+            }
+        }
+        for dim in graph.dims() {
+            let dimension = &graph[dim];
+            self.check_size(graph, &dimension.origin, &dimension.name, dimension.size);
+        }
+        for id in graph.transforms() {
+            self.check_transform(graph, id);
+        }
+        if let Some(id) = graph.transform_on_cycle() {
+            self.report(&graph[id].origin, format!("`{}` closes a cycle", graph.describe(id)));
+        }
+    }
+
+    /// Whether `expr` has a value at launch; says why if not.
+    fn check_launch_time(&mut self, graph: &CoordGraph, origin: &Origin, expr: Expr) -> bool {
+        let exprs = graph.exprs();
+        let is_declared = |symbol: &Expr| graph.parameters().iter().any(|parameter| parameter.expr == *symbol);
+        let stranger = exprs.symbols_in(&[expr]).into_iter().find(|symbol| !is_declared(symbol));
+        let facts = exprs.facts(expr);
+        if let Some(symbol) = stranger {
+            self.report(origin, format!("`{}` is not a declared run-time size", exprs.display(symbol)));
+        } else if facts.range == Interval::UNBOUNDED
+            || (facts.stage == Stage::Compile && !matches!(exprs.node(expr), Node::Const(_)))
+        {
+            self.report(origin, "an expression divides by zero or can exceed 128 bits");
+        } else {
+            return true;
+        }
+        false
+    }
+
+    pub(super) fn check_size(&mut self, graph: &CoordGraph, origin: &Origin, owner: &str, size: Expr) {
+        if !self.check_launch_time(graph, origin, size) {
+            return;
+        }
+        let greatest = graph.exprs().range(size).hi;
+        if greatest < 1 {
+            self.report(origin, format!("`{owner}` has a size of {greatest}; a size is at least 1"));
+        } else if greatest > limits::DIMENSION_SIZE {
+            self.report(
+                origin,
+                format!("`{owner}` can have a size of {greatest}; the limit is 2^{}", limits::DIMENSION_SIZE.ilog2()),
+            );
+        }
+    }
+
+    fn check_transform(&mut self, graph: &CoordGraph, id: TransformId) {
+        let transform = &graph[id];
+        let origin = &transform.origin;
+        if transform.inputs.len().max(transform.outputs.len()) > limits::RANK {
+            return self.report(origin, format!("a transform has at most {} dimensions on a side", limits::RANK));
+        }
+        let mut seen = FxHashSet::default();
+        if let Some(&dim) = transform.inputs.iter().chain(&transform.outputs).find(|&&dim| !seen.insert(dim)) {
+            self.report(origin, format!("`{}` names `{}` twice", graph.describe(id), graph[dim].name));
+        }
+        for attribute in transform.kind.rules().attributes() {
+            self.check_launch_time(graph, origin, attribute);
+        }
+        if let Err(error) = graph.well_formed(id, &mut self.exprs) {
+            self.report(origin, error.to_string());
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! Checks of the control graph.
+
+use super::Findings;
+use crate::{Block, Dim, Exchange, Kernel, Op, OpKind, Origin, Program, Role, Value, limits};
+use rustc_hash::FxHashSet;
+
+impl Findings {
+    pub(super) fn check_kernel(&mut self, program: &Program, kernel: &Kernel) {
+        for size in kernel.grid {
+            self.check_size(program, &kernel.origin, &format!("the grid of {}", kernel.name), size);
+        }
+        if !(1..=limits::WORKITEMS).contains(&kernel.workitems()) {
+            let message = format!("a workgroup has 1 to {} workitems, not {}", limits::WORKITEMS, kernel.workitems());
+            return self.report(&kernel.origin, message);
+        }
+        let mut scope = Scope { findings: self, program, kernel, visible: FxHashSet::default(), loops: Vec::new() };
+        scope.check_block(&kernel.body, &kernel.origin, 0);
+        if self.diagnostics.is_empty() {
+            self.check_convergence(program, kernel);
+        }
+    }
+
+    fn check_convergence(&mut self, program: &Program, kernel: &Kernel) {
+        let varying = varying_values(program, kernel);
+        let branches =
+            kernel.body.all_ops().filter(|op| matches!(op.kind, OpKind::If(..)) && varying.contains(&op.operands[0]));
+        for op in branches.flat_map(|op| op.kind.blocks()).flat_map(Block::all_ops) {
+            if matches!(op.kind, OpKind::Barrier | OpKind::Exchange(_)) {
+                self.report(
+                    &op.origin,
+                    "the whole workgroup must get here, but an enclosing `if` differs between its workitems",
+                );
+            }
+        }
+    }
+}
+
+/// The values that may differ between the workitems of a workgroup.
+fn varying_values(program: &Program, kernel: &Kernel) -> FxHashSet<Value> {
+    kernel.dependents(|op| {
+        let from_workitem = |dims: &[Dim]| dims.iter().any(|&dim| matches!(program[dim].role, Role::Workitem(_)));
+        matches!(op.kind, OpKind::Exchange(_)) || op.kind.path().is_some_and(|path| from_workitem(&path.from))
+    })
+}
+
+struct Scope<'a> {
+    findings: &'a mut Findings,
+    program: &'a Program,
+    kernel: &'a Kernel,
+    visible: FxHashSet<Value>,
+    loops: Vec<Dim>,
+}
+
+impl Scope<'_> {
+    fn check_block(&mut self, block: &Block, owner: &Origin, depth: usize) {
+        if depth > limits::BLOCK_NESTING {
+            return self.findings.report(owner, format!("blocks nest at most {} deep", limits::BLOCK_NESTING));
+        }
+        self.visible.extend(&block.parameters);
+        for op in &block.ops {
+            self.check_op(op, depth);
+            self.visible.extend(&op.results);
+        }
+        self.check_uses(owner, &block.yields);
+        for value in block.ops.iter().flat_map(|op| &op.results).chain(&block.parameters) {
+            self.visible.remove(value);
+        }
+    }
+
+    fn check_uses(&mut self, origin: &Origin, values: &[Value]) {
+        if values.iter().any(|value| !self.visible.contains(value)) {
+            self.findings.report(origin, "a value is used outside the block that defines it, or before it is defined");
+        }
+    }
+
+    fn check_op(&mut self, op: &Op, depth: usize) {
+        let (program, origin) = (self.program, &op.origin);
+        self.check_uses(origin, &op.operands);
+        match self.kernel.result_types(program, &op.kind, &op.operands) {
+            Err(message) => self.findings.report(origin, message),
+            Ok(types) if !types.iter().copied().eq(op.results.iter().map(|&value| self.kernel.type_of(value))) => {
+                self.findings.report(origin, "the results' types no longer follow from the operands'");
+            }
+            Ok(_) => {}
+        }
+        if let Some(path) = op.kind.path() {
+            self.check_starts(origin, &path.from);
+            match op.kind.view() {
+                Some(view) => self.findings.check_view(program, origin, view, matches!(op.kind, OpKind::Store(_))),
+                None => self.findings.check_path(program, origin, &path.from, &[path.to]),
+            }
+        }
+        let outer_loops = self.loops.len();
+        match &op.kind {
+            OpKind::Exchange(exchange) => self.check_exchange(origin, exchange),
+            &OpKind::For(dim, _) => {
+                let name = &program[dim].name;
+                if program[dim].role != Role::Loop {
+                    self.findings.report(origin, format!("`{name}` is not a loop dimension"));
+                } else if self.loops.contains(&dim) {
+                    self.findings.report(origin, format!("an enclosing loop already runs over `{name}`"));
+                }
+                self.loops.push(dim);
+            }
+            _ => {}
+        }
+        for block in op.kind.blocks() {
+            self.check_block(block, origin, depth + 1);
+        }
+        self.loops.truncate(outer_loops);
+    }
+
+    fn check_exchange(&mut self, origin: &Origin, exchange: &Exchange) {
+        let program = self.program;
+        let distinct: FxHashSet<&Dim> = exchange.tile.iter().collect();
+        if distinct.is_empty()
+            || distinct.len() < exchange.tile.len()
+            || exchange.tile.iter().any(|&dim| program.static_size(dim).is_none())
+        {
+            self.findings.report(origin, "an exchanged tile has distinct dimensions, at least one, of constant size");
+        }
+        let points = program.static_shape(&exchange.tile).into_iter().fold(1, i128::saturating_mul);
+        if points > limits::TILE_POINTS {
+            self.findings.report(origin, format!("an exchanged tile has at most {} points", limits::TILE_POINTS));
+        }
+        for layout in [&exchange.source, &exchange.target] {
+            if let Some(&dim) =
+                layout.iter().find(|&&dim| !matches!(program[dim].role, Role::Workitem(_) | Role::Register))
+            {
+                self.findings.report(
+                    origin,
+                    format!("a layout starts at workitems and registers, and `{}` is neither", program[dim].name),
+                );
+            }
+            self.check_starts(origin, layout);
+            self.findings.check_path(program, origin, layout, &exchange.tile);
+        }
+    }
+
+    /// Checks that the kernel has an index for each dimension.
+    fn check_starts(&mut self, origin: &Origin, dims: &[Dim]) {
+        let exprs = self.program.exprs();
+        for &dim in dims {
+            let dimension = &self.program[dim];
+            let (name, size) = (&dimension.name, exprs.display(dimension.size));
+            let message = match dimension.role {
+                Role::Workgroup(axis) => {
+                    let grid = self.kernel.grid[axis as usize];
+                    (!exprs.same_product(grid, dimension.size)).then(|| {
+                        format!("`{name}` has size {size}, but the grid has {} along its axis", exprs.display(grid))
+                    })
+                }
+                Role::Workitem(axis) => {
+                    let block = self.kernel.block[axis as usize];
+                    (exprs.value(dimension.size) != Some(block.into()))
+                        .then(|| format!("`{name}` has size {size}, but the block has {block} along its axis"))
+                }
+                Role::Loop => (!self.loops.contains(&dim)).then(|| format!("no enclosing loop runs over `{name}`")),
+                Role::Register => None,
+                Role::User | Role::Lds | Role::Linear => Some(format!(
+                    "a kernel has no index for `{name}`; its paths start at workgroup, workitem, loop and register dimensions"
+                )),
+            };
+            if let Some(message) = message {
+                self.findings.report(origin, message);
+            }
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! The verifier. It collects every error, each tied to a place in the source.
+//!
+//! In the coordinate graph:
+//! - run-time sizes have distinct names and at least one allowed value;
+//! - sizes and strides are known by launch time, and sizes are positive and within the limit;
+//! - each transform fits its dimensions, names none twice, and lies on no cycle.
+//!
+//! In a program, besides:
+//! - buffers have distinct names, a storable type and a positive shape, and LDS a constant size;
+//! - each view has one path, which can be followed, to a memory dimension of its buffer's size;
+//! - nothing writes an input, and a copy goes between two buffers in device memory;
+//! - values are defined before they are used, and operations are well typed;
+//! - a kernel's paths start only at its own grid, workgroup, enclosing loops and registers;
+//! - the whole workgroup reaches each barrier and exchange.
+
+mod coords;
+mod kernel;
+
+use crate::{
+    BufferRole, CoordGraph, Diagnostic, Dim, Exprs, InvalidProgram, Origin, Program, Role, Scalar, Step, TensorCopy,
+    View, limits,
+};
+
+struct Findings {
+    /// Scratch space for the expressions that checks build.
+    exprs: Exprs,
+    diagnostics: Vec<Diagnostic>,
+}
+
+impl Findings {
+    fn of(graph: &CoordGraph) -> Self {
+        let mut findings = Self { exprs: graph.exprs().clone(), diagnostics: Vec::new() };
+        findings.check_graph(graph);
+        findings
+    }
+
+    fn report(&mut self, origin: &Origin, message: impl Into<String>) {
+        self.diagnostics.push(Diagnostic::new(origin.position, message));
+    }
+
+    fn finish(mut self) -> Result<(), InvalidProgram> {
+        self.diagnostics.sort_by_key(|diagnostic| diagnostic.position);
+        self.diagnostics.dedup();
+        if self.diagnostics.is_empty() { Ok(()) } else { Err(InvalidProgram(self.diagnostics)) }
+    }
+
+    fn check_buffers(&mut self, program: &Program) {
+        for (_, info) in program.buffers() {
+            let (name, dimension) = (&info.name, &program[info.dim]);
+            let origin = &dimension.origin;
+            if dimension.name != *name {
+                self.report(origin, format!("the name of buffer `{name}` is already taken"));
+            }
+            if info.scalar == Scalar::Bool {
+                self.report(origin, format!("buffer `{name}` cannot hold booleans"));
+            }
+            if info.shape.len() > limits::RANK {
+                self.report(origin, format!("buffer `{name}` has more than {} axes", limits::RANK));
+            }
+            if info.role == BufferRole::Lds && program.static_size(info.dim).is_none() {
+                self.report(origin, format!("the size of LDS buffer `{name}` is not a constant"));
+            }
+            for &size in &info.shape {
+                self.check_size(program, origin, name, size);
+            }
+        }
+    }
+
+    fn check_path(&mut self, program: &Program, origin: &Origin, from: &[Dim], to: &[Dim]) {
+        let followed = program.route(from, to).and_then(|route| program.follow_symbolically(&route, &mut self.exprs));
+        if let Err(error) = followed {
+            self.report(origin, error.to_string());
+        }
+    }
+
+    fn check_view(&mut self, program: &Program, origin: &Origin, view: &View, is_written: bool) {
+        let info = program.buffer(view.buffer);
+        let (end, own) = (&program[view.path.to], &program[info.dim]);
+        if end.role != own.role || !program.exprs().same_product(end.size, own.size) {
+            let (end, name, role) = (&end.name, &info.name, own.role.keyword());
+            self.report(
+                origin,
+                format!("a view of `{name}` ends at `{end}`, which is not a `{role}` dimension of its size"),
+            );
+        }
+        if is_written && info.role == BufferRole::Input {
+            self.report(origin, format!("`{}` is an input; declare it `inout` to write it", info.name));
+        }
+        if view.max_vector == Some(0) {
+            self.report(origin, "a vector has at least one element");
+        }
+        self.check_path(program, origin, &view.path.from, &[view.path.to]);
+    }
+
+    fn check_copy(&mut self, program: &Program, copy: &TensorCopy) {
+        let TensorCopy { source, destination, origin } = copy;
+        self.check_view(program, origin, source, false);
+        self.check_view(program, origin, destination, true);
+        if source.buffer == destination.buffer {
+            self.report(origin, "a copy cannot write the buffer that it reads");
+        }
+        if [source, destination].iter().any(|view| program.buffer(view.buffer).role == BufferRole::Lds) {
+            self.report(origin, "only a kernel can use LDS");
+        }
+        let [read, written] = [source, destination].map(|view| program.buffer(view.buffer).scalar);
+        if read != written {
+            self.report(origin, format!("a copy cannot turn {read} into {written}"));
+        }
+        if let Some(&dim) = source.path.from.iter().find(|dim| !destination.path.from.contains(dim)) {
+            self.report(
+                origin,
+                format!("the source has dimension `{}`, and the destination does not", program[dim].name),
+            );
+        }
+        if let Some(&dim) =
+            destination.path.from.iter().find(|&&dim| !matches!(program[dim].role, Role::Linear | Role::User))
+        {
+            self.report(origin, format!("a copy cannot run over `{}`, which belongs to a kernel", program[dim].name));
+        }
+    }
+}
+
+impl CoordGraph {
+    /// Checks that every dimension and transform is well formed.
+    pub fn verify(&self) -> Result<(), InvalidProgram> {
+        Findings::of(self).finish()
+    }
+}
+
+impl Program {
+    /// Checks the graph, the buffers and the steps. Passes and back ends rely on this.
+    pub fn verify(&self) -> Result<(), InvalidProgram> {
+        let mut findings = Findings::of(self);
+        findings.check_buffers(self);
+        // Paths through a broken graph would only repeat its errors.
+        if findings.diagnostics.is_empty() {
+            for step in self.steps() {
+                match step {
+                    Step::Copy(copy) => findings.check_copy(self, copy),
+                    Step::Kernel(kernel) => findings.check_kernel(self, kernel),
+                }
+            }
+        }
+        findings.finish()
+    }
+}
