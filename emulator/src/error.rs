@@ -186,9 +186,7 @@ pub enum FaultKind {
         size: u32,
     },
     /// An access fell outside the workitem's scratch memory.
-    #[error(
-        "scratch access of {bytes} bytes at {address} is out of bounds: the workitem has {size}"
-    )]
+    #[error("scratch access of {bytes} bytes at {address} is out of bounds: the workitem has {size}")]
     Scratch {
         /// The first byte accessed.
         address: u32,
@@ -206,9 +204,7 @@ pub enum FaultKind {
         bytes: u32,
     },
     /// An instruction names a register that the kernel descriptor does not allocate.
-    #[error(
-        "register {file}{index} is beyond the {allocated} that the kernel descriptor allocates"
-    )]
+    #[error("register {file}{index} is beyond the {allocated} that the kernel descriptor allocates")]
     Register {
         /// The register file: `s`, `v` or `a`.
         file: char,

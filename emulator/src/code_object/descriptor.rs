@@ -81,10 +81,7 @@ pub(crate) struct Flush {
 
 impl Flush {
     fn from_field(field: u32) -> Self {
-        Self {
-            inputs: field & 1 == 0,
-            results: field & 2 == 0,
-        }
+        Self { inputs: field & 1 == 0, results: field & 2 == 0 }
     }
 }
 
@@ -93,11 +90,7 @@ fn field(word: u32, first: u32, bits: u32) -> u32 {
 }
 
 impl Descriptor {
-    pub(super) fn parse(
-        bytes: &[u8; 64],
-        address: u64,
-        architecture: &Architecture,
-    ) -> Result<Self, LoadError> {
+    pub(super) fn parse(bytes: &[u8; 64], address: u64, architecture: &Architecture) -> Result<Self, LoadError> {
         let word = |offset: usize| u32::from_le_bytes(bytes.as_chunks().0[offset / 4]);
         let entry = address.wrapping_add(u64::from(word(16)) | u64::from(word(20)) << 32);
         let [rsrc3, rsrc1, rsrc2, properties] = [44, 48, 52, 56].map(word);
@@ -108,17 +101,12 @@ impl Descriptor {
             return Err(LoadError::Unsupported(feature.to_owned()));
         }
 
-        let user_sgprs: Vec<_> = (0..)
-            .zip(UserSgpr::ALL)
-            .filter_map(|(bit, kind)| set(properties, bit).then_some(kind))
-            .collect();
+        let user_sgprs: Vec<_> =
+            (0..).zip(UserSgpr::ALL).filter_map(|(bit, kind)| set(properties, bit).then_some(kind)).collect();
         let (preloaded, first_preloaded) = (field(properties, 16, 7), field(properties, 23, 9));
         let system_sgpr_start = field(rsrc2, 1, 5);
-        if user_sgprs.iter().map(|kind| kind.dwords()).sum::<u32>() + preloaded > system_sgpr_start
-        {
-            return Err(LoadError::malformed(
-                "a kernel descriptor enables more user SGPRs than it counts",
-            ));
+        if user_sgprs.iter().map(|kind| kind.dwords()).sum::<u32>() + preloaded > system_sgpr_start {
+            return Err(LoadError::malformed("a kernel descriptor enables more user SGPRs than it counts"));
         }
 
         // Accumulation registers take the part of the vector file above the ordinary ones.
@@ -126,11 +114,7 @@ impl Descriptor {
         let vgprs = ((field(rsrc3, 0, 6) + 1) * 4).min(all_vgprs);
         Ok(Self {
             entry,
-            start: entry.wrapping_add(if preloaded > 0 {
-                PRELOAD_PROLOGUE_BYTES
-            } else {
-                0
-            }),
+            start: entry.wrapping_add(if preloaded > 0 { PRELOAD_PROLOGUE_BYTES } else { 0 }),
             lds_bytes: word(0),
             scratch_bytes: word(4),
             uses_dynamic_stack: set(properties, 11),

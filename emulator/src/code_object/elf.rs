@@ -6,8 +6,7 @@ use std::collections::BTreeMap;
 
 use object::read::elf::{ElfFile64, FileHeader, ProgramHeader};
 use object::{
-    LittleEndian, Object, ObjectSymbol, ObjectSymbolTable, RelocationFlags, RelocationTarget,
-    SymbolKind, elf,
+    LittleEndian, Object, ObjectSymbol, ObjectSymbolTable, RelocationFlags, RelocationTarget, SymbolKind, elf,
 };
 
 use crate::LoadError;
@@ -43,19 +42,13 @@ impl<'data> Elf<'data> {
         let file = ElfFile64::<LittleEndian>::parse(bytes).map_err(LoadError::malformed)?;
         let header = file.elf_header();
         if header.e_machine(LittleEndian) != elf::EM_AMDGPU {
-            return Err(LoadError::malformed(
-                "it is an ELF file for another machine",
-            ));
+            return Err(LoadError::malformed("it is an ELF file for another machine"));
         }
         if header.e_type(LittleEndian) != elf::ET_DYN {
-            return Err(LoadError::malformed(
-                "it is not linked; link it with `ld.lld -shared`",
-            ));
+            return Err(LoadError::malformed("it is not linked; link it with `ld.lld -shared`"));
         }
         if header.e_ident().abi_version < ABI_VERSION_OF_V4 {
-            return Err(LoadError::Unsupported(
-                "a code object older than version 4".to_owned(),
-            ));
+            return Err(LoadError::Unsupported("a code object older than version 4".to_owned()));
         }
 
         let mut segments = Vec::new();
@@ -73,9 +66,7 @@ impl<'data> Elf<'data> {
             }
             end = start.saturating_add(size);
             if end > MAX_IMAGE_BYTES {
-                return Err(LoadError::Unsupported(
-                    "a code object above 1 GiB".to_owned(),
-                ));
+                return Err(LoadError::Unsupported("a code object above 1 GiB".to_owned()));
             }
             segments.push(Segment {
                 address: IMAGE_BASE + start,
@@ -93,19 +84,15 @@ impl<'data> Elf<'data> {
         let flags = self.file.elf_header().e_flags(LittleEndian);
         let machine = flags & MACHINE_MASK;
         let is_supported = |name: &&str| ARCHITECTURES.iter().any(|known| known.name == *name);
-        let architecture = ARCHITECTURES
-            .iter()
-            .find(|known| known.elf_machine == machine)
-            .ok_or_else(|| LoadError::UnsupportedTarget {
+        let architecture = ARCHITECTURES.iter().find(|known| known.elf_machine == machine).ok_or_else(|| {
+            LoadError::UnsupportedTarget {
                 target: processor
                     .filter(|name| !is_supported(name))
                     .map_or_else(|| format!("{machine:#x}"), str::to_owned),
                 supported: Vec::from_iter(ARCHITECTURES.iter().map(|known| known.name)).join(", "),
-            })?;
-        Ok(Target {
-            architecture,
-            sram_ecc: flags & SRAM_ECC_MASK != SRAM_ECC_OFF,
-        })
+            }
+        })?;
+        Ok(Target { architecture, sram_ecc: flags & SRAM_ECC_MASK != SRAM_ECC_OFF })
     }
 
     pub fn metadata_note(&self) -> Result<&'data [u8], LoadError> {
@@ -142,10 +129,7 @@ impl<'data> Elf<'data> {
         for symbol in self.symbols() {
             if symbol.kind() == SymbolKind::Text && !symbol.is_undefined() {
                 let name = symbol.name().map_err(LoadError::malformed)?;
-                starts.insert(
-                    IMAGE_BASE.wrapping_add(symbol.address()),
-                    (name, symbol.size()),
-                );
+                starts.insert(IMAGE_BASE.wrapping_add(symbol.address()), (name, symbol.size()));
             }
         }
         for (address, name) in entries {
@@ -153,60 +137,36 @@ impl<'data> Elf<'data> {
         }
 
         let next_starts = starts.keys().skip(1).copied().chain([u64::MAX]);
-        let code = starts
-            .iter()
-            .zip(next_starts)
-            .map(|((&address, &(name, size)), next)| {
-                let (file_offset, rest) = self
-                    .contents_from(address, elf::PF_X)
-                    .filter(|_| address.is_multiple_of(4))
-                    .ok_or_else(|| {
-                        LoadError::Malformed(format!("`{name}` starts outside the code"))
-                    })?;
-                // Hand-written assembly often gives its symbols no size.
-                let declared = if size == 0 { u64::MAX } else { size };
-                let length = declared.min(next - address).min(rest.len() as u64);
-                Ok(FunctionCode {
-                    name,
-                    address,
-                    file_offset,
-                    bytes: &rest[..length as usize],
-                })
-            });
+        let code = starts.iter().zip(next_starts).map(|((&address, &(name, size)), next)| {
+            let (file_offset, rest) = self
+                .contents_from(address, elf::PF_X)
+                .filter(|_| address.is_multiple_of(4))
+                .ok_or_else(|| LoadError::Malformed(format!("`{name}` starts outside the code")))?;
+            // Hand-written assembly often gives its symbols no size.
+            let declared = if size == 0 { u64::MAX } else { size };
+            let length = declared.min(next - address).min(rest.len() as u64);
+            Ok(FunctionCode { name, address, file_offset, bytes: &rest[..length as usize] })
+        });
         code.collect()
     }
 
     /// The loadable segments in device memory, relocated.
     pub fn map_segments(&self) -> Result<Vec<Region>, LoadError> {
         let map = |segment: &Segment| {
-            let region = Region::new(
-                segment.address,
-                segment.size,
-                segment.flags & elf::PF_W != 0,
-            );
+            let region = Region::new(segment.address, segment.size, segment.flags & elf::PF_W != 0);
             region.write(segment.address, segment.contents);
             region
         };
         let regions: Vec<_> = self.segments.iter().map(map).collect();
         for (offset, relocation) in self.file.dynamic_relocations().into_iter().flatten() {
             let symbol = match (relocation.flags(), relocation.target()) {
-                (
-                    RelocationFlags::Elf {
-                        r_type: R_AMDGPU_RELATIVE64,
-                    },
-                    _,
-                ) => 0,
-                (
-                    RelocationFlags::Elf {
-                        r_type: R_AMDGPU_ABS64,
-                    },
-                    RelocationTarget::Symbol(index),
-                ) => self.defined_symbol(index)?,
+                (RelocationFlags::Elf { r_type: R_AMDGPU_RELATIVE64 }, _) => 0,
+                (RelocationFlags::Elf { r_type: R_AMDGPU_ABS64 }, RelocationTarget::Symbol(index)) => {
+                    self.defined_symbol(index)?
+                }
                 (flags, _) => return Err(LoadError::Unsupported(format!("relocation {flags:?}"))),
             };
-            let value = IMAGE_BASE
-                .wrapping_add(symbol)
-                .wrapping_add_signed(relocation.addend());
+            let value = IMAGE_BASE.wrapping_add(symbol).wrapping_add_signed(relocation.addend());
             let address = IMAGE_BASE.wrapping_add(offset);
             regions
                 .iter()
@@ -225,9 +185,7 @@ impl<'data> Elf<'data> {
             .ok_or_else(|| LoadError::malformed("a relocation names no symbol"))?;
         if symbol.is_undefined() {
             let name = symbol.name().map_err(LoadError::malformed)?;
-            return Err(LoadError::Malformed(format!(
-                "symbol `{name}` is undefined"
-            )));
+            return Err(LoadError::Malformed(format!("symbol `{name}` is undefined")));
         }
         Ok(symbol.address())
     }
@@ -238,10 +196,7 @@ impl<'data> Elf<'data> {
 
     /// The file offset of `address` and the bytes from there to the end of its segment.
     fn contents_from(&self, address: u64, permission: u32) -> Option<(usize, &'data [u8])> {
-        let permitted = self
-            .segments
-            .iter()
-            .filter(|segment| segment.flags & permission != 0);
+        let permitted = self.segments.iter().filter(|segment| segment.flags & permission != 0);
         permitted.rev().find_map(|segment| {
             let offset = address.checked_sub(segment.address)? as usize;
             let rest = segment.contents.get(offset..)?;

@@ -65,9 +65,7 @@ pub(super) fn parse(note: &[u8]) -> Result<Metadata, LoadError> {
     let metadata: Metadata = rmp_serde::from_slice(note)
         .map_err(|error| LoadError::Malformed(format!("its metadata is unreadable: {error}")))?;
     for kernel in &metadata.kernels {
-        let fits = |argument: &Argument| {
-            argument.offset.saturating_add(argument.size) <= kernel.kernarg_bytes
-        };
+        let fits = |argument: &Argument| argument.offset.saturating_add(argument.size) <= kernel.kernarg_bytes;
         if kernel.kernarg_bytes > MAX_KERNARG_BYTES || !kernel.arguments.iter().all(fits) {
             return Err(LoadError::Malformed(format!(
                 "the arguments of kernel `{}` do not fit a kernarg segment",

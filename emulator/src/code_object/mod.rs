@@ -74,25 +74,13 @@ impl CodeObject {
             .into_iter()
             .map(|metadata| Kernel::load(&elf, target, metadata))
             .collect::<Result<Vec<_>, _>>()?;
-        let entries = kernels
-            .iter()
-            .map(|kernel| (kernel.descriptor.entry, &*kernel.info.name));
+        let entries = kernels.iter().map(|kernel| (kernel.descriptor.entry, &*kernel.info.name));
         let program = Program::decode(target, &elf.functions(entries)?)?;
-        if let Some(kernel) = kernels
-            .iter()
-            .find(|k| program.at(k.descriptor.start).is_none())
-        {
+        if let Some(kernel) = kernels.iter().find(|k| program.at(k.descriptor.start).is_none()) {
             let name = &kernel.info.name;
-            return Err(LoadError::Malformed(format!(
-                "kernel `{name}` starts outside its code"
-            )));
+            return Err(LoadError::Malformed(format!("kernel `{name}` starts outside its code")));
         }
-        Ok(Self {
-            target,
-            segments: elf.map_segments()?,
-            program,
-            kernels,
-        })
+        Ok(Self { target, segments: elf.map_segments()?, program, kernels })
     }
 
     /// The GPU that the code is for, such as `gfx942`.
@@ -107,24 +95,16 @@ impl CodeObject {
 
     /// The instructions of a kernel, or `None` if there is no kernel of that name.
     pub fn disassemble(&self, kernel: &str) -> Option<Vec<DisassembledInstruction>> {
-        let function = self
-            .program
-            .function_at(self.kernel(kernel)?.descriptor.entry);
-        Some(
-            function
-                .map(|instruction| instruction.listing.clone())
-                .collect(),
-        )
+        let function = self.program.function_at(self.kernel(kernel)?.descriptor.entry);
+        Some(function.map(|instruction| instruction.listing.clone()).collect())
     }
 
     /// Runs a launch to its end. After a fault, `memory` holds what was written until then.
     pub fn run(&self, launch: &Launch, memory: &mut Memory) -> Result<Report, RunError> {
-        let kernel = self
-            .kernel(&launch.kernel)
-            .ok_or_else(|| RunError::UnknownKernel {
-                kernel: launch.kernel.clone(),
-                available: self.kernels().map(|kernel| kernel.name.clone()).collect(),
-            })?;
+        let kernel = self.kernel(&launch.kernel).ok_or_else(|| RunError::UnknownKernel {
+            kernel: launch.kernel.clone(),
+            available: self.kernels().map(|kernel| kernel.name.clone()).collect(),
+        })?;
         machine::run(self, kernel, launch, memory)
     }
 
@@ -154,10 +134,6 @@ impl Kernel {
             lds_bytes: descriptor.lds_bytes,
             scratch_bytes: descriptor.scratch_bytes,
         };
-        Ok(Self {
-            info,
-            metadata,
-            descriptor,
-        })
+        Ok(Self { info, metadata, descriptor })
     }
 }

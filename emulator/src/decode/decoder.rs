@@ -67,10 +67,7 @@ impl<'a> Decoder<'a> {
 
     /// The next operand. The caller applies its modifiers.
     pub fn modified_operand(&mut self, usage: Use) -> Result<Operand<'a>, DecodeError> {
-        let operand = self
-            .operands
-            .pop_front()
-            .ok_or(DecodeError::MissingOperand)?;
+        let operand = self.operands.pop_front().ok_or(DecodeError::MissingOperand)?;
         if let Term::Registers(Registers { file, first, count }) = operand.term {
             self.implicit(file, first, count, usage);
         }
@@ -87,12 +84,7 @@ impl<'a> Decoder<'a> {
     }
 
     /// The first slot of the next operand, which must be `count` registers of `file`.
-    pub fn registers(
-        &mut self,
-        file: File,
-        count: usize,
-        usage: Use,
-    ) -> Result<usize, DecodeError> {
+    pub fn registers(&mut self, file: File, count: usize, usage: Use) -> Result<usize, DecodeError> {
         let operand = self.operand(usage)?;
         match operand.term {
             Term::Registers(found) if found.file == file && found.count == count => Ok(found.first),
@@ -146,9 +138,7 @@ impl<'a> Decoder<'a> {
     pub fn bit_list(&mut self, name: &str) -> Option<u32> {
         self.setting(name, |list| {
             let entries = list.strip_prefix('[')?.strip_suffix(']')?.split(',');
-            entries.rev().try_fold(0, |mask, entry| {
-                Some(mask << 1 | entry.parse::<u32>().ok()?)
-            })
+            entries.rev().try_fold(0, |mask, entry| Some(mask << 1 | entry.parse::<u32>().ok()?))
         })
     }
 }

@@ -3,6 +3,7 @@
 mod decoder;
 mod llvm;
 mod registers;
+mod screen;
 mod syntax;
 
 use std::collections::BTreeMap;
@@ -57,17 +58,13 @@ impl Program {
     /// Decodes `functions`, which are in order of address and do not overlap.
     pub fn decode(target: Target, functions: &[FunctionCode]) -> Result<Self, LoadError> {
         let processor = target.architecture.name;
-        let mut disassembler = Disassembler::new(processor).ok_or_else(|| {
-            LoadError::Unsupported(format!("disassembling {processor} with this build of LLVM"))
-        })?;
+        let mut disassembler = Disassembler::new(processor)
+            .ok_or_else(|| LoadError::Unsupported(format!("disassembling {processor} with this build of LLVM")))?;
         let mut program = Self {
             instructions: Vec::new(),
             first_address: functions.first().map_or(0, |function| function.address),
             starts: Vec::new(),
-            function_names: functions
-                .iter()
-                .map(|f| (f.address, f.name.to_owned()))
-                .collect(),
+            function_names: functions.iter().map(|f| (f.address, f.name.to_owned())).collect(),
         };
         for function in functions {
             let mut offset = 0;
@@ -92,19 +89,13 @@ impl Program {
     pub fn at(&self, address: u64) -> Option<&Instruction> {
         let dword = address.wrapping_sub(self.first_address) / 4;
         let index = *self.starts.get(dword as usize)?;
-        self.instructions
-            .get(index as usize)
-            .filter(|found| found.address == address)
+        self.instructions.get(index as usize).filter(|found| found.address == address)
     }
 
     /// The instructions of the function whose entry is `address`.
     pub fn function_at(&self, address: u64) -> impl Iterator<Item = &Instruction> {
-        let first = self
-            .instructions
-            .partition_point(|other| other.address < address);
-        self.instructions[first..]
-            .iter()
-            .take_while(move |i| i.function_address() == address)
+        let first = self.instructions.partition_point(|other| other.address < address);
+        self.instructions[first..].iter().take_while(move |i| i.function_address() == address)
     }
 
     pub fn function_name(&self, instruction: &Instruction) -> &str {
@@ -112,12 +103,7 @@ impl Program {
     }
 }
 
-fn decode_one(
-    target: Target,
-    disassembler: &mut Disassembler,
-    function: &FunctionCode,
-    offset: usize,
-) -> Instruction {
+fn decode_one(target: Target, disassembler: &mut Disassembler, function: &FunctionCode, offset: usize) -> Instruction {
     let code = &function.bytes[offset..];
     let (size, text, decoded) = match disassembler.instruction(code) {
         Some((size, text)) => {
@@ -130,8 +116,7 @@ fn decode_one(
         }
     };
     let (action, needs) = decoded.unwrap_or_else(|error| {
-        let refuse: Action =
-            Box::new(move |_, _| Err(Trap::of_wave(FaultKind::Undecodable(error.clone()))));
+        let refuse: Action = Box::new(move |_, _| Err(Trap::of_wave(FaultKind::Undecodable(error.clone()))));
         (refuse, RegisterCounts::default())
     });
     Instruction {
@@ -148,6 +133,10 @@ fn decode_one(
 }
 
 fn decode_text(target: Target, text: &str) -> Result<(Action, RegisterCounts), DecodeError> {
+    // The disassembler prints an illegal operand, such as a misaligned pair, with a comment.
+    if text.contains("/*") || text.contains(';') {
+        return Err(DecodeError::Encoding);
+    }
     let statement = syntax::parse(text);
     let mnemonic = statement.mnemonic;
     let mut decoder = Decoder::new(target, statement);

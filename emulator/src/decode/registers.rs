@@ -41,11 +41,7 @@ impl RegisterCounts {
     #[inline]
     pub fn check_within(&self, allocation: &Self) -> Result<(), FaultKind> {
         let check = |file, needed: u32, allocated| match needed > allocated {
-            true => Err(FaultKind::Register {
-                file,
-                index: needed - 1,
-                allocated,
-            }),
+            true => Err(FaultKind::Register { file, index: needed - 1, allocated }),
             false => Ok(()),
         };
         check('s', self.sgprs, allocation.sgprs)?;

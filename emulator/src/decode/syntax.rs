@@ -44,11 +44,7 @@ impl Operand<'_> {
 pub(super) fn parse(text: &str) -> Statement<'_> {
     let mut words = text.split_whitespace();
     let mnemonic = words.next().unwrap_or_default();
-    let mut statement = Statement {
-        mnemonic,
-        operands: Vec::new(),
-        modifiers: Vec::new(),
-    };
+    let mut statement = Statement { mnemonic, operands: Vec::new(), modifiers: Vec::new() };
     // Commas separate operands, and only spaces separate the modifiers after them.
     let mut after_comma = false;
     for (index, word) in words.enumerate() {
@@ -67,36 +63,20 @@ pub(super) fn parse(text: &str) -> Statement<'_> {
 fn operand(text: &str) -> Operand<'_> {
     let mut rest = text;
     let mut unwrap = |prefix: &str, suffix: &str| {
-        let inner = rest
-            .strip_prefix(prefix)
-            .and_then(|inner| inner.strip_suffix(suffix));
+        let inner = rest.strip_prefix(prefix).and_then(|inner| inner.strip_suffix(suffix));
         inner.map(|inner| rest = inner).is_some()
     };
-    let is_number = text
-        .trim_start_matches('-')
-        .starts_with(|c: char| c.is_ascii_digit());
+    let is_number = text.trim_start_matches('-').starts_with(|c: char| c.is_ascii_digit());
     let sign_extend = unwrap("sext(", ")");
     let negate = unwrap("neg(", ")") || (!is_number && unwrap("-", ""));
     let absolute = unwrap("|", "|");
     // Marks a literal that an inline constant could have expressed, as a relocation may leave.
     unwrap("lit(", ")");
-    Operand {
-        text,
-        term: term(rest).unwrap_or(Term::Unknown),
-        negate,
-        absolute,
-        sign_extend,
-    }
+    Operand { text, term: term(rest).unwrap_or(Term::Unknown), negate, absolute, sign_extend }
 }
 
 fn term(text: &str) -> Option<Term> {
-    let special = |first, count| {
-        Term::Registers(Registers {
-            file: File::Scalar,
-            first,
-            count,
-        })
-    };
+    let special = |first, count| Term::Registers(Registers { file: File::Scalar, first, count });
     Some(match text {
         "off" => Term::Off,
         "vcc" => special(VCC, 2),
@@ -125,11 +105,7 @@ fn registers(text: &str) -> Option<Registers> {
     let numbers = text[1..].trim_matches(['[', ']']);
     let (first, last) = numbers.split_once(':').unwrap_or((numbers, numbers));
     let (first, last): (usize, usize) = (first.parse().ok()?, last.parse().ok()?);
-    (first <= last && last < limit).then(|| Registers {
-        file,
-        first: base + first,
-        count: last - first + 1,
-    })
+    (first <= last && last < limit).then(|| Registers { file, first: base + first, count: last - first + 1 })
 }
 
 /// A decimal or hexadecimal number of either sign.
@@ -139,9 +115,5 @@ pub(super) fn integer(text: &str) -> Option<i64> {
         Some(digits) => u64::from_str_radix(digits, 16).ok()? as i64,
         None => digits.parse().ok()?,
     };
-    Some(if digits.len() < text.len() {
-        magnitude.wrapping_neg()
-    } else {
-        magnitude
-    })
+    Some(if digits.len() < text.len() { magnitude.wrapping_neg() } else { magnitude })
 }

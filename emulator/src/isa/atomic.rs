@@ -16,12 +16,10 @@ pub(super) struct Atomic {
 impl Atomic {
     /// Parses what follows `global_atomic_`, such as `smin_x2` or `add_f32`.
     pub fn global(name: &str) -> Option<Self> {
-        let (name, bits) = name
-            .strip_suffix("_x2")
-            .map_or((name, 32), |name| (name, 64));
+        let (name, bits) = name.strip_suffix("_x2").map_or((name, 32), |name| (name, 64));
         match name {
             "add_f32" => Self::new("add", Class::Float, 32),
-            "add_f64" => Self::new("add", Class::Float, 64),
+            "add_f64" | "min_f64" | "max_f64" => Self::new(&name[..3], Class::Float, 64),
             "pk_add_f16" => Self::new("pk_add", Class::Float, 32),
             "smin" | "smax" => Self::new(&name[1..], Class::Signed, bits),
             "umin" | "umax" => Self::new(&name[1..], Class::Unsigned, bits),
@@ -48,6 +46,10 @@ impl Atomic {
         let apply: fn(u64, u64, u64) -> u64 = match (name, class, bits) {
             ("add", Class::Float, 32) => |a, b, _| (f32::decode(a) + f32::decode(b)).encode(),
             ("add", Class::Float, 64) => |a, b, _| (f64::decode(a) + f64::decode(b)).encode(),
+            ("min", Class::Float, 32) => |a, b, _| f32::decode(a).min(f32::decode(b)).encode(),
+            ("max", Class::Float, 32) => |a, b, _| f32::decode(a).max(f32::decode(b)).encode(),
+            ("min", Class::Float, 64) => |a, b, _| f64::decode(a).min(f64::decode(b)).encode(),
+            ("max", Class::Float, 64) => |a, b, _| f64::decode(a).max(f64::decode(b)).encode(),
             ("pk_add", Class::Float, 32) => |a, b, _| {
                 let [a, b] = [a, b].map(<[f16; 2]>::decode);
                 [a[0] + b[0], a[1] + b[1]].encode()
@@ -68,21 +70,13 @@ impl Atomic {
                 "xor" => |old, data, _| old ^ data,
                 "inc" => |old, limit, _| if old >= limit { 0 } else { old + 1 },
                 "dec" => |old, limit, _| {
-                    if old == 0 || old > limit {
-                        limit
-                    } else {
-                        old - 1
-                    }
+                    if old == 0 || old > limit { limit } else { old - 1 }
                 },
                 _ => return None,
             },
             _ => return None,
         };
-        Some(Self {
-            bytes: bits / 8,
-            compares: name == "cmpswap",
-            apply,
-        })
+        Some(Self { bytes: bits / 8, compares: name == "cmpswap", apply })
     }
 
     pub fn dwords(self) -> usize {

@@ -81,12 +81,8 @@ fn branch(decoder: &mut Decoder, condition: usize, dwords: usize, if_set: bool) 
 }
 
 fn program_counter(decoder: &mut Decoder, saves: bool, jumps: bool) -> Decoded {
-    let saved = saves
-        .then(|| decoder.registers(File::Scalar, 2, Use::Write))
-        .transpose()?;
-    let target = jumps
-        .then(|| Uniform::decode(decoder, u64::TYPE))
-        .transpose()?;
+    let saved = saves.then(|| decoder.registers(File::Scalar, 2, Use::Write)).transpose()?;
+    let target = jumps.then(|| Uniform::decode(decoder, u64::TYPE)).transpose()?;
     on_wave(move |wave| {
         let next = wave.pc;
         wave.pc = target.map_or(next, |target| target.read(wave));
@@ -114,10 +110,7 @@ fn save_exec(decoder: &mut Decoder, combine: fn(u64, u64) -> u64) -> Decoded {
 fn start_indexing(decoder: &mut Decoder) -> Decoded {
     let index = Uniform::decode(decoder, u32::TYPE)?;
     let list = decoder.operand(Use::Read)?;
-    let names = list
-        .text
-        .strip_prefix("gpr_idx(")
-        .ok_or_else(|| list.unsupported())?;
+    let names = list.text.strip_prefix("gpr_idx(").ok_or_else(|| list.unsupported())?;
     let enabled = ["SRC0", "SRC1", "SRC2", "DST"].map(|name| u32::from(names.contains(name)));
     let operands = enabled.into_iter().rfold(0, |mask, bit| mask << 1 | bit);
     decoder.implicit(File::Scalar, M0, 1, Use::Update);

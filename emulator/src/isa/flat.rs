@@ -53,9 +53,7 @@ fn atomic(decoder: &mut Decoder, space: Option<Space>, atomic: Atomic) -> Decode
     let dwords = atomic.dwords();
     // On an atomic, `sc0` asks for the old value.
     let returns = decoder.flag("sc0");
-    let result = returns
-        .then(|| decoder.registers(File::Vector, dwords, Use::Write))
-        .transpose()?;
+    let result = returns.then(|| decoder.registers(File::Vector, dwords, Use::Write)).transpose()?;
     let vector = decoder.registers_or_off(File::Vector)?;
     let data_dwords = if atomic.compares { 2 * dwords } else { dwords };
     let data = decoder.registers(File::Vector, data_dwords, Use::Read)?;
@@ -94,21 +92,10 @@ impl Access {
         bytes: u32,
         is_write: bool,
     ) -> Result<Self, DecodeError> {
-        let scalar = if space.is_some() {
-            decoder.registers_or_off(File::Scalar)?
-        } else {
-            None
-        };
+        let scalar = if space.is_some() { decoder.registers_or_off(File::Scalar)? } else { None };
         take_cache_policy(decoder);
         decoder.implicit_mask(EXEC, Use::Read);
-        Ok(Self {
-            space,
-            vector,
-            scalar,
-            offset: decoder.number("offset"),
-            bytes,
-            is_write,
-        })
+        Ok(Self { space, vector, scalar, offset: decoder.number("offset"), bytes, is_write })
     }
 
     #[inline]
@@ -118,15 +105,11 @@ impl Access {
         context: &mut Context,
         access: impl Fn(&mut Wave, &mut Context, usize, (Space, u64)) -> Result<(), Box<Trap>>,
     ) -> Result<(), Box<Trap>> {
-        let scalar = self
-            .scalar
-            .map_or(0, |scalar| wave.scalar(scalar.first, scalar.count));
+        let scalar = self.scalar.map_or(0, |scalar| wave.scalar(scalar.first, scalar.count));
         let base = scalar.wrapping_add_signed(self.offset);
         let (mut lds_lanes, mut lds_addresses) = (0, [0; MAX_LANES]);
         for lane in lanes_of(wave.exec()) {
-            let vector = self
-                .vector
-                .map_or(0, |vector| wave.lane(vector.first, vector.count, lane));
+            let vector = self.vector.map_or(0, |vector| wave.lane(vector.first, vector.count, lane));
             let address = base.wrapping_add(vector as u64);
             // The aperture is chosen before the offset is added.
             let space = self.space.unwrap_or_else(|| aperture(vector as u64));

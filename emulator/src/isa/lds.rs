@@ -21,11 +21,7 @@ pub(super) fn decode(mnemonic: &str, decoder: &mut Decoder) -> Option<Decoded> {
         _ => {
             let (name, of_type) = name.rsplit_once('_')?;
             let returning = name.strip_suffix("_rtn");
-            atomic(
-                decoder,
-                Atomic::lds(returning.unwrap_or(name), of_type)?,
-                returning.is_some(),
-            )
+            atomic(decoder, Atomic::lds(returning.unwrap_or(name), of_type)?, returning.is_some())
         }
     })
 }
@@ -34,9 +30,7 @@ pub(super) fn decode(mnemonic: &str, decoder: &mut Decoder) -> Option<Decoded> {
 fn offsets(decoder: &mut Decoder, bytes: u32, stride: Option<u32>) -> SmallVec<[u32; 2]> {
     match stride {
         None => smallvec![decoder.number("offset") as u32],
-        Some(stride) => ["offset0", "offset1"]
-            .map(|name| decoder.number(name) as u32 * stride * bytes)
-            .into(),
+        Some(stride) => ["offset0", "offset1"].map(|name| decoder.number(name) as u32 * stride * bytes).into(),
     }
 }
 
@@ -94,17 +88,11 @@ fn write(decoder: &mut Decoder, format: Format, stride: Option<u32>) -> Decoded 
 
 fn atomic(decoder: &mut Decoder, atomic: Atomic, returns: bool) -> Decoded {
     let dwords = atomic.dwords();
-    let result = returns
-        .then(|| decoder.registers(File::Vector, dwords, Use::Write))
-        .transpose()?;
+    let result = returns.then(|| decoder.registers(File::Vector, dwords, Use::Write)).transpose()?;
     let address = address_register(decoder)?;
     // Unlike a global atomic, this takes the value to compare with before the data.
     let first = decoder.registers(File::Vector, dwords, Use::Read)?;
-    let data = if atomic.compares {
-        decoder.registers(File::Vector, dwords, Use::Read)?
-    } else {
-        first
-    };
+    let data = if atomic.compares { decoder.registers(File::Vector, dwords, Use::Read)? } else { first };
     let offset = decoder.number("offset") as u32;
     Ok(Box::new(move |wave, context| {
         let addresses = displaced(wave.vectors[address], offset);

@@ -8,6 +8,7 @@ mod control;
 mod cross_lane;
 mod flat;
 mod lds;
+mod moves;
 mod scalar_alu;
 mod scalar_memory;
 mod source;
@@ -22,15 +23,14 @@ use crate::decode::Decoder;
 use crate::machine::{Context, Trap, Wave};
 
 /// Executes one decoded instruction on a wave.
-pub(crate) type Action =
-    Box<dyn Fn(&mut Wave, &mut Context) -> Result<(), Box<Trap>> + Send + Sync>;
+pub(crate) type Action = Box<dyn Fn(&mut Wave, &mut Context) -> Result<(), Box<Trap>> + Send + Sync>;
 
 type Decoded = Result<Action, DecodeError>;
 
 /// Answers `None`, and takes nothing from the decoder, for a mnemonic of another family.
 type Family = fn(&str, &mut Decoder) -> Option<Decoded>;
 
-const FAMILIES: [Family; 7] = [
+const FAMILIES: [Family; 8] = [
     vector::decode,
     scalar_alu::decode,
     control::decode,
@@ -38,6 +38,7 @@ const FAMILIES: [Family; 7] = [
     flat::decode,
     lds::decode,
     cross_lane::decode,
+    moves::decode,
 ];
 
 pub(crate) fn decode(mnemonic: &str, decoder: &mut Decoder) -> Decoded {

@@ -9,9 +9,7 @@ use crate::decode::{Decoder, File, SCC, Use};
 
 pub(super) fn decode(mnemonic: &str, decoder: &mut Decoder) -> Option<Decoded> {
     let name = mnemonic.strip_prefix("s_")?;
-    let operation = arithmetic(name)
-        .or_else(|| bits(name))
-        .or_else(|| compare(name))?;
+    let operation = arithmetic(name).or_else(|| bits(name)).or_else(|| compare(name))?;
     Some(operation.decode(decoder))
 }
 
@@ -29,9 +27,7 @@ fn arithmetic(name: &str) -> Option<Operation> {
         "sub_u32" => flagged(u32::overflowing_sub),
         "add_i32" => flagged(i32::overflowing_add),
         "sub_i32" => flagged(i32::overflowing_sub),
-        "addk_i32" => flagged(i32::overflowing_add)
-            .updating()
-            .with_short_immediate(),
+        "addk_i32" => flagged(i32::overflowing_add).updating().with_short_immediate(),
         "addc_u32" => Operation::new(Some(Use::Update), u32::carrying_add),
         "subb_u32" => Operation::new(Some(Use::Update), u32::borrowing_sub),
         "mul_i32" => plain(i32::wrapping_mul),
@@ -85,9 +81,7 @@ macro_rules! bit_table {
             "ff0_i32_b" => plain(move |a: U, ()| position(a.trailing_ones())),
             "ff1_i32_b" => plain(move |a: U, ()| position(a.trailing_zeros())),
             "flbit_i32_b" => plain(move |a: U, ()| position(a.leading_zeros())),
-            "flbit_i32_i" => {
-                plain(move |a: $signed, ()| position(a.leading_zeros().max(a.leading_ones())))
-            }
+            "flbit_i32_i" => plain(move |a: $signed, ()| position(a.leading_zeros().max(a.leading_ones()))),
             "bitset0_b" => plain(move |a: U, index: u32| a & !bit(index)).updating(),
             "bitset1_b" => plain(move |a: U, index: u32| a | bit(index)).updating(),
             "bitcmp0_b" => flagged(move |a: U, index: u32| ((), a & bit(index) == 0)),
@@ -98,11 +92,7 @@ macro_rules! bit_table {
 }
 
 fn bits(name: &str) -> Option<Operation> {
-    let name = if name == "flbit_i32" {
-        "flbit_i32_i32"
-    } else {
-        name
-    };
+    let name = if name == "flbit_i32" { "flbit_i32_i32" } else { name };
     match name.strip_suffix("64") {
         Some(stem) => bit_table!(stem, u64, i64),
         None => bit_table!(name.strip_suffix("32")?, u32, i32),
@@ -114,11 +104,7 @@ fn extract(value: i128, field: u32, bits: u32, signed: bool) -> i128 {
     let width = (field >> 16 & 0x7f).min(bits);
     let extracted = value >> (field % bits) & ((1 << width) - 1);
     let is_negative = signed && width > 0 && extracted >> (width - 1) == 1;
-    if is_negative {
-        extracted - (1 << width)
-    } else {
-        extracted
-    }
+    if is_negative { extracted - (1 << width) } else { extracted }
 }
 
 fn compare(name: &str) -> Option<Operation> {
@@ -167,9 +153,7 @@ fn plain<A: Value, B: Value, R: Value>(f: impl Fn(A, B) -> R + Send + Sync + 'st
 }
 
 /// Sets SCC when the result is not zero.
-fn tested<A: Value, B: Value, R: Value>(
-    f: impl Fn(A, B) -> R + Send + Sync + 'static,
-) -> Operation {
+fn tested<A: Value, B: Value, R: Value>(f: impl Fn(A, B) -> R + Send + Sync + 'static) -> Operation {
     flagged(move |a, b| {
         let result = f(a, b);
         (result, result.encode() != 0)
@@ -177,9 +161,7 @@ fn tested<A: Value, B: Value, R: Value>(
 }
 
 /// Computes SCC along with the result.
-fn flagged<A: Value, B: Value, R: Value>(
-    f: impl Fn(A, B) -> (R, bool) + Send + Sync + 'static,
-) -> Operation {
+fn flagged<A: Value, B: Value, R: Value>(f: impl Fn(A, B) -> (R, bool) + Send + Sync + 'static) -> Operation {
     Operation::new(Some(Use::Write), move |a, b, _| f(a, b))
 }
 
@@ -215,50 +197,27 @@ impl Operation {
 
     /// The destination is also the first source.
     fn updating(self) -> Self {
-        Self {
-            updates_destination: true,
-            ..self
-        }
+        Self { updates_destination: true, ..self }
     }
 
     /// The constant source has 16 bits, which are extended as its type says.
     fn with_short_immediate(self) -> Self {
-        Self {
-            has_short_immediate: true,
-            ..self
-        }
+        Self { has_short_immediate: true, ..self }
     }
 
     fn decode(self, decoder: &mut Decoder) -> Decoded {
         let dwords = self.result.dwords();
-        let usage = if self.updates_destination {
-            Use::Update
-        } else {
-            Use::Write
-        };
-        let destination = (dwords > 0)
-            .then(|| decoder.registers(File::Scalar, dwords, usage))
-            .transpose()?;
+        let usage = if self.updates_destination { Use::Update } else { Use::Write };
+        let destination = (dwords > 0).then(|| decoder.registers(File::Scalar, dwords, usage)).transpose()?;
 
         let mut sources = [Uniform::Constant(0); 2];
-        for (index, of) in self
-            .sources
-            .into_iter()
-            .enumerate()
-            .filter(|(_, of)| of.is_present())
-        {
+        for (index, of) in self.sources.into_iter().enumerate().filter(|(_, of)| of.is_present()) {
             sources[index] = match destination {
-                Some(first) if index == 0 && self.updates_destination => {
-                    Uniform::Registers { first, dwords }
-                }
+                Some(first) if index == 0 && self.updates_destination => Uniform::Registers { first, dwords },
                 _ => match Uniform::decode(decoder, of)? {
                     Uniform::Constant(bits) if self.has_short_immediate => {
                         let signed = of.class == Class::Signed;
-                        Uniform::Constant(if signed {
-                            bits as i16 as u64
-                        } else {
-                            bits & 0xffff
-                        })
+                        Uniform::Constant(if signed { bits as i16 as u64 } else { bits & 0xffff })
                     }
                     source => source,
                 },

@@ -22,13 +22,9 @@ impl Uniform {
     pub fn new(operand: &Operand, of: Type) -> Result<Self, DecodeError> {
         let bits = match operand.term {
             Term::Registers(registers)
-                if registers.file == File::Scalar
-                    && (registers.count == of.dwords() || registers.first == SCC) =>
+                if registers.file == File::Scalar && (registers.count == of.dwords() || registers.first == SCC) =>
             {
-                return Ok(Self::Registers {
-                    first: registers.first,
-                    dwords: registers.count,
-                });
+                return Ok(Self::Registers { first: registers.first, dwords: registers.count });
             }
             Term::Integer(value) => value as u64,
             Term::Literal(value) => literal(value as u64, of),
@@ -40,11 +36,7 @@ impl Uniform {
             Term::Aperture(base) if of.bits == 64 => base,
             _ => return Err(operand.unsupported()),
         };
-        Ok(Self::Constant(if of.dwords() == 1 {
-            bits & 0xffff_ffff
-        } else {
-            bits
-        }))
+        Ok(Self::Constant(if of.dwords() == 1 { bits & 0xffff_ffff } else { bits }))
     }
 
     #[inline]

@@ -38,11 +38,7 @@ impl Format {
             "dwordx4" | "b128" => (16, false),
             _ => return None,
         };
-        Some(Self {
-            bytes,
-            signed,
-            half,
-        })
+        Some(Self { bytes, signed, half })
     }
 
     pub fn dwords(self) -> usize {
@@ -61,39 +57,20 @@ pub(super) struct Data {
 impl Data {
     pub fn source(decoder: &mut Decoder, format: Format) -> Result<Self, DecodeError> {
         let first = decoder.registers(File::Vector, format.dwords(), Use::Read)?;
-        Ok(Self {
-            first,
-            format,
-            keeps_other_half: false,
-        })
+        Ok(Self { first, format, keeps_other_half: false })
     }
 
     /// A destination with room for `count` values of `format`. This refers to the first.
-    pub fn destination(
-        decoder: &mut Decoder,
-        format: Format,
-        count: usize,
-    ) -> Result<Self, DecodeError> {
+    pub fn destination(decoder: &mut Decoder, format: Format, count: usize) -> Result<Self, DecodeError> {
         let keeps_other_half = format.half.is_some() && !decoder.target.sram_ecc;
-        let usage = if keeps_other_half {
-            Use::Update
-        } else {
-            Use::Write
-        };
+        let usage = if keeps_other_half { Use::Update } else { Use::Write };
         let first = decoder.registers(File::Vector, count * format.dwords(), usage)?;
-        Ok(Self {
-            first,
-            format,
-            keeps_other_half,
-        })
+        Ok(Self { first, format, keeps_other_half })
     }
 
     /// The registers of the value after this one.
     pub fn following(self) -> Self {
-        Self {
-            first: self.first + self.format.dwords(),
-            ..self
-        }
+        Self { first: self.first + self.format.dwords(), ..self }
     }
 
     #[inline]
@@ -108,11 +85,7 @@ impl Data {
             value = ((value as i32) << unused >> unused) as u128;
         }
         if let Some(shift) = self.format.half {
-            let old = if self.keeps_other_half {
-                wave.vectors[self.first][lane]
-            } else {
-                0
-            };
+            let old = if self.keeps_other_half { wave.vectors[self.first][lane] } else { 0 };
             value = u128::from(old & !(0xffff << shift)) | (value & 0xffff) << shift;
         }
         wave.set_lane(self.first, self.format.dwords(), lane, value);

@@ -23,11 +23,7 @@ pub(super) struct Type {
 
 impl Type {
     const fn single(class: Class, bits: u32) -> Self {
-        Self {
-            class,
-            bits,
-            elements: 1,
-        }
+        Self { class, bits, elements: 1 }
     }
 
     pub fn dwords(self) -> usize {
@@ -57,11 +53,7 @@ pub(super) trait Value: Copy + 'static {
 }
 
 impl Value for () {
-    const TYPE: Type = Type {
-        class: Class::Unsigned,
-        bits: 32,
-        elements: 0,
-    };
+    const TYPE: Type = Type { class: Class::Unsigned, bits: 32, elements: 0 };
 
     #[inline(always)]
     fn decode(_: u64) {}
@@ -104,10 +96,7 @@ values! {
 
 /// A packed operand, low element first.
 impl<T: Value> Value for [T; 2] {
-    const TYPE: Type = Type {
-        elements: 2,
-        ..T::TYPE
-    };
+    const TYPE: Type = Type { elements: 2, ..T::TYPE };
 
     #[inline(always)]
     fn decode(bits: u64) -> Self {
@@ -122,12 +111,7 @@ impl<T: Value> Value for [T; 2] {
 
 /// What the three float formats share, so that one table serves them all.
 pub(super) trait Float:
-    Value
-    + PartialOrd
-    + Add<Output = Self>
-    + Sub<Output = Self>
-    + Mul<Output = Self>
-    + Neg<Output = Self>
+    Value + PartialOrd + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Neg<Output = Self>
 {
     const FRACTION_BITS: u32;
     const MIN_NORMAL: f64;

@@ -7,13 +7,7 @@ use crate::architecture::BankRules;
 const MAX_DWORDS_PER_LANE: usize = 5;
 
 /// The extra cycles that one access of `bytes` by each `active` lane takes.
-pub(super) fn conflicts(
-    rules: &BankRules,
-    addresses: &Lanes,
-    active: u64,
-    bytes: u32,
-    is_write: bool,
-) -> u64 {
+pub(super) fn conflicts(rules: &BankRules, addresses: &Lanes, active: u64, bytes: u32, is_write: bool) -> u64 {
     let phases = match bytes {
         ..=4 => rules.up_to_4_bytes,
         5..=8 => rules.of_8_bytes,

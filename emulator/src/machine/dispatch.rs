@@ -4,9 +4,7 @@
 use super::wave::Wave;
 use crate::code_object::{Kernel, UserSgpr};
 use crate::decode::EXEC;
-use crate::memory::{
-    IMAGE_BASE, KERNARG_BASE, LDS_APERTURE, PACKET_BASE, Region, SCRATCH_APERTURE, same_window,
-};
+use crate::memory::{IMAGE_BASE, KERNARG_BASE, LDS_APERTURE, PACKET_BASE, Region, SCRATCH_APERTURE, same_window};
 use crate::{CodeObject, Launch, Memory, RunError};
 
 const MAX_SCRATCH_BYTES: u32 = 128 << 10;
@@ -35,18 +33,11 @@ impl<'a> Dispatch<'a> {
         memory: &'a Memory,
     ) -> Result<Self, RunError> {
         let descriptor = &kernel.descriptor;
-        let stack = if descriptor.uses_dynamic_stack {
-            DYNAMIC_STACK_BYTES
-        } else {
-            0
-        };
+        let stack = if descriptor.uses_dynamic_stack { DYNAMIC_STACK_BYTES } else { 0 };
         let lds_bytes = descriptor.lds_bytes.saturating_add(launch.dynamic_lds);
         let scratch_bytes = descriptor.scratch_bytes.saturating_add(stack);
         if let Some(reason) = broken_limit(code, kernel, launch, lds_bytes, scratch_bytes) {
-            return Err(RunError::BadShape {
-                kernel: launch.kernel.clone(),
-                reason,
-            });
+            return Err(RunError::BadShape { kernel: launch.kernel.clone(), reason });
         }
         Ok(Self {
             code,
@@ -83,15 +74,10 @@ impl<'a> Dispatch<'a> {
     pub fn region_near(&self, address: u64) -> Option<&Region> {
         self.memory.near(address).or_else(|| {
             if same_window(address, IMAGE_BASE) {
-                self.code
-                    .segments
-                    .iter()
-                    .rfind(|segment| segment.base() <= address)
+                self.code.segments.iter().rfind(|segment| segment.base() <= address)
             } else {
                 let regions = [&self.kernarg, &self.packet];
-                regions
-                    .into_iter()
-                    .find(|region| same_window(address, region.base()))
+                regions.into_iter().find(|region| same_window(address, region.base()))
             }
         })
     }
@@ -112,10 +98,7 @@ impl<'a> Dispatch<'a> {
         let lanes = (self.workitems() - wave.index * wave.size).min(wave.size);
         wave.set_mask(EXEC, u64::MAX >> (64 - lanes));
         for lane in 0..lanes as usize {
-            let ids = self
-                .workitem(wave, lane)
-                .into_iter()
-                .take(descriptor.workitem_id_dimensions);
+            let ids = self.workitem(wave, lane).into_iter().take(descriptor.workitem_id_dimensions);
             wave.vectors[0][lane] = ids.rev().fold(0, |packed, id| packed << 10 | id);
         }
     }
@@ -129,10 +112,7 @@ impl<'a> Dispatch<'a> {
                 UserSgpr::Kernarg => KERNARG_BASE.into(),
                 UserSgpr::ScratchSize => self.scratch_bytes.into(),
                 // There is no queue, and scratch instructions need no base address.
-                UserSgpr::Queue
-                | UserSgpr::DispatchId
-                | UserSgpr::ScratchBuffer
-                | UserSgpr::FlatScratchInit => 0,
+                UserSgpr::Queue | UserSgpr::DispatchId | UserSgpr::ScratchBuffer | UserSgpr::FlatScratchInit => 0,
             };
             for dword in 0..kind.dwords() {
                 wave.scalars[slot] = (value >> (32 * dword)) as u32;
@@ -157,10 +137,7 @@ fn broken_limit(
 ) -> Option<String> {
     let architecture = code.target.architecture;
     let Launch { grid, block, .. } = *launch;
-    let most = kernel
-        .metadata
-        .max_workgroup_size
-        .min(architecture.max_workgroup_size);
+    let most = kernel.metadata.max_workgroup_size.min(architecture.max_workgroup_size);
     let workitems = block.into_iter().fold(1, u32::saturating_mul);
     let max_lds = architecture.max_lds_bytes;
     Some(if workitems == 0 || workitems > most {
@@ -182,11 +159,7 @@ fn broken_limit(
 
 fn kernarg_segment(kernel: &Kernel, launch: &Launch) -> Result<Vec<u8>, RunError> {
     let declared = &kernel.metadata.arguments;
-    let explicit = || {
-        declared
-            .iter()
-            .filter(|argument| argument.hidden().is_none())
-    };
+    let explicit = || declared.iter().filter(|argument| argument.hidden().is_none());
     if explicit().count() != launch.arguments.len() {
         return Err(RunError::ArgumentCount {
             kernel: launch.kernel.clone(),

@@ -32,19 +32,11 @@ impl Trap {
 
     #[cold]
     pub fn of_lane(lane: usize, kind: FaultKind) -> Box<Self> {
-        Box::new(Self {
-            lane: Some(lane),
-            kind,
-        })
+        Box::new(Self { lane: Some(lane), kind })
     }
 }
 
-pub(crate) fn run(
-    code: &CodeObject,
-    kernel: &Kernel,
-    launch: &Launch,
-    memory: &Memory,
-) -> Result<Report, RunError> {
+pub(crate) fn run(code: &CodeObject, kernel: &Kernel, launch: &Launch, memory: &Memory) -> Result<Report, RunError> {
     let dispatch = Dispatch::new(code, kernel, launch, memory)?;
     let mut workgroup = Workgroup::new(&dispatch);
     let [width, height, depth] = launch.grid;

@@ -66,19 +66,10 @@ impl Wave {
         self.indexes_vgprs = false;
         self.scalars[..SCC].fill(poison);
         self.set_scc(false);
-        let slots = if allocation.agprs == 0 {
-            allocation.vgprs as usize
-        } else {
-            VECTOR_SLOTS
-        };
+        let slots = if allocation.agprs == 0 { allocation.vgprs as usize } else { VECTOR_SLOTS };
         self.vectors.resize(slots, [0; MAX_LANES]);
         self.vectors[..allocation.vgprs as usize].fill([poison; MAX_LANES]);
-        for agpr in self
-            .vectors
-            .iter_mut()
-            .skip(FIRST_AGPR)
-            .take(allocation.agprs as usize)
-        {
+        for agpr in self.vectors.iter_mut().skip(FIRST_AGPR).take(allocation.agprs as usize) {
             agpr.fill(poison);
         }
         self.scratch.fill(POISON);
@@ -87,11 +78,7 @@ impl Wave {
     /// One or two scalar registers as a number.
     #[inline]
     pub fn scalar(&self, first: usize, dwords: usize) -> u64 {
-        let high = if dwords == 2 {
-            self.scalars[first + 1]
-        } else {
-            0
-        };
+        let high = if dwords == 2 { self.scalars[first + 1] } else { 0 };
         u64::from(self.scalars[first]) | u64::from(high) << 32
     }
 
@@ -138,9 +125,7 @@ impl Wave {
     #[inline]
     pub fn lane(&self, first: usize, dwords: usize, lane: usize) -> u128 {
         let registers = self.vectors[first..first + dwords].iter().rev();
-        registers.fold(0, |value, register| {
-            value << 32 | u128::from(register[lane])
-        })
+        registers.fold(0, |value, register| value << 32 | u128::from(register[lane]))
     }
 
     #[inline]

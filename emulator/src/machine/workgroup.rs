@@ -31,26 +31,17 @@ impl<'a> Workgroup<'a> {
             self.dispatch.start_wave(wave, id);
         }
         while self.any(Status::Running) {
-            for wave in self
-                .waves
-                .iter_mut()
-                .filter(|wave| wave.status == Status::Running)
-            {
+            for wave in self.waves.iter_mut().filter(|wave| wave.status == Status::Running) {
                 resume(self.dispatch, wave, &mut self.context)?;
             }
             // As on hardware, a barrier does not wait for waves that have ended.
             if !self.any(Status::Running) {
-                for wave in self
-                    .waves
-                    .iter_mut()
-                    .filter(|wave| wave.status == Status::AtBarrier)
-                {
+                for wave in self.waves.iter_mut().filter(|wave| wave.status == Status::AtBarrier) {
                     wave.status = Status::Running;
                 }
             }
         }
-        self.context.report.counters.wave_instructions +=
-            self.waves.iter().map(|wave| wave.steps).sum::<u64>();
+        self.context.report.counters.wave_instructions += self.waves.iter().map(|wave| wave.steps).sum::<u64>();
         Ok(())
     }
 
@@ -104,10 +95,7 @@ fn step(
     if wave.steps == limit {
         return Err(Trap::of_wave(FaultKind::StepLimit { limit }));
     }
-    instruction
-        .needs
-        .check_within(&context.allocation)
-        .map_err(Trap::of_wave)?;
+    instruction.needs.check_within(&context.allocation).map_err(Trap::of_wave)?;
     wave.steps += 1;
     wave.pc = instruction.address + instruction.listing.size as u64;
     context.instruction_offset = instruction.listing.offset;

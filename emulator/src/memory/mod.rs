@@ -48,10 +48,7 @@ impl Memory {
     /// Allocates `bytes` zeroed bytes, which may be none, and returns their 256-aligned address.
     pub fn allocate(&mut self, bytes: u64) -> Result<u64, MemoryError> {
         if bytes > Self::LIMIT - self.in_use {
-            return Err(MemoryError::LimitExceeded {
-                requested: bytes,
-                in_use: self.in_use,
-            });
+            return Err(MemoryError::LimitExceeded { requested: bytes, in_use: self.in_use });
         }
         let window = FIRST_ALLOCATION_WINDOW + self.allocations.len() as u64;
         let base = (window << WINDOW_BITS) + START_IN_WINDOW;
@@ -73,15 +70,13 @@ impl Memory {
 
     /// Copies `bytes` to `address`. They must fit inside one allocation.
     pub fn write(&mut self, address: u64, bytes: &[u8]) -> Result<(), MemoryError> {
-        self.holding(address, bytes.len() as u64)?
-            .write(address, bytes);
+        self.holding(address, bytes.len() as u64)?.write(address, bytes);
         Ok(())
     }
 
     /// Fills `bytes` from `address`. They must lie inside one allocation.
     pub fn read(&self, address: u64, bytes: &mut [u8]) -> Result<(), MemoryError> {
-        self.holding(address, bytes.len() as u64)?
-            .read(address, bytes);
+        self.holding(address, bytes.len() as u64)?.read(address, bytes);
         Ok(())
     }
 
@@ -92,9 +87,7 @@ impl Memory {
     }
 
     fn holding(&self, address: u64, bytes: u64) -> Result<&Region, MemoryError> {
-        let region = self
-            .near(address)
-            .ok_or(MemoryError::Unmapped { address, bytes })?;
+        let region = self.near(address).ok_or(MemoryError::Unmapped { address, bytes })?;
         region.check(address, bytes, false)?;
         Ok(region)
     }

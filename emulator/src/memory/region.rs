@@ -27,13 +27,7 @@ pub(crate) struct Region {
 impl Region {
     pub fn new(base: u64, size: u64, writable: bool) -> Self {
         let pages = size.div_ceil(4 * PAGE_WORDS as u64);
-        Self {
-            base,
-            size,
-            writable,
-            pages: (0..pages).map(|_| OnceLock::new()).collect(),
-            atomics: Mutex::new(()),
-        }
+        Self { base, size, writable, pages: (0..pages).map(|_| OnceLock::new()).collect(), atomics: Mutex::new(()) }
     }
 
     pub fn read_only(base: u64, contents: &[u8]) -> Self {
@@ -54,12 +48,7 @@ impl Region {
     pub fn check(&self, address: u64, bytes: u64, is_write: bool) -> Result<(), MemoryError> {
         let offset = address.wrapping_sub(self.base);
         if offset > self.size || bytes > self.size - offset {
-            Err(MemoryError::OutOfBounds {
-                address,
-                bytes,
-                base: self.base,
-                size: self.size,
-            })
+            Err(MemoryError::OutOfBounds { address, bytes, base: self.base, size: self.size })
         } else if is_write && !self.writable {
             Err(MemoryError::ReadOnly { address })
         } else {
@@ -70,6 +59,10 @@ impl Region {
     /// Reads up to 16 bytes as a little-endian number.
     #[inline]
     pub fn load(&self, address: u64, bytes: u32) -> u128 {
+        if let Some(words) = self.whole_words(address, bytes) {
+            let words = words.iter().rev();
+            return words.fold(0, |value, word| value << 32 | u128::from(word.load(Relaxed)));
+        }
         let mut value = 0;
         for piece in self.pieces(address, bytes) {
             let page = self.pages[piece.word / PAGE_WORDS].get();
@@ -81,7 +74,14 @@ impl Region {
 
     /// Writes the low `bytes` of `value`, leaving the other bytes of shared words alone.
     #[inline]
-    pub fn store(&self, address: u64, bytes: u32, value: u128) {
+    pub fn store(&self, address: u64, bytes: u32, mut value: u128) {
+        if let Some(words) = self.whole_words(address, bytes) {
+            for word in words {
+                word.store(value as u32, Relaxed);
+                value >>= 32;
+            }
+            return;
+        }
         for piece in self.pieces(address, bytes) {
             let page = self.pages[piece.word / PAGE_WORDS].get_or_init(zeroed_page);
             let word = &page[piece.word % PAGE_WORDS];
@@ -89,9 +89,7 @@ impl Region {
             if piece.mask == u32::MAX {
                 word.store(bits, Relaxed);
             } else {
-                word.update(Relaxed, Relaxed, |old| {
-                    old & !piece.mask | bits & piece.mask
-                });
+                word.update(Relaxed, Relaxed, |old| old & !piece.mask | bits & piece.mask);
             }
         }
     }
@@ -117,6 +115,17 @@ impl Region {
             value[..chunk.len()].copy_from_slice(chunk);
             self.store(address, chunk.len() as u32, u128::from_le_bytes(value));
         }
+    }
+
+    /// The common case: an access of whole words, all in one page that exists.
+    #[inline]
+    fn whole_words(&self, address: u64, bytes: u32) -> Option<&[AtomicU32]> {
+        let (offset, bytes) = ((address - self.base) as usize, bytes as usize);
+        if !(offset | bytes).is_multiple_of(4) {
+            return None;
+        }
+        let page = self.pages[offset / 4 / PAGE_WORDS].get()?;
+        page[offset / 4 % PAGE_WORDS..].get(..bytes / 4)
     }
 
     /// Cuts an access at word boundaries.

@@ -75,11 +75,7 @@ fn compare<T: Value + PartialOrd>(outcomes: u8) -> Operation {
 fn classify<F: Float>() -> Operation {
     lanewise(|a: F, classes: u32, (), _| {
         let value = a.widen();
-        let thresholds = [
-            value != 0.0,
-            value.abs() >= F::MIN_NORMAL,
-            value.is_infinite(),
-        ];
+        let thresholds = [value != 0.0, value.abs() >= F::MIN_NORMAL, value.is_infinite()];
         let distance_from_zero = thresholds.into_iter().map(u32::from).sum::<u32>();
         let class = match value.is_nan() {
             true => u32::from(!a.is_signalling()),

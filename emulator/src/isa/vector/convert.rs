@@ -7,6 +7,9 @@ use super::operation::{Operation, binary, unary};
 use crate::isa::value::{Float, Value};
 
 pub(super) fn lookup(name: &str) -> Option<Operation> {
+    if name == "sat_pk_u8_i16" {
+        return Some(unary(|a: u32| u16::from_le_bytes(<[i16; 2]>::decode(a.into()).map(|x| x.clamp(0, 255) as u8))));
+    }
     Some(match name.strip_prefix("cvt_")? {
         "f32_f16" => unary(f16::to_f32),
         "f16_f32" => unary(f16::from_f32),

@@ -37,11 +37,7 @@ fn scale<F: Float>(step: i32, huge_exponent: i32) -> Operation {
         } else if is_tiny(d) {
             (step, false)
         } else if is_tiny(1.0 / d) {
-            if is_tiny(n / d) {
-                only(denominator, -step)
-            } else {
-                (-step, false)
-            }
+            if is_tiny(n / d) { only(denominator, -step) } else { (-step, false) }
         } else if is_tiny(n / d) {
             only(numerator, step)
         } else if numerator.biased_exponent() <= F::FRACTION_BITS as i32 + 1 {
@@ -73,11 +69,7 @@ fn scale_down<F: Float>(sum: F, lost: f64, step: i32) -> F {
     let half_spacing = libm::ldexp(F::MIN_NORMAL, step - F::FRACTION_BITS as i32 - 1);
     let sum = sum.widen();
     let is_tie = (libm::ldexp(scaled(sum).widen(), step) - sum).abs() == half_spacing;
-    scaled(if is_tie && lost != 0.0 {
-        sum + half_spacing.copysign(lost)
-    } else {
-        sum
-    })
+    scaled(if is_tie && lost != 0.0 { sum + half_spacing.copysign(lost) } else { sum })
 }
 
 fn fix_up<F: Float>(quotient: F, denominator: F, numerator: F) -> F {

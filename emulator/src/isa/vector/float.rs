@@ -91,17 +91,9 @@ fn median<F: Float>(a: F, b: F, c: F) -> F {
 /// Always below one, even for a tiny negative number.
 fn fraction<F: Float>(a: F) -> F {
     let fraction = F::nearest(a.widen() - a.widen().floor());
-    if fraction.widen() == 1.0 {
-        F::decode(fraction.encode() - 1)
-    } else {
-        fraction
-    }
+    if fraction.widen() == 1.0 { F::decode(fraction.encode() - 1) } else { fraction }
 }
 
 fn exponent<F: Float>(a: F) -> i32 {
-    if a.widen().is_finite() {
-        libm::frexp(a.widen()).1
-    } else {
-        0
-    }
+    if a.widen().is_finite() { libm::frexp(a.widen()).1 } else { 0 }
 }

@@ -11,13 +11,10 @@ pub(super) fn lookup(name: &str) -> Option<Operation> {
 fn moves_and_logic(name: &str) -> Option<Operation> {
     Some(match name {
         "nop" => unary(|()| ()),
-        "mov_b32" | "accvgpr_read_b32" | "accvgpr_write_b32" | "accvgpr_mov_b32" => {
-            unary(|a: u32| a)
-        }
+        "mov_b32" | "accvgpr_read_b32" | "accvgpr_write_b32" | "accvgpr_mov_b32" => unary(|a: u32| a),
         "mov_b64" => unary(|a: u64| a),
         "cndmask_b32" => {
-            lanewise(|a: u32, b: u32, (), lane| (if lane.flag { b } else { a }, false))
-                .mask_in(MaskIn::Operand)
+            lanewise(|a: u32, b: u32, (), lane| (if lane.flag { b } else { a }, false)).mask_in(MaskIn::Operand)
         }
         "not_b32" => unary(|a: u32| !a),
         "and_b32" => binary(|a: u32, b: u32| a & b),
@@ -62,11 +59,7 @@ fn shifts_and_fields(name: &str) -> Option<Operation> {
         "alignbit_b32" => ternary(|a, b, by: u32| (joined(a, b) >> (by % 32)) as u32),
         "alignbyte_b32" => ternary(|a, b, by: u32| (joined(a, b) >> (by % 4 * 8)) as u32),
         "perm_b32" => ternary(|a, b, selectors: u32| {
-            u32::from_le_bytes(
-                selectors
-                    .to_le_bytes()
-                    .map(|s| permuted_byte(joined(a, b), s)),
-            )
+            u32::from_le_bytes(selectors.to_le_bytes().map(|s| permuted_byte(joined(a, b), s)))
         }),
         _ => return None,
     })
@@ -77,12 +70,8 @@ fn sums(name: &str) -> Option<Operation> {
         "add_u16" => binary(u16::wrapping_add).or_clamped(binary(u16::saturating_add)),
         "sub_u16" => binary(u16::wrapping_sub).or_clamped(binary(u16::saturating_sub)),
         "subrev_u16" => reversed(u16::wrapping_sub).or_clamped(reversed(u16::saturating_sub)),
-        "add_i16" => binary(i16::wrapping_add)
-            .or_clamped(binary(i16::saturating_add))
-            .selecting_half(),
-        "sub_i16" => binary(i16::wrapping_sub)
-            .or_clamped(binary(i16::saturating_sub))
-            .selecting_half(),
+        "add_i16" => binary(i16::wrapping_add).or_clamped(binary(i16::saturating_add)).selecting_half(),
+        "sub_i16" => binary(i16::wrapping_sub).or_clamped(binary(i16::saturating_sub)).selecting_half(),
         "add_u32" => binary(u32::wrapping_add).or_clamped(binary(u32::saturating_add)),
         "sub_u32" => binary(u32::wrapping_sub).or_clamped(binary(u32::saturating_sub)),
         "subrev_u32" => reversed(u32::wrapping_sub).or_clamped(reversed(u32::saturating_sub)),
@@ -127,10 +116,8 @@ fn products(name: &str) -> Option<Operation> {
         "mad_legacy_i16" => multiply_add::<i16, i16>(product),
         "mad_u16" => products("mad_legacy_u16")?.selecting_half(),
         "mad_i16" => products("mad_legacy_i16")?.selecting_half(),
-        "mad_u64_u32" => {
-            lanewise(|a: u32, b: u32, c: u64, _| c.overflowing_add(u64::from(a) * u64::from(b)))
-                .mask_out(MaskOut::Operand)
-        }
+        "mad_u64_u32" => lanewise(|a: u32, b: u32, c: u64, _| c.overflowing_add(u64::from(a) * u64::from(b)))
+            .mask_out(MaskOut::Operand),
         // The flag is bit 64 of the 65-bit signed sum.
         "mad_i64_i32" => lanewise(|a: i32, b: i32, c: i64, _| {
             let sum = i128::from(product(a, b)) + i128::from(c);
@@ -151,11 +138,7 @@ fn extremes(name: &str) -> Option<Operation> {
             "med3" => ternary(|a: T, b: T, c: T| c.clamp(a.min(b), a.max(b))),
             _ => return None,
         };
-        Some(if T::TYPE.bits == 16 {
-            operation.selecting_half()
-        } else {
-            operation
-        })
+        Some(if T::TYPE.bits == 16 { operation.selecting_half() } else { operation })
     }
     match name.split_once('_')? {
         (stem, "u16") => of::<u16>(stem),
@@ -176,31 +159,22 @@ fn carrying(f: impl Fn(u32, u32, bool) -> (u32, bool) + Copy + Shared, limit: u3
         (_, true) => (limit, true),
         exact => exact,
     });
-    lanewise(move |a, b, (), lane| f(a, b, lane.flag))
-        .or_clamped(saturating)
-        .mask_out(MaskOut::Operand)
+    lanewise(move |a, b, (), lane| f(a, b, lane.flag)).or_clamped(saturating).mask_out(MaskOut::Operand)
 }
 
-fn multiply_add<T: Value, R: Value + Into<i64>>(
-    multiply: impl Fn(T, T) -> i64 + Copy + Shared,
-) -> Operation {
+fn multiply_add<T: Value, R: Value + Into<i64>>(multiply: impl Fn(T, T) -> i64 + Copy + Shared) -> Operation {
     exact(move |a, b, c: R| multiply(a, b) + c.into())
 }
 
 /// An operation whose exact result wraps to `R`, or saturates under `clamp`.
 pub(super) fn exact<T: Value, R: Value>(f: impl Fn(T, T, R) -> i64 + Copy + Shared) -> Operation {
-    ternary(move |a, b, c| R::decode(f(a, b, c) as u64))
-        .or_clamped(ternary(move |a, b, c| saturate::<R>(f(a, b, c))))
+    ternary(move |a, b, c| R::decode(f(a, b, c) as u64)).or_clamped(ternary(move |a, b, c| saturate::<R>(f(a, b, c))))
 }
 
 /// The nearest value of an integer type of at most 32 bits.
 pub(super) fn saturate<R: Value>(value: i64) -> R {
     let span = 1 << R::TYPE.bits;
-    let min = if R::TYPE.class == Class::Signed {
-        -span / 2
-    } else {
-        0
-    };
+    let min = if R::TYPE.class == Class::Signed { -span / 2 } else { 0 };
     R::decode(value.clamp(min, min + span - 1) as u64)
 }
 

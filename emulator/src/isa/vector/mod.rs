@@ -21,22 +21,13 @@ use modes::OutputModifiers;
 use operands::{Destination, Location, Selectors, Source};
 use operation::{Compute, Inputs, MaskIn, MaskOut, Operation, Planes};
 
-const TABLES: [fn(&str) -> Option<Operation>; 6] = [
-    integer::lookup,
-    float::lookup,
-    compare::lookup,
-    convert::lookup,
-    packed::lookup,
-    division::lookup,
-];
+const TABLES: [fn(&str) -> Option<Operation>; 6] =
+    [integer::lookup, float::lookup, compare::lookup, convert::lookup, packed::lookup, division::lookup];
 
 pub(super) fn decode(mnemonic: &str, decoder: &mut Decoder) -> Option<Decoded> {
     let name = mnemonic.strip_prefix("v_")?;
     let encodings = ["_e32", "_e64", "_sdwa"];
-    let name = encodings
-        .iter()
-        .find_map(|suffix| name.strip_suffix(suffix))
-        .unwrap_or(name);
+    let name = encodings.iter().find_map(|suffix| name.strip_suffix(suffix)).unwrap_or(name);
     let operation = TABLES.iter().find_map(|table| table(name))?;
     Some(bind(operation, decoder))
 }
@@ -49,10 +40,7 @@ pub(crate) struct Staging {
 
 impl Staging {
     pub fn new() -> Self {
-        Self {
-            sources: [[[0; MAX_LANES]; 2]; 3],
-            result: [[0; MAX_LANES]; 2],
-        }
+        Self { sources: [[[0; MAX_LANES]; 2]; 3], result: [[0; MAX_LANES]; 2] }
     }
 }
 
@@ -76,20 +64,14 @@ struct Bound {
 fn bind(mut operation: Operation, decoder: &mut Decoder) -> Decoded {
     let mask_dwords = decoder.mask_dwords();
     let selectors = Selectors::decode(decoder, &operation)?;
-    let destination = (operation.result.is_present())
-        .then(|| Destination::decode(decoder, &operation, &selectors))
-        .transpose()?;
+    let destination =
+        (operation.result.is_present()).then(|| Destination::decode(decoder, &operation, &selectors)).transpose()?;
     let mask_out = (operation.mask_out != MaskOut::None)
         .then(|| decoder.registers(File::Scalar, mask_dwords, Use::Write))
         .transpose()?;
 
     let mut sources = [Source::plain(Location::Uniform(Uniform::Constant(0)), <()>::TYPE); 3];
-    for (index, of) in operation
-        .sources
-        .into_iter()
-        .enumerate()
-        .filter(|(_, of)| of.is_present())
-    {
+    for (index, of) in operation.sources.into_iter().enumerate().filter(|(_, of)| of.is_present()) {
         sources[index] = match destination {
             Some(destination) if index == 2 && operation.accumulates => {
                 Source::plain(Location::Vector(destination.first), of)
@@ -99,20 +81,10 @@ fn bind(mut operation: Operation, decoder: &mut Decoder) -> Decoded {
     }
     let mask_in = match operation.mask_in {
         MaskIn::None => Uniform::Constant(0),
-        MaskIn::Operand => Uniform::decode(
-            decoder,
-            if mask_dwords == 2 {
-                u64::TYPE
-            } else {
-                u32::TYPE
-            },
-        )?,
+        MaskIn::Operand => Uniform::decode(decoder, if mask_dwords == 2 { u64::TYPE } else { u32::TYPE })?,
         MaskIn::Vcc => {
             decoder.implicit_mask(VCC, Use::Read);
-            Uniform::Registers {
-                first: VCC,
-                dwords: mask_dwords,
-            }
+            Uniform::Registers { first: VCC, dwords: mask_dwords }
         }
     };
     let writes_exec = operation.mask_out == MaskOut::OperandAndExec;
@@ -121,10 +93,7 @@ fn bind(mut operation: Operation, decoder: &mut Decoder) -> Decoded {
     let saturating = operation.saturating.take_if(|_| decoder.flag("clamp"));
     let bound = Bound {
         compute: saturating.unwrap_or(operation.compute),
-        operands: Operands {
-            destination,
-            sources,
-        },
+        operands: Operands { destination, sources },
         result: operation.result,
         output: OutputModifiers::decode(decoder, operation.result),
         mask_in,
@@ -133,9 +102,7 @@ fn bind(mut operation: Operation, decoder: &mut Decoder) -> Decoded {
     };
     Ok(Box::new(move |wave, context| {
         if wave.indexes_vgprs {
-            let operands = bound
-                .operands
-                .indexed(wave.scalars[M0], context.allocation.vgprs)?;
+            let operands = bound.operands.indexed(wave.scalars[M0], context.allocation.vgprs)?;
             bound.execute(&operands, wave, context);
         } else {
             bound.execute(&bound.operands, wave, context);
@@ -147,17 +114,10 @@ fn bind(mut operation: Operation, decoder: &mut Decoder) -> Decoded {
 impl Bound {
     fn execute(&self, operands: &Operands, wave: &mut Wave, context: &mut Context) {
         let mode = &context.float_mode;
-        let Staging {
-            sources: [a, b, c],
-            result,
-        } = &mut context.staging;
+        let Staging { sources: [a, b, c], result } = &mut context.staging;
         let [first, second, third] = &operands.sources;
         let inputs = Inputs {
-            sources: [
-                first.fetch(wave, mode, a),
-                second.fetch(wave, mode, b),
-                third.fetch(wave, mode, c),
-            ],
+            sources: [first.fetch(wave, mode, a), second.fetch(wave, mode, b), third.fetch(wave, mode, c)],
             mask: self.mask_in.read(wave),
         };
         let exec = wave.exec();
@@ -186,11 +146,7 @@ impl Operands {
             let index = (*first + dwords - 1) as u32;
             match index < allocated {
                 true => Ok(()),
-                false => Err(Trap::of_wave(FaultKind::Register {
-                    file: 'v',
-                    index,
-                    allocated,
-                })),
+                false => Err(Trap::of_wave(FaultKind::Register { file: 'v', index, allocated })),
             }
         };
         for (position, source) in self.sources.iter_mut().enumerate() {

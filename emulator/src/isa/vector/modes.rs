@@ -12,21 +12,12 @@ pub(super) fn flush(of: Type, mode: &FloatMode) -> Flush {
     match (of.class, of.bits) {
         (Class::Float, 32) => mode.single,
         (Class::Float, _) => mode.half_and_double,
-        _ => Flush {
-            inputs: false,
-            results: false,
-        },
+        _ => Flush { inputs: false, results: false },
     }
 }
 
 pub(super) fn flush_subnormals(planes: &mut Planes, of: Type) {
-    map_floats(planes, of, |value, min_normal| {
-        if value.abs() < min_normal {
-            0f64.copysign(value)
-        } else {
-            value
-        }
-    });
+    map_floats(planes, of, |value, min_normal| if value.abs() < min_normal { 0f64.copysign(value) } else { value });
 }
 
 /// The modifiers of a float result.
@@ -47,10 +38,7 @@ impl OutputModifiers {
             "div:2" => Some(0.5),
             _ => None,
         });
-        Self {
-            scale,
-            clamp: decoder.flag("clamp"),
-        }
+        Self { scale, clamp: decoder.flag("clamp") }
     }
 
     #[inline]
@@ -83,16 +71,14 @@ fn map_floats(planes: &mut Planes, of: Type, change: impl Fn(f64, f64) -> f64) {
     let [low, high] = planes;
     for (low, high) in low.iter_mut().zip(high) {
         let old = u64::from(*low) | u64::from(*high) << 32;
-        let new = (0..of.elements)
-            .map(|element| element * of.bits)
-            .fold(0, |new, shift| {
-                let element = match of.bits {
-                    16 => map::<f16>(old >> shift, &change),
-                    32 => map::<f32>(old >> shift, &change),
-                    _ => map::<f64>(old, &change),
-                };
-                new | element << shift
-            });
+        let new = (0..of.elements).map(|element| element * of.bits).fold(0, |new, shift| {
+            let element = match of.bits {
+                16 => map::<f16>(old >> shift, &change),
+                32 => map::<f32>(old >> shift, &change),
+                _ => map::<f64>(old, &change),
+            };
+            new | element << shift
+        });
         (*low, *high) = (new as u32, (new >> 32) as u32);
     }
 }

@@ -22,10 +22,7 @@ impl Field {
     const WHOLE: Self = Self { shift: 0, bits: 32 };
 
     fn word(high: bool) -> Self {
-        Self {
-            shift: 16 * u32::from(high),
-            bits: 16,
-        }
+        Self { shift: 16 * u32::from(high), bits: 16 }
     }
 
     /// Parses an SDWA selector.
@@ -35,21 +32,14 @@ impl Field {
             Some(("WORD", index)) => (16, index.parse().ok()?),
             _ => return (text == "DWORD").then_some(Self::WHOLE),
         };
-        Some(Self {
-            shift: bits * index,
-            bits,
-        })
+        Some(Self { shift: bits * index, bits })
     }
 
     /// The low bits of `value` that fill this field, extended to 32.
     #[inline]
     fn extend(self, value: u32, signed: bool) -> u32 {
         let unused = 32 - self.bits;
-        if signed {
-            ((value << unused) as i32 >> unused) as u32
-        } else {
-            value << unused >> unused
-        }
+        if signed { ((value << unused) as i32 >> unused) as u32 } else { value << unused >> unused }
     }
 }
 
@@ -113,13 +103,7 @@ pub(super) struct Source {
 
 impl Source {
     pub fn plain(location: Location, of: Type) -> Self {
-        Self {
-            location,
-            of,
-            select: Select::Whole,
-            cleared: 0,
-            flipped: 0,
-        }
+        Self { location, of, select: Select::Whole, cleared: 0, flipped: 0 }
     }
 
     /// Takes the source at `index` of `operation`, with its modifiers.
@@ -137,30 +121,21 @@ impl Source {
         let is_widened = operation.mixes_precisions && bit(selectors.high);
         let select = match sdwa {
             Some(Field::WHOLE) => Select::Whole,
-            Some(field) => Select::Field {
-                field,
-                signed: operand.sign_extend,
-            },
+            Some(field) => Select::Field { field, signed: operand.sign_extend },
             None if operand.sign_extend => return Err(operand.unsupported()),
             None if is_widened => Select::Widened(Field::word(bit(selectors.low))),
             None if of.is_packed() => match [bit(selectors.low), bit(selectors.high)] {
                 [false, true] => Select::Whole,
                 halves => Select::Halves(halves),
             },
-            None if of.bits == 16 && bit(selectors.low) => Select::Field {
-                field: Field::word(true),
-                signed: false,
-            },
+            None if of.bits == 16 && bit(selectors.low) => Select::Field { field: Field::word(true), signed: false },
             None => Select::Whole,
         };
         let location = match operand.term {
             Term::Registers(found) if found.file == File::Vector && found.count == of.dwords() => {
                 Location::Vector(found.first)
             }
-            _ => Location::Uniform(Uniform::new(
-                &operand,
-                if is_widened { f16::TYPE } else { of },
-            )?),
+            _ => Location::Uniform(Uniform::new(&operand, if is_widened { f16::TYPE } else { of })?),
         };
 
         let sign = |wanted: bool| if wanted { of.sign_bit() } else { 0 };
@@ -170,60 +145,62 @@ impl Source {
         } else if bit(selectors.negate_high) {
             return Err(DecodeError::Modifier("neg_hi".to_owned()));
         }
-        Ok(Self {
-            location,
-            of,
-            select,
-            cleared: sign(operand.absolute),
-            flipped,
-        })
+        Ok(Self { location, of, select, cleared: sign(operand.absolute), flipped })
     }
 
     /// The operand in every lane: the registers themselves where possible, or else `staging`.
-    #[inline]
-    pub fn fetch<'a>(
-        &self,
-        wave: &'a Wave,
-        mode: &FloatMode,
-        staging: &'a mut Planes,
-    ) -> [&'a Lanes; 2] {
-        let last = self.of.dwords().saturating_sub(1);
+    #[inline(always)]
+    pub fn fetch<'a>(&self, wave: &'a Wave, mode: &FloatMode, staging: &'a mut Planes) -> [&'a Lanes; 2] {
         let flushes = modes::flush(self.of, mode).inputs;
         let is_plain = self.select == Select::Whole && self.cleared | self.flipped == 0;
         match self.location {
-            _ if !self.of.is_present() => {}
-            Location::Vector(first) => {
-                let [low, high] = [&wave.vectors[first], &wave.vectors[first + last]];
-                if is_plain && !flushes {
-                    return [low, high];
+            Location::Vector(first) if is_plain && !flushes => return self.registers(wave, first),
+            _ if self.of.is_present() => self.stage(wave, flushes, staging),
+            _ => {}
+        }
+        [&staging[0], &staging[1]]
+    }
+
+    /// A 32-bit operand repeats its register as a high plane, which nothing reads.
+    #[inline(always)]
+    fn registers<'a>(&self, wave: &'a Wave, first: usize) -> [&'a Lanes; 2] {
+        [&wave.vectors[first], &wave.vectors[first + self.of.dwords() - 1]]
+    }
+
+    fn stage(&self, wave: &Wave, flushes: bool, staging: &mut Planes) {
+        let planes = staging.iter_mut().zip([0, 32]).take(self.of.dwords());
+        match self.location {
+            Location::Uniform(uniform) => {
+                let bits = self.modify(uniform.read(wave));
+                planes.for_each(|(plane, shift)| plane.fill((bits >> shift) as u32));
+            }
+            Location::Vector(first) if self.select == Select::Whole => {
+                for ((plane, shift), register) in planes.zip(self.registers(wave, first)) {
+                    let [cleared, flipped] = [self.cleared, self.flipped].map(|m| (m >> shift) as u32);
+                    for lane in 0..MAX_LANES {
+                        plane[lane] = register[lane] & !cleared ^ flipped;
+                    }
                 }
+            }
+            Location::Vector(first) => {
+                let [low, high] = self.registers(wave, first);
                 for lane in 0..MAX_LANES {
                     let bits = self.modify(u64::from(low[lane]) | u64::from(high[lane]) << 32);
                     staging[0][lane] = bits as u32;
                     staging[1][lane] = (bits >> 32) as u32;
                 }
             }
-            Location::Uniform(uniform) => {
-                let bits = self.modify(uniform.read(wave));
-                staging[0] = [bits as u32; MAX_LANES];
-                if last == 1 {
-                    staging[1] = [(bits >> 32) as u32; MAX_LANES];
-                }
-            }
         }
         if flushes {
             modes::flush_subnormals(staging, self.of);
         }
-        [&staging[0], &staging[1]]
     }
 
     #[inline(always)]
     fn modify(&self, bits: u64) -> u64 {
         let selected = match self.select {
             Select::Whole => bits,
-            Select::Field { field, signed } => {
-                field.extend(bits as u32 >> field.shift, signed).into()
-            }
+            Select::Field { field, signed } => field.extend(bits as u32 >> field.shift, signed).into(),
             Select::Halves([first, second]) => {
                 let width = self.of.bits;
                 let half = |high: bool| bits >> (width * u32::from(high)) & ((1 << width) - 1);
@@ -252,16 +229,8 @@ pub(super) struct Destination {
 }
 
 impl Destination {
-    pub fn decode(
-        decoder: &mut Decoder,
-        operation: &Operation,
-        selectors: &Selectors,
-    ) -> Result<Self, DecodeError> {
-        let sources = operation
-            .sources
-            .iter()
-            .filter(|of| of.is_present())
-            .count();
+    pub fn decode(decoder: &mut Decoder, operation: &Operation, selectors: &Selectors) -> Result<Self, DecodeError> {
+        let sources = operation.sources.iter().filter(|of| of.is_present()).count();
         let (field, unused) = match operation.half {
             Half::Selected => (Field::word(selectors.low >> sources & 1 == 1), Unused::Kept),
             Half::High => (Field::word(true), Unused::Kept),
@@ -273,41 +242,26 @@ impl Destination {
                     _ => None,
                 });
                 let field = decoder.setting("dst_sel", Field::parse);
-                (
-                    field.unwrap_or(Field::WHOLE),
-                    unused.unwrap_or(Unused::Zeroed),
-                )
+                (field.unwrap_or(Field::WHOLE), unused.unwrap_or(Unused::Zeroed))
             }
         };
         let updates = operation.accumulates || unused == Unused::Kept;
         let usage = if updates { Use::Update } else { Use::Write };
         let dwords = operation.result.dwords();
-        Ok(Self {
-            first: decoder.registers(File::Vector, dwords, usage)?,
-            dwords,
-            field,
-            unused,
-        })
+        Ok(Self { first: decoder.registers(File::Vector, dwords, usage)?, dwords, field, unused })
     }
 
     #[inline]
     pub fn write(&self, wave: &mut Wave, exec: u64, result: &mut Planes) {
         if self.field != Field::WHOLE {
             let field_mask = self.field.extend(u32::MAX, false) << self.field.shift;
-            let kept = if self.unused == Unused::Kept {
-                !field_mask
-            } else {
-                0
-            };
+            let kept = if self.unused == Unused::Kept { !field_mask } else { 0 };
             let signed = self.unused == Unused::SignExtended;
             for (new, old) in result[0].iter_mut().zip(&wave.vectors[self.first]) {
                 *new = self.field.extend(*new, signed) << self.field.shift | old & kept;
             }
         }
-        for (register, plane) in wave.vectors[self.first..][..self.dwords]
-            .iter_mut()
-            .zip(result)
-        {
+        for (register, plane) in wave.vectors[self.first..][..self.dwords].iter_mut().zip(result) {
             if exec == u64::MAX {
                 *register = *plane;
             } else {

@@ -85,16 +85,8 @@ pub(super) fn lanewise<A: Value, B: Value, C: Value, R: Value>(
         let [a, b, c] = inputs.sources;
         let mut flags = 0;
         for index in 0..MAX_LANES {
-            let lane = Lane {
-                index,
-                flag: inputs.mask >> index & 1 == 1,
-            };
-            let (result, flag) = f(
-                element(a, index),
-                element(b, index),
-                element(c, index),
-                lane,
-            );
+            let lane = Lane { index, flag: inputs.mask >> index & 1 == 1 };
+            let (result, flag) = f(element(a, index), element(b, index), element(c, index), lane);
             low[index] = result.encode() as u32;
             if const { R::TYPE.bits * R::TYPE.elements > 32 } {
                 high[index] = (result.encode() >> 32) as u32;
@@ -114,9 +106,7 @@ pub(super) fn binary<A: Value, B: Value, R: Value>(f: impl Fn(A, B) -> R + Share
     lanewise(move |a, b, (), _| (f(a, b), false))
 }
 
-pub(super) fn ternary<A: Value, B: Value, C: Value, R: Value>(
-    f: impl Fn(A, B, C) -> R + Shared,
-) -> Operation {
+pub(super) fn ternary<A: Value, B: Value, C: Value, R: Value>(f: impl Fn(A, B, C) -> R + Shared) -> Operation {
     lanewise(move |a, b, c, _| (f(a, b, c), false))
 }
 
@@ -136,10 +126,7 @@ impl Operation {
     }
 
     pub fn or_clamped(self, saturating: Operation) -> Self {
-        Self {
-            saturating: Some(saturating.compute),
-            ..self
-        }
+        Self { saturating: Some(saturating.compute), ..self }
     }
 
     pub fn mask_in(self, mask_in: MaskIn) -> Self {
@@ -160,16 +147,10 @@ impl Operation {
     }
 
     pub fn accumulating(self) -> Self {
-        Self {
-            accumulates: true,
-            ..self
-        }
+        Self { accumulates: true, ..self }
     }
 
     pub fn mixing_precisions(self) -> Self {
-        Self {
-            mixes_precisions: true,
-            ..self
-        }
+        Self { mixes_precisions: true, ..self }
     }
 }

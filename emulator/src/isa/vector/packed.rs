@@ -79,20 +79,10 @@ fn dot2<T: Value + Into<i64>, R: Value + Into<i64>>() -> Operation {
 
 fn signed_dot(bits: u32) -> Operation {
     let element = move |word: i32, index: u32| word << (index * bits) >> (32 - bits);
-    exact(move |a, b, c: i32| {
-        (0..32 / bits)
-            .map(|i| product(element(a, i), element(b, i)))
-            .sum::<i64>()
-            + i64::from(c)
-    })
+    exact(move |a, b, c: i32| (0..32 / bits).map(|i| product(element(a, i), element(b, i))).sum::<i64>() + i64::from(c))
 }
 
 fn unsigned_dot(bits: u32) -> Operation {
     let element = move |word: u32, index: u32| word << (index * bits) >> (32 - bits);
-    exact(move |a, b, c: u32| {
-        (0..32 / bits)
-            .map(|i| product(element(a, i), element(b, i)))
-            .sum::<i64>()
-            + i64::from(c)
-    })
+    exact(move |a, b, c: u32| (0..32 / bits).map(|i| product(element(a, i), element(b, i))).sum::<i64>() + i64::from(c))
 }

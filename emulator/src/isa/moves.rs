@@ -1,0 +1,58 @@
+//! Moves that fit no ALU table: those with two destinations, or with a register chosen by M0.
+
+use super::source::Uniform;
+use super::value::Value;
+use super::{Decoded, on_wave};
+use crate::FaultKind;
+use crate::decode::{Decoder, EXEC, File, M0, Use};
+use crate::machine::{Trap, lanes_of};
+
+pub(super) fn decode(mnemonic: &str, decoder: &mut Decoder) -> Option<Decoded> {
+    Some(match mnemonic {
+        "v_swap_b32" => swap(decoder),
+        "s_movrels_b32" => relative(decoder, 1, Indexed::Source),
+        "s_movrels_b64" => relative(decoder, 2, Indexed::Source),
+        "s_movreld_b32" => relative(decoder, 1, Indexed::Destination),
+        "s_movreld_b64" => relative(decoder, 2, Indexed::Destination),
+        _ => return None,
+    })
+}
+
+fn swap(decoder: &mut Decoder) -> Decoded {
+    let a = decoder.registers(File::Vector, 1, Use::Update)?;
+    let b = decoder.registers(File::Vector, 1, Use::Update)?;
+    decoder.implicit_mask(EXEC, Use::Read);
+    on_wave(move |wave| {
+        for lane in lanes_of(wave.exec()) {
+            let vectors = &mut wave.vectors;
+            (vectors[a][lane], vectors[b][lane]) = (vectors[b][lane], vectors[a][lane]);
+        }
+    })
+}
+
+/// The operand whose register number M0 is added to.
+#[derive(Clone, Copy)]
+enum Indexed {
+    Source,
+    Destination,
+}
+
+fn relative(decoder: &mut Decoder, dwords: usize, indexed: Indexed) -> Decoded {
+    let destination = decoder.registers(File::Scalar, dwords, Use::Write)?;
+    let source = Uniform::decode(decoder, if dwords == 2 { u64::TYPE } else { u32::TYPE })?;
+    decoder.implicit(File::Scalar, M0, 1, Use::Read);
+    Ok(Box::new(move |wave, context| {
+        let (offset, allocated) = (wave.scalars[M0], context.allocation.sgprs);
+        let shifted = |first: usize| match offset.saturating_add((first + dwords - 1) as u32) {
+            index if index < allocated => Ok(first + offset as usize),
+            index => Err(Trap::of_wave(FaultKind::Register { file: 's', index, allocated })),
+        };
+        let (destination, value) = match (indexed, source) {
+            (Indexed::Destination, _) => (shifted(destination)?, source.read(wave)),
+            (Indexed::Source, Uniform::Registers { first, .. }) => (destination, wave.scalar(shifted(first)?, dwords)),
+            (Indexed::Source, Uniform::Constant(value)) => (destination, value),
+        };
+        wave.set_scalar(destination, dwords, value);
+        Ok(())
+    }))
+}

@@ -1,0 +1,14 @@
+//! Compiles small kernels with LLVM's tools, runs them on the emulator, and judges the results in
+//! plain Rust.
+
+mod banks;
+mod faults;
+mod floats;
+mod instructions;
+mod integers;
+mod kernels;
+mod loading;
+mod memory;
+mod pointwise;
+mod support;
+mod transfers;

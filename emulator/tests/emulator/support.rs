@@ -1,0 +1,175 @@
+//! Builds code objects with LLVM's tools, and moves test data in and out of device memory.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use ordinate_emulator::{CodeObject, Launch, Memory, Report, RunError};
+
+/// The workitem functions that OpenCL's library would provide.
+const OPENCL_PRELUDE: &str = r#"
+#pragma OPENCL EXTENSION cl_khr_fp16 : enable
+#define local_id(axis) __builtin_amdgcn_workitem_id_##axis()
+#define group_id(axis) __builtin_amdgcn_workgroup_id_##axis()
+#define local_size(axis) __builtin_amdgcn_workgroup_size_##axis()
+#define global_id(axis) (group_id(axis) * local_size(axis) + local_id(axis))
+#define sync() (__builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup"), \
+    __builtin_amdgcn_s_barrier(), __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup"))
+"#;
+
+fn tool(name: &str) -> PathBuf {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    std::env::split_paths(&path)
+        .map(|directory| directory.join(format!("{name}-22")))
+        .chain([Path::new("/usr/lib/llvm-22/bin").join(name)])
+        .find(|candidate| candidate.is_file())
+        .unwrap_or_else(|| panic!("{name}-22 is missing; install clang-22, lld-22 and llvm-22"))
+}
+
+/// Runs an LLVM tool on `input` and returns the file that it writes.
+fn transform(name: &str, flags: &str, input: &[u8]) -> Vec<u8> {
+    let directory = tempfile::tempdir().unwrap();
+    std::fs::write(directory.path().join("input"), input).unwrap();
+    let output = Command::new(tool(name))
+        .current_dir(directory.path())
+        .args(flags.split_whitespace())
+        .args(["input", "-o", "output"])
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{name}: {}", String::from_utf8_lossy(&output.stderr));
+    std::fs::read(directory.path().join("output")).unwrap()
+}
+
+pub fn link(object: &[u8]) -> Vec<u8> {
+    transform("ld.lld", "-shared", object)
+}
+
+/// An unlinked object. `flags` come last, so they can override the processor.
+pub fn opencl_object(source: &str, flags: &str) -> Vec<u8> {
+    let common = "-c -x cl -cl-std=CL2.0 --target=amdgcn-amd-amdhsa -mcpu=gfx942 -nogpulib -O2";
+    let source = format!("{OPENCL_PRELUDE}{source}");
+    transform("clang", &format!("{common} {flags}"), source.as_bytes())
+}
+
+pub fn opencl_with(source: &str, flags: &str) -> CodeObject {
+    CodeObject::load(&link(&opencl_object(source, flags))).unwrap()
+}
+
+pub fn opencl(source: &str) -> CodeObject {
+    opencl_with(source, "")
+}
+
+pub fn llvm_ir(source: &str) -> CodeObject {
+    let flags = "-mtriple=amdgcn-amd-amdhsa -mcpu=gfx942 -O3 -filetype=obj";
+    CodeObject::load(&link(&transform("llc", flags, source.as_bytes()))).unwrap()
+}
+
+pub const ASSEMBLY_LDS_BYTES: u32 = 32768;
+
+/// Kernels `k0`, `k1` and so on, one for each body, whose lines may be separated by `;`.
+///
+/// A body finds its one argument in `s[2:3]` and its workitem id in `v0`. It has 32 SGPRs, 16 VGPRs,
+/// 8 AGPRs and 16 bytes of scratch. `directives` go in the descriptors, and `flags` to `llvm-mc`.
+pub fn assemble(bodies: &[impl AsRef<str>], directives: &str, flags: &str) -> Vec<u8> {
+    let mut code = String::new();
+    let mut metadata = String::new();
+    for (index, body) in bodies.iter().enumerate() {
+        let body = body.as_ref().replace(';', "\n");
+        code += &format!(
+            ".text\n.globl k{index}\n.p2align 8\n.type k{index},@function\nk{index}:
+            s_load_dwordx2 s[2:3], s[0:1], 0\ns_waitcnt lgkmcnt(0)\n{body}\ns_endpgm
+            .size k{index}, .-k{index}\n.rodata\n.p2align 6\n.amdhsa_kernel k{index}
+            .amdhsa_user_sgpr_kernarg_segment_ptr 1\n.amdhsa_next_free_sgpr 26
+            .amdhsa_next_free_vgpr 24\n.amdhsa_accum_offset 16
+            .amdhsa_group_segment_fixed_size {ASSEMBLY_LDS_BYTES}
+            .amdhsa_private_segment_fixed_size 16\n{directives}\n.end_amdhsa_kernel\n"
+        );
+        metadata += &format!(
+            "- {{.name: k{index}, .symbol: k{index}.kd, .kernarg_segment_size: 8, \
+            .kernarg_segment_align: 8, .group_segment_fixed_size: {ASSEMBLY_LDS_BYTES}, \
+            .private_segment_fixed_size: 16, .wavefront_size: 64, .sgpr_count: 32, \
+            .vgpr_count: 24, .max_flat_workgroup_size: 256, \
+            .args: [{{.offset: 0, .size: 8, .value_kind: by_value}}]}}\n"
+        );
+    }
+    let source = format!(
+        "{code}.amdgpu_metadata\namdhsa.version: [1, 2]\namdhsa.kernels:\n{metadata}\
+        .end_amdgpu_metadata\n"
+    );
+    let flags = format!("-triple=amdgcn-amd-amdhsa -mcpu=gfx942 -filetype=obj {flags}");
+    link(&transform("llvm-mc", &flags, source.as_bytes()))
+}
+
+pub fn assembly(bodies: &[impl AsRef<str>]) -> CodeObject {
+    CodeObject::load(&assemble(bodies, "", "")).unwrap()
+}
+
+/// Runs kernel `k{index}` as one workgroup, with `data` as its buffer.
+pub fn run_assembly(code: &CodeObject, index: usize, workitems: u32, data: &mut [u32]) -> Result<Report, RunError> {
+    run(code, Launch::new(&format!("k{index}"), [1; 3], [workitems, 1, 1]), &mut [data])
+}
+
+/// Runs `launch` with `buffers` as its last arguments, and copies them back.
+pub fn run(code: &CodeObject, mut launch: Launch, buffers: &mut [&mut [u32]]) -> Result<Report, RunError> {
+    let mut memory = Memory::new();
+    let mut addresses = Vec::new();
+    for buffer in buffers.iter() {
+        let bytes: Vec<u8> = buffer.iter().flat_map(|word| word.to_le_bytes()).collect();
+        let address = upload(&mut memory, &bytes);
+        launch = launch.argument(&address.to_le_bytes());
+        addresses.push(address);
+    }
+    let report = code.run(&launch, &mut memory)?;
+    for (buffer, address) in buffers.iter_mut().zip(addresses) {
+        let bytes = download(&memory, address, 4 * buffer.len());
+        for (word, bytes) in buffer.iter_mut().zip(bytes.as_chunks().0) {
+            *word = u32::from_le_bytes(*bytes);
+        }
+    }
+    Ok(report)
+}
+
+pub fn upload(memory: &mut Memory, bytes: &[u8]) -> u64 {
+    let address = memory.allocate(bytes.len() as u64).unwrap();
+    memory.write(address, bytes).unwrap();
+    address
+}
+
+pub fn download(memory: &Memory, address: u64, length: usize) -> Vec<u8> {
+    let mut bytes = vec![0; length];
+    memory.read(address, &mut bytes).unwrap();
+    bytes
+}
+
+pub fn listing(code: &CodeObject, kernel: &str) -> String {
+    code.disassemble(kernel).unwrap().into_iter().map(|line| line.text + "\n").collect()
+}
+
+#[track_caller]
+pub fn assert_mentions(text: impl ToString, parts: &[&str]) {
+    let text = text.to_string();
+    for part in parts {
+        assert!(text.contains(part), "`{part}` is not in: {text}");
+    }
+}
+
+/// A seeded linear congruential generator.
+pub struct Random(pub u64);
+
+impl Random {
+    pub fn word(&mut self) -> u32 {
+        self.0 = self.0.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        (self.0 >> 32) as u32
+    }
+
+    pub fn below(&mut self, limit: u32) -> u32 {
+        ((u64::from(self.word()) * u64::from(limit)) >> 32) as u32
+    }
+
+    pub fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
+        choices[self.below(choices.len() as u32) as usize]
+    }
+
+    pub fn bits(&mut self, bits: u32) -> u128 {
+        (0..4).fold(0, |value, _| value << 32 | u128::from(self.word())) >> (128 - bits)
+    }
+}
