@@ -1,1 +1,32 @@
-//! Passes and lowering for Ordinate programs.
+//! How Ordinate programs are rewritten: passes, and the lowering of paths to addresses.
+//!
+//! ```
+//! use ordinate_transforms::{Machine, Pipeline};
+//!
+//! let mut program = "ordinate 1
+//!     input x: f32[64, 64]
+//!     output y: f32[64, 64]
+//!     dim i: 64
+//!     dim j: 64
+//!     flatten (i, j) -> x
+//!     flatten (j, i) -> y
+//!     copy x[i, j] -> y[j, i]"
+//!     .parse()?;
+//! Pipeline::standard().run(&mut program, &Machine::gfx942())?;
+//! assert_eq!(program.kernels().count(), 1);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! This crate needs no LLVM, does no I/O and holds no global state.
+
+mod lower;
+mod machine;
+mod passes;
+mod pipeline;
+mod simplify;
+
+pub use lower::{Argument, Element, Input, LoweredKernel, Transfer, lower};
+pub use machine::{Banks, Machine};
+pub use passes::{LowerExchanges, TileCopy, XccRemap, remap_xcc};
+pub use pipeline::{Pass, PassError, Pipeline};
+pub use simplify::simplify;

@@ -56,6 +56,11 @@ impl Program {
         Ok(elements.unsigned_abs().saturating_mul(info.scalar.bytes() as u128))
     }
 
+    /// The shape of a buffer.
+    pub fn buffer_shape(&self, buffer: Buffer, sizes: &Sizes) -> Result<Vec<i128>, MapError> {
+        self.buffer(buffer).shape.iter().map(|&size| Ok(self.exprs().eval(size, sizes)?)).collect()
+    }
+
     /// Runs a verified program by its definition. `contents` holds every buffer but those in LDS.
     ///
     /// The workgroups of a kernel run one after another, and the workitems of each in lockstep.

@@ -1,0 +1,155 @@
+//! Loads and stores.
+
+use crate::index::Indices;
+use crate::values::Element;
+use crate::{CodegenError, Emitter};
+use inkwell::basic_block::BasicBlock;
+use inkwell::types::{BasicType, BasicTypeEnum};
+use inkwell::values::{BasicValue, InstructionValue, PointerValue};
+use ordinate_ir::{Expr, Exprs, Scalar};
+use ordinate_transforms::Transfer;
+
+type Addressed<'t, 'c> = (&'t Transfer, PointerValue<'c>);
+
+/// The accesses to one buffer that one operation makes.
+pub(crate) struct Access<'a, 'c> {
+    pub emitter: &'a Emitter<'a, 'c>,
+    pub exprs: &'a Exprs,
+    pub buffer: PointerValue<'c>,
+    pub scalar: Scalar,
+    pub transfers: &'a [Transfer],
+}
+
+impl<'c> Access<'_, 'c> {
+    fn bytes(&self, transfer: &Transfer) -> u32 {
+        (transfer.elements.len() * self.scalar.bytes()) as u32
+    }
+
+    /// Data travels as 32-bit words, which every target moves whole, whatever they hold.
+    fn carrier(&self, transfer: &Transfer) -> BasicTypeEnum<'c> {
+        match self.bytes(transfer) {
+            bytes @ ..=4 => self.emitter.integer_type(8 * bytes).into(),
+            bytes => self.emitter.context.i32_type().vec_type(bytes / 4).into(),
+        }
+    }
+
+    fn elements_type(&self, transfer: &Transfer) -> inkwell::types::VectorType<'c> {
+        self.emitter.integer_type(self.scalar.bits()).vec_type(transfer.elements.len() as u32)
+    }
+
+    #[allow(unsafe_code)]
+    fn address(&self, transfer: &Transfer, indices: &mut Indices<'_, 'c>) -> Result<PointerValue<'c>, CodegenError> {
+        let (context, builder) = (self.emitter.context, &self.emitter.builder);
+        let offsets = [
+            indices.get(transfer.base, context.i64_type())?,
+            context.i64_type().const_int(transfer.offset.cast_unsigned(), false),
+        ];
+        offsets.into_iter().try_fold(self.buffer, |pointer, offset| {
+            // SAFETY: LLVM requires the indices to suit the type, and one index suits any type.
+            Ok(unsafe { builder.build_gep(context.i8_type(), pointer, &[offset], "") }?)
+        })
+    }
+
+    fn align(&self, instruction: Option<InstructionValue<'c>>, transfer: &Transfer) -> Result<(), CodegenError> {
+        let aligned = instruction.and_then(|instruction| instruction.set_alignment(self.bytes(transfer)).ok());
+        aligned.ok_or_else(|| CodegenError::Llvm("an access cannot be aligned".to_owned()))
+    }
+
+    /// The transfers that share each guard, with their addresses.
+    fn by_guard(&self, indices: &mut Indices<'_, 'c>) -> Result<Vec<(Expr, Vec<Addressed<'_, 'c>>)>, CodegenError> {
+        let mut groups: Vec<(Expr, Vec<_>)> = Vec::new();
+        for transfer in self.transfers {
+            let member = (transfer, self.address(transfer, indices)?);
+            match groups.iter_mut().find(|(guard, _)| *guard == transfer.guard) {
+                Some((_, members)) => members.push(member),
+                None => groups.push((transfer.guard, vec![member])),
+            }
+        }
+        Ok(groups)
+    }
+
+    /// Runs `body` where `guard` holds. Returns its result, and if it may be skipped, the blocks
+    /// from which control arrives after running and after skipping it.
+    fn guarded<R>(
+        &self,
+        guard: Expr,
+        indices: &mut Indices<'_, 'c>,
+        body: impl FnOnce() -> Result<R, CodegenError>,
+    ) -> Result<(R, Option<[BasicBlock<'c>; 2]>), CodegenError> {
+        if self.exprs.value(guard) == Some(1) {
+            return Ok((body()?, None));
+        }
+        let builder = &self.emitter.builder;
+        let holds = indices.holds(guard)?;
+        let before = self.emitter.current_block()?;
+        let [inside, after] = self.emitter.new_blocks(["guarded", "after"])?;
+        builder.build_conditional_branch(holds, inside, after)?;
+        builder.position_at_end(inside);
+        let result = body()?;
+        builder.build_unconditional_branch(after)?;
+        builder.position_at_end(after);
+        Ok((result, Some([inside, before])))
+    }
+
+    pub fn load(&self, count: usize, indices: &mut Indices<'_, 'c>) -> Result<Vec<Element<'c>>, CodegenError> {
+        let builder = &self.emitter.builder;
+        let mut carried = Vec::new();
+        for (guard, members) in self.by_guard(indices)? {
+            let load = |&(transfer, address): &Addressed<'_, 'c>| {
+                let loaded = builder.build_load(self.carrier(transfer), address, "")?;
+                self.align(loaded.as_instruction_value(), transfer).map(|()| loaded)
+            };
+            let (loaded, blocks) =
+                self.guarded(guard, indices, || members.iter().map(load).collect::<Result<Vec<_>, _>>())?;
+            for (&(transfer, _), mut carrier) in members.iter().zip(loaded) {
+                if let Some([ran, skipped]) = blocks {
+                    carrier = self
+                        .emitter
+                        .merge(&[(carrier, ran), (carrier.get_type().const_zero(), skipped)])?
+                        .as_basic_value();
+                }
+                carried.push((transfer, carrier));
+            }
+        }
+        // Unpacking waits for the data, so it comes after every load has been issued.
+        let mut elements = vec![self.emitter.literal(self.scalar, 0)?; count];
+        for (transfer, carrier) in carried {
+            let vector = builder.build_bit_cast(carrier, self.elements_type(transfer), "")?.into_vector_value();
+            for (place, &element) in (0..).zip(&transfer.elements) {
+                let bits = builder.build_extract_element(
+                    vector,
+                    self.emitter.context.i32_type().const_int(place, false),
+                    "",
+                )?;
+                elements[element] = builder.build_bit_cast(bits, self.emitter.element_type(self.scalar), "")?;
+            }
+        }
+        Ok(elements)
+    }
+
+    pub fn store(&self, elements: &[Element<'c>], indices: &mut Indices<'_, 'c>) -> Result<(), CodegenError> {
+        let builder = &self.emitter.builder;
+        let store = |&(transfer, address): &Addressed<'_, 'c>| {
+            let mut vector = self.elements_type(transfer).get_poison();
+            for (place, &element) in (0..).zip(&transfer.elements) {
+                let bits = builder.build_bit_cast(
+                    elements[element],
+                    self.emitter.integer_type(self.scalar.bits()).as_basic_type_enum(),
+                    "",
+                )?;
+                vector = builder.build_insert_element(
+                    vector,
+                    bits,
+                    self.emitter.context.i32_type().const_int(place, false),
+                    "",
+                )?;
+            }
+            let carrier = builder.build_bit_cast(vector, self.carrier(transfer), "")?;
+            self.align(Some(builder.build_store(address, carrier)?), transfer)
+        };
+        for (guard, members) in self.by_guard(indices)? {
+            self.guarded(guard, indices, || members.iter().try_for_each(store))?;
+        }
+        Ok(())
+    }
+}

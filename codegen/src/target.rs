@@ -1,0 +1,172 @@
+//! What a back end supplies, and what it is given to do so.
+
+use inkwell::OptimizationLevel;
+use inkwell::attributes::AttributeLoc;
+use inkwell::builder::{Builder, BuilderError};
+use inkwell::context::Context;
+use inkwell::intrinsics::Intrinsic;
+use inkwell::module::Module;
+use inkwell::support::LLVMString;
+use inkwell::targets::{self, CodeModel, FileType, RelocMode, TargetMachine, TargetTriple};
+use inkwell::types::BasicTypeEnum;
+use inkwell::values::{BasicMetadataValueEnum, BasicValueEnum, FunctionValue};
+use ordinate_ir::{Axis, Diagnostic};
+use ordinate_transforms::{LoweredKernel, Machine};
+
+/// Why no code could be generated.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum CodegenError {
+    /// The kernel asks for something that the back end cannot express.
+    #[error(transparent)]
+    Unsupported(#[from] Diagnostic),
+    /// LLVM refused what it was given.
+    #[error("LLVM: {0}")]
+    Llvm(String),
+    /// The object could not be linked or read back.
+    #[error("linking: {0}")]
+    Link(String),
+}
+
+impl From<BuilderError> for CodegenError {
+    fn from(error: BuilderError) -> Self {
+        Self::Llvm(error.to_string())
+    }
+}
+
+impl From<LLVMString> for CodegenError {
+    fn from(message: LLVMString) -> Self {
+        Self::Llvm(message.to_string())
+    }
+}
+
+/// What one kernel occupies. A field is `None` where only the driver's own compiler knows it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Resources {
+    /// Vector registers for each workitem.
+    pub vgprs: Option<u32>,
+    /// Scalar registers for each wave.
+    pub sgprs: Option<u32>,
+    /// LDS for each workgroup.
+    pub lds_bytes: Option<u32>,
+    /// Spill memory for each workitem.
+    pub scratch_bytes: Option<u32>,
+}
+
+/// A module as a driver loads it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Image {
+    /// The usual name of the file.
+    pub file_name: &'static str,
+    /// Its contents.
+    pub bytes: Vec<u8>,
+    /// The resources of each kernel, in the order the kernels were given.
+    pub resources: Vec<Resources>,
+}
+
+impl Image {
+    /// An image from its parts.
+    pub fn new(file_name: &'static str, bytes: Vec<u8>, resources: Vec<Resources>) -> Self {
+        Self { file_name, bytes, resources }
+    }
+}
+
+/// A GPU that code can be generated for.
+pub trait Target: Send + Sync {
+    /// The processor's name, such as `gfx942`.
+    fn name(&self) -> &str;
+
+    /// What passes need to know of it.
+    fn machine(&self) -> Machine;
+
+    /// LLVM's description of it.
+    fn llvm_machine(&self) -> Result<TargetMachine, CodegenError>;
+
+    /// Makes `function` an entry point.
+    fn annotate_kernel<'c>(
+        &self,
+        emitter: &Emitter<'_, 'c>,
+        function: FunctionValue<'c>,
+        kernel: &LoweredKernel<'_>,
+    ) -> Result<(), CodegenError>;
+
+    /// Adds whatever the module as a whole needs.
+    fn annotate_module(&self, _module: &Module<'_>) {}
+
+    /// The intrinsic that gives the workgroup's id.
+    fn workgroup_id(&self, axis: Axis) -> &'static str;
+
+    /// The intrinsic that gives the workitem's id.
+    fn workitem_id(&self, axis: Axis) -> &'static str;
+
+    /// Emits a barrier that also orders the workgroup's memory accesses.
+    fn barrier(&self, emitter: &Emitter<'_, '_>) -> Result<(), CodegenError>;
+
+    /// What LLVM is to write for [`package`](Self::package).
+    fn file_type(&self) -> FileType;
+
+    /// Makes LLVM's output loadable.
+    fn package(&self, file: Vec<u8>, kernels: &[LoweredKernel<'_>]) -> Result<Image, CodegenError>;
+}
+
+/// LLVM's machine for a processor, whose target must have been initialised.
+pub fn target_machine(triple: &str, processor: &str, features: &str) -> Result<TargetMachine, CodegenError> {
+    let triple = TargetTriple::create(triple);
+    targets::Target::from_triple(&triple)?
+        .create_target_machine(
+            &triple,
+            processor,
+            features,
+            OptimizationLevel::Default,
+            RelocMode::PIC,
+            CodeModel::Default,
+        )
+        .ok_or_else(|| CodegenError::Llvm(format!("no machine for {processor}")))
+}
+
+/// A place in a module at which instructions are appended.
+#[non_exhaustive]
+pub struct Emitter<'m, 'c> {
+    /// The module's context.
+    pub context: &'c Context,
+    /// The module.
+    pub module: &'m Module<'c>,
+    /// The builder, positioned at that place.
+    pub builder: Builder<'c>,
+}
+
+impl<'m, 'c> Emitter<'m, 'c> {
+    pub(crate) fn new(context: &'c Context, module: &'m Module<'c>) -> Self {
+        Self { context, module, builder: context.create_builder() }
+    }
+
+    /// Calls an intrinsic, at the types `overloads`. Returns its result, if it has one.
+    pub fn call(
+        &self,
+        name: &str,
+        overloads: &[BasicTypeEnum<'c>],
+        arguments: &[BasicValueEnum<'c>],
+    ) -> Result<Option<BasicValueEnum<'c>>, CodegenError> {
+        let function = Intrinsic::find(name).and_then(|intrinsic| intrinsic.get_declaration(self.module, overloads));
+        let function = function.ok_or_else(|| CodegenError::Llvm(format!("no intrinsic `{name}`")))?;
+        let arguments: Vec<BasicMetadataValueEnum<'c>> = arguments.iter().map(|&argument| argument.into()).collect();
+        Ok(self.builder.build_call(function, &arguments, "")?.try_as_basic_value().basic())
+    }
+
+    /// Calls an intrinsic that has a result.
+    pub fn compute(
+        &self,
+        name: &str,
+        overloads: &[BasicTypeEnum<'c>],
+        arguments: &[BasicValueEnum<'c>],
+    ) -> Result<BasicValueEnum<'c>, CodegenError> {
+        self.call(name, overloads, arguments)?.ok_or_else(|| CodegenError::Llvm(format!("`{name}` has no result")))
+    }
+
+    /// Gives `function` a string attribute.
+    pub fn set_attribute(&self, function: FunctionValue<'c>, key: &str, value: &str) {
+        function.add_attribute(AttributeLoc::Function, self.context.create_string_attribute(key, value));
+    }
+}

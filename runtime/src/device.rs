@@ -1,0 +1,59 @@
+//! What a launcher needs of a device.
+
+use crate::RuntimeError;
+
+/// A module that a device has loaded. The number means something to that device alone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ModuleId(pub usize);
+
+/// One launch, with every size and address known.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Dispatch {
+    /// The kernel's symbol.
+    pub kernel: String,
+    /// The number of workgroups along x, y and z.
+    pub grid: [u32; 3],
+    /// The number of workitems in a workgroup along x, y and z.
+    pub block: [u32; 3],
+    /// Bytes of LDS beyond what the kernel declares.
+    pub dynamic_lds: u32,
+    /// The little-endian bytes of each argument.
+    pub arguments: Vec<Vec<u8>>,
+}
+
+/// Something that runs modules. Its operations take effect in the order they are called.
+pub trait Device {
+    /// `emulator`, `hip` or `cuda`.
+    fn kind(&self) -> &str;
+
+    /// What the device calls itself.
+    fn name(&self) -> &str;
+
+    /// The target that suits the device best.
+    fn target(&self) -> &str;
+
+    /// Whether the device runs code that was compiled for `target`.
+    fn runs(&self, target: &str) -> bool;
+
+    /// Loads a code object, or PTX.
+    fn load(&self, image: &[u8]) -> Result<ModuleId, RuntimeError>;
+
+    /// Releases a module.
+    fn unload(&self, module: ModuleId) -> Result<(), RuntimeError>;
+
+    /// The address of new, zeroed memory, aligned to 256 bytes.
+    fn allocate(&self, bytes: u64) -> Result<u64, RuntimeError>;
+
+    /// Releases memory.
+    fn free(&self, address: u64) -> Result<(), RuntimeError>;
+
+    /// Copies from the host.
+    fn write(&self, address: u64, bytes: &[u8]) -> Result<(), RuntimeError>;
+
+    /// Copies to the host, once earlier launches have finished. Their faults may show only here.
+    fn read(&self, address: u64, bytes: &mut [u8]) -> Result<(), RuntimeError>;
+
+    /// Starts a kernel. It may return before the kernel has finished.
+    fn launch(&self, module: ModuleId, dispatch: &Dispatch) -> Result<(), RuntimeError>;
+}

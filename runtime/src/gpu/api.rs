@@ -1,0 +1,63 @@
+//! The driver functions that the launchers use. HIP's module API mirrors CUDA's driver API, so one
+//! table of signatures serves both.
+
+use super::Driver;
+use libloading::Library;
+use std::ffi::{c_char, c_int, c_uint, c_void};
+
+pub(super) type Status = c_int;
+
+/// An opaque pointer of the driver's: a context, module, function, stream or event.
+pub(super) type Handle = *mut c_void;
+
+/// The function `name`, which the caller says has type `F`.
+pub(super) unsafe fn function<F: Copy>(library: &Library, name: &str) -> Result<F, String> {
+    // SAFETY: the caller vouches for the type.
+    unsafe { library.get::<F>(name.as_bytes()) }
+        .map(|symbol| *symbol)
+        .map_err(|_| format!("its library lacks `{name}`"))
+}
+
+macro_rules! api {
+    ($($field:ident: $cuda:literal | $hip:literal ($($parameter:ty),*);)*) => {
+        pub(super) struct Api {
+            $(pub $field: unsafe extern "C" fn($($parameter),*) -> Status,)*
+        }
+
+        impl Api {
+            /// The table is valid for as long as `library` stays loaded.
+            pub fn resolve(library: &Library, driver: Driver) -> Result<Self, String> {
+                Ok(Self {$(
+                    // SAFETY: each signature is that of `cuda.h` and of `hip_runtime_api.h`.
+                    $field: unsafe { function(library, if driver == Driver::Cuda { $cuda } else { $hip }) }?,
+                )*})
+            }
+        }
+    };
+}
+
+api! {
+    init: "cuInit" | "hipInit" (c_uint);
+    error_string: "cuGetErrorString" | "hipDrvGetErrorString" (Status, *mut *const c_char);
+    device: "cuDeviceGet" | "hipDeviceGet" (*mut c_int, c_int);
+    device_name: "cuDeviceGetName" | "hipDeviceGetName" (*mut c_char, c_int, c_int);
+    retain_context: "cuDevicePrimaryCtxRetain" | "hipDevicePrimaryCtxRetain" (*mut Handle, c_int);
+    release_context: "cuDevicePrimaryCtxRelease_v2" | "hipDevicePrimaryCtxRelease" (c_int);
+    set_context: "cuCtxSetCurrent" | "hipCtxSetCurrent" (Handle);
+    load_module: "cuModuleLoadData" | "hipModuleLoadData" (*mut Handle, *const c_void);
+    unload_module: "cuModuleUnload" | "hipModuleUnload" (Handle);
+    find_function: "cuModuleGetFunction" | "hipModuleGetFunction" (*mut Handle, Handle, *const c_char);
+    launch: "cuLaunchKernel" | "hipModuleLaunchKernel"
+        (Handle, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, Handle, *mut *mut c_void, *mut *mut c_void);
+    allocate: "cuMemAlloc_v2" | "hipMalloc" (*mut u64, usize);
+    free: "cuMemFree_v2" | "hipFree" (u64);
+    fill: "cuMemsetD8_v2" | "hipMemsetD8" (u64, u8, usize);
+    upload: "cuMemcpyHtoD_v2" | "hipMemcpyHtoD" (u64, *const c_void, usize);
+    download: "cuMemcpyDtoH_v2" | "hipMemcpyDtoH" (*mut c_void, u64, usize);
+    copy: "cuMemcpyDtoDAsync_v2" | "hipMemcpyDtoDAsync" (u64, u64, usize, Handle);
+    create_event: "cuEventCreate" | "hipEventCreateWithFlags" (*mut Handle, c_uint);
+    destroy_event: "cuEventDestroy_v2" | "hipEventDestroy" (Handle);
+    record_event: "cuEventRecord" | "hipEventRecord" (Handle, Handle);
+    await_event: "cuEventSynchronize" | "hipEventSynchronize" (Handle);
+    elapsed_ms: "cuEventElapsedTime" | "hipEventElapsedTime" (*mut f32, Handle, Handle);
+}

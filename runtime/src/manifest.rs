@@ -1,0 +1,255 @@
+//! `manifest.json`: all that a host needs to launch a compiled program.
+//!
+//! These types are the file format, and `docs/manifest.md` is its reference.
+
+use crate::{RuntimeError, Sizes};
+use ordinate_ir::Exprs;
+use serde::{Deserialize, Serialize};
+
+/// The version of the format that this library writes. It reads every version up to this one.
+pub const FORMAT: u32 = 1;
+
+/// A number, or an index expression over the run-time sizes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged, expecting = "a whole number, or an expression in a string")]
+pub enum Count {
+    /// Known at compile time.
+    Fixed(i64),
+    /// Known at launch.
+    Formula(String),
+}
+
+impl Default for Count {
+    fn default() -> Self {
+        Self::Fixed(0)
+    }
+}
+
+impl Count {
+    /// The value at `sizes`, if it fits `T`.
+    pub fn resolve<T: TryFrom<i128>>(&self, sizes: &Sizes) -> Result<T, RuntimeError> {
+        let value = match self {
+            Self::Fixed(value) => (*value).into(),
+            Self::Formula(text) => {
+                let mut exprs = Exprs::new();
+                let variable = |exprs: &mut Exprs, name: &str| {
+                    sizes.contains_key(name).then(|| exprs.variable(name, ordinate_ir::Interval::UNBOUNDED))
+                };
+                let expr = exprs
+                    .parse(text, variable)
+                    .map_err(|error| RuntimeError::Manifest(format!("in `{text}`: {}", error.message)))?;
+                exprs
+                    .eval(expr, sizes)
+                    .map_err(|error| RuntimeError::Request(format!("at these sizes, `{text}` has no value: {error}")))?
+            }
+        };
+        T::try_from(value).map_err(|_| {
+            RuntimeError::Request(format!("a count of {value} does not fit in {}", std::any::type_name::<T>()))
+        })
+    }
+}
+
+/// A size that is given at launch.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Parameter {
+    /// Its name in formulas.
+    pub name: String,
+    /// The least and the greatest value allowed.
+    pub range: [i64; 2],
+    /// A number that must divide it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub multiple: Option<u64>,
+}
+
+/// A test that the run-time sizes must pass.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Requirement {
+    /// Not zero where the test passes.
+    pub holds: Count,
+    /// What is wrong where it does not.
+    pub otherwise: String,
+}
+
+/// Who fills a buffer, and who reads it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Role {
+    /// The host fills it.
+    #[default]
+    Input,
+    /// The host reads it.
+    Output,
+    /// The host fills it and reads it.
+    InOut,
+    /// It is filled from a file.
+    Constant,
+    /// Work memory, which starts zeroed.
+    Scratch,
+}
+
+/// Device memory that the launches use.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Buffer {
+    /// Its name in arguments.
+    pub name: String,
+    /// Who fills and reads it.
+    pub role: Role,
+    /// Its size.
+    pub bytes: Count,
+    /// The type of its elements.
+    #[serde(default, rename = "type", skip_serializing_if = "Option::is_none")]
+    pub element: Option<String>,
+    /// Its shape, slowest axis first.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shape: Option<Vec<Count>>,
+    /// The file that fills a constant.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub file: Option<String>,
+    /// An earlier buffer whose memory this one shares.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub alias: Option<String>,
+}
+
+/// One argument of a kernel.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged, expecting = "an argument with the key `buffer`, `u32` or `i64`")]
+#[non_exhaustive]
+pub enum Argument {
+    /// An address.
+    Buffer {
+        /// The buffer's name.
+        buffer: String,
+        /// Bytes from its start.
+        #[serde(default)]
+        offset: Count,
+    },
+    /// An unsigned integer of 32 bits.
+    U32 {
+        /// Its value.
+        u32: Count,
+    },
+    /// A signed integer of 64 bits.
+    I64 {
+        /// Its value.
+        i64: Count,
+    },
+}
+
+/// One launch of a kernel.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Launch {
+    /// The kernel's symbol.
+    pub kernel: String,
+    /// The number of workgroups along x, y and z.
+    pub grid: [Count; 3],
+    /// The number of workitems in a workgroup along x, y and z.
+    pub block: [u32; 3],
+    /// Bytes of LDS beyond what the kernel declares.
+    #[serde(default)]
+    pub dynamic_lds: u32,
+    /// The arguments, in order.
+    pub args: Vec<Argument>,
+}
+
+/// What a kernel occupies, as far as the compiler knows.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Kernel {
+    /// The kernel's symbol.
+    pub name: String,
+    /// Vector registers for each workitem.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub vgprs: Option<u32>,
+    /// Scalar registers for each wave.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sgprs: Option<u32>,
+    /// LDS for each workgroup.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lds_bytes: Option<u32>,
+    /// Spill memory for each workitem.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scratch_bytes: Option<u32>,
+}
+
+/// The whole file.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Manifest {
+    /// The version of the format.
+    pub format: u32,
+    /// The processor that the module is for.
+    pub target: String,
+    /// The module's file, beside the manifest.
+    pub module: String,
+    /// The sizes that are given at launch.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub parameters: Vec<Parameter>,
+    /// What those sizes must satisfy, beyond their ranges.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub requires: Vec<Requirement>,
+    /// The device memory.
+    pub buffers: Vec<Buffer>,
+    /// Launches that run once, in order.
+    #[serde(default)]
+    pub setup: Vec<Launch>,
+    /// Launches that run on each execution, in order.
+    pub launches: Vec<Launch>,
+    /// The module's kernels.
+    #[serde(default)]
+    pub kernels: Vec<Kernel>,
+}
+
+impl Manifest {
+    /// Reads a manifest of any format up to [`FORMAT`].
+    pub fn from_json(text: &str) -> Result<Self, RuntimeError> {
+        #[derive(Deserialize)]
+        struct Version {
+            format: u32,
+        }
+        let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+        let malformed = |error: serde_json::Error| RuntimeError::Manifest(error.to_string());
+        match serde_json::from_str(text).map_err(malformed)? {
+            Version { format: 1..=FORMAT } => serde_json::from_str(text).map_err(malformed),
+            Version { format } => Err(RuntimeError::Manifest(format!(
+                "it is in format {format}, and this release reads formats up to {FORMAT}"
+            ))),
+        }
+    }
+
+    /// The file's text.
+    pub fn to_json(&self) -> String {
+        serde_json::to_string_pretty(self).expect("a manifest has only string keys") + "\n"
+    }
+
+    /// Checks that `sizes` gives exactly the run-time sizes, with values that the program allows.
+    pub fn check_sizes(&self, sizes: &Sizes) -> Result<(), RuntimeError> {
+        let refuse = |message: String| Err(RuntimeError::Request(message));
+        if let Some(name) = sizes.keys().find(|&name| self.parameters.iter().all(|parameter| parameter.name != *name)) {
+            return refuse(format!("the program has no run-time size `{name}`"));
+        }
+        for Parameter { name, range: [least, greatest], multiple } in &self.parameters {
+            let multiple = multiple.unwrap_or(1);
+            match sizes.get(name) {
+                None => return refuse(format!("run-time size `{name}` has no value")),
+                Some(value) if !((*least).into()..=(*greatest).into()).contains(value) => {
+                    return refuse(format!("`{name}` is {value}, but must be in {least}..={greatest}"));
+                }
+                Some(value) if !value.unsigned_abs().is_multiple_of(multiple.into()) => {
+                    return refuse(format!("`{name}` is {value}, but must be a multiple of {multiple}"));
+                }
+                Some(_) => {}
+            }
+        }
+        for requirement in &self.requires {
+            if requirement.holds.resolve::<i128>(sizes)? == 0 {
+                return refuse(format!("at these sizes, {}", requirement.otherwise));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,118 @@
+//! Arguments that several verbs share, and how their values are spelled.
+
+use super::report::Failure;
+use super::source::Source;
+use clap::Args;
+use ordinate::Target;
+use ordinate::ir::{Picture, Program, Sizes};
+use ordinate::runtime::write_atomically;
+use ordinate::transforms::Pipeline;
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+/// Whole numbers separated by `x`, commas or spaces, as in `256x256` and `2,0,1`.
+#[derive(Clone, Debug)]
+pub struct Numbers<T>(pub Vec<T>);
+
+impl<T: FromStr<Err: Display>> FromStr for Numbers<T> {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let number = |part: &str| part.parse().map_err(|error| format!("`{part}` is not a usable number: {error}"));
+        let mut numbers = Vec::new();
+        for part in text.split(['x', 'X', '×', ',']) {
+            if part.trim().is_empty() {
+                return Err(format!("a number is missing in `{text}`"));
+            }
+            numbers.extend(part.split_whitespace().map(number).collect::<Result<Vec<T>, _>>()?);
+        }
+        Ok(Self(numbers))
+    }
+}
+
+/// `NAME=VALUE`
+pub fn named<T: FromStr<Err: Display>>(text: &str) -> Result<(String, T), String> {
+    let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
+    Ok((name.to_owned(), value.parse().map_err(|error| format!("bad value `{value}`: {error}"))?))
+}
+
+/// Refuses a list that gives one name twice, since one of the values would be ignored.
+pub fn check_distinct<T>(flag: &str, pairs: &[(String, T)]) -> Result<(), Failure> {
+    match pairs.iter().enumerate().find(|&(index, (name, _))| pairs[..index].iter().any(|(earlier, _)| earlier == name))
+    {
+        Some((_, (name, _))) => Err(Failure::bad_input(format!("{flag} gives `{name}` twice"))),
+        None => Ok(()),
+    }
+}
+
+#[derive(Args)]
+pub struct SizeArguments {
+    /// Give a run-time size its value
+    #[arg(long = "set", value_name = "NAME=VALUE", value_parser = named::<i128>)]
+    sizes: Vec<(String, i128)>,
+}
+
+impl SizeArguments {
+    /// The sizes that were given, each checked against its declaration.
+    pub fn for_program(&self, program: &Program) -> Result<Sizes, Failure> {
+        check_distinct("--set", &self.sizes)?;
+        for (name, value) in &self.sizes {
+            let parameter = program.parameters().iter().find(|parameter| parameter.name == *name);
+            parameter
+                .ok_or_else(|| Failure::bad_input(format!("the program has no run-time size `{name}`")))?
+                .check(*value)?;
+        }
+        Ok(self.sizes.iter().cloned().collect())
+    }
+}
+
+#[derive(Args)]
+pub struct ProgramArguments {
+    /// A .ord file, or - for standard input
+    #[arg(value_name = "PROGRAM")]
+    pub path: PathBuf,
+    /// The processor: gfx942 (the default), sm_80 or sm_90
+    #[arg(long)]
+    pub target: Option<Target>,
+    /// Passes to run first, such as tile-copy,xcc-remap:dies=8
+    #[arg(long, value_name = "A,B")]
+    pub passes: Option<String>,
+    /// Write the program into this folder before the first of those passes and after each, as text and as DOT
+    #[arg(long, value_name = "DIR")]
+    dump: Option<PathBuf>,
+}
+
+pub fn create_folder(folder: &Path) -> Result<(), Failure> {
+    std::fs::create_dir_all(folder).map_err(|error| Failure::bad_input(error.to_string()).about(folder.display()))
+}
+
+impl ProgramArguments {
+    /// `program` after the passes that were named, or after `otherwise` if none were.
+    pub fn rewrite(
+        &self,
+        source: &Source,
+        program: &Program,
+        target: Target,
+        otherwise: Pipeline,
+    ) -> Result<Program, Failure> {
+        let pipeline = self.passes.as_deref().map_or(Ok(otherwise), str::parse)?;
+        let mut stages = Vec::new();
+        let mut keep = |name: &str, program: &Program| {
+            stages.extend(self.dump.is_some().then(|| (name.to_owned(), program.clone())))
+        };
+        keep("input", program);
+        let mut rewritten = program.clone();
+        let outcome = pipeline.run_observed(&mut rewritten, &target.machine(), keep);
+        // The stages before a failure are the ones most worth seeing.
+        if let Some(folder) = &self.dump {
+            create_folder(folder)?;
+            for (number, (name, stage)) in stages.iter().enumerate() {
+                for (extension, text) in [("ord", stage.to_string()), ("dot", stage.dot(Picture::Both))] {
+                    write_atomically(&folder.join(format!("{number}-{name}.{extension}")), &[text.as_bytes()])?;
+                }
+            }
+        }
+        source.locate(outcome).map(|()| rewritten)
+    }
+}

@@ -1,0 +1,151 @@
+//! `ordinate bench permute`
+
+use super::{Method, geometric_mean};
+use crate::cli::arguments::Numbers;
+use crate::cli::report::{Failure, Report};
+use crate::cli::source::read_text;
+use ordinate::ir::{Program, Scalar, Sizes};
+use ordinate::runtime::{Device, Gpu, Session};
+use ordinate::transforms::Pipeline;
+use ordinate::{Expectation, Inputs, Mismatch, Target};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use std::error::Error;
+use std::path::PathBuf;
+
+const SUITE: &str = include_str!("permute-suite.csv");
+
+#[derive(clap::Args)]
+pub struct Permute {
+    /// A CSV file with the columns shape, axes and type [default: the built-in suite]
+    cases: Option<PathBuf>,
+    /// Passes to run first; give it several times to compare settings
+    #[arg(long, value_name = "A,B")]
+    passes: Vec<String>,
+    #[command(flatten)]
+    method: Method,
+}
+
+#[derive(Clone, Deserialize, Serialize)]
+struct Case {
+    shape: String,
+    axes: String,
+    #[serde(rename = "type")]
+    scalar: String,
+}
+
+#[derive(Serialize)]
+struct Measurement {
+    #[serde(flatten)]
+    case: Case,
+    passes: String,
+    ms: f64,
+    copy_ms: f64,
+    over_copy: f64,
+    mismatch: Option<Mismatch>,
+}
+
+fn parse_cases(text: &str) -> Result<Vec<(Case, Program)>, Box<dyn Error>> {
+    let mut reader = csv::ReaderBuilder::new().trim(csv::Trim::All).flexible(true).from_reader(text.as_bytes());
+    let columns: csv::StringRecord = reader.headers()?.iter().map(str::to_lowercase).collect();
+    let mut cases = Vec::new();
+    for record in reader.records() {
+        let record = record?;
+        let parse = || -> Result<(Case, Program), Box<dyn Error>> {
+            let case: Case = record.deserialize(Some(&columns))?;
+            let (shape, axes): (Numbers<u64>, Numbers<usize>) = (case.shape.parse()?, case.axes.parse()?);
+            let program = ordinate::generate::permute(&shape.0, &axes.0, case.scalar.parse::<Scalar>()?)?;
+            Ok((case, program))
+        };
+        if record.iter().any(|field| !field.is_empty()) {
+            cases.push(
+                parse()
+                    .map_err(|error| format!("line {}: {error}", record.position().map_or(0, csv::Position::line)))?,
+            );
+        }
+    }
+    if cases.is_empty() { Err("it has no cases".into()) } else { Ok(cases) }
+}
+
+impl Permute {
+    pub fn execute(mut self) -> Result<Report, Failure> {
+        let text = self.cases.as_deref().map_or_else(|| Ok(SUITE.to_owned()), read_text)?;
+        let name = self.cases.as_ref().map_or_else(|| "the suite".to_owned(), |path| path.display().to_string());
+        let cases = parse_cases(&text).map_err(|error| Failure::bad_input(error.to_string()).about(name))?;
+        if self.passes.is_empty() {
+            self.passes.push(String::new());
+        }
+        let pipelines = self.passes.iter().map(|passes| passes.parse()).collect::<Result<Vec<Pipeline>, _>>()?;
+        let (gpu, target) = self.method.open()?;
+        let mut measurements = Vec::new();
+        for (case, program) in &cases {
+            let expectation = Expectation::new(program, Inputs::default())?;
+            for (passes, pipeline) in self.passes.iter().zip(&pipelines) {
+                let mut program = program.clone();
+                pipeline.run(&mut program, &target.machine())?;
+                let (ms, copy_ms, mismatch) = self.measure(&gpu, target, &program, &expectation)?;
+                measurements.push(Measurement {
+                    case: case.clone(),
+                    passes: passes.clone(),
+                    ms,
+                    copy_ms,
+                    over_copy: ms / copy_ms,
+                    mismatch,
+                });
+            }
+        }
+        self.method.save(self.report(&gpu, target, &measurements))
+    }
+
+    /// Our time, the copy's, and what the check of the timed runs found.
+    fn measure(
+        &self,
+        gpu: &Gpu,
+        target: Target,
+        program: &Program,
+        expectation: &Expectation,
+    ) -> Result<(f64, f64, Option<Mismatch>), Failure> {
+        let (executable, sizes) = (ordinate::compile(program, target)?, Sizes::new());
+        let session = Session::new(gpu, &executable, &sizes)?;
+        expectation.prepare(&session)?;
+        let ms = self.method.median_ms(gpu, || session.launch())?;
+        let mismatch = expectation.check(&session)?.mismatch;
+        let (x, y, bytes) =
+            (session.address("x")?, session.address("y")?, executable.manifest.buffers[0].bytes.resolve(&sizes)?);
+        Ok((ms, self.method.median_ms(gpu, || gpu.copy(x, y, bytes))?, mismatch))
+    }
+
+    fn report(&self, gpu: &Gpu, target: Target, measurements: &[Measurement]) -> Report {
+        let mut text =
+            format!("measured on {} ({}, {target}), medians of {} runs\n", gpu.name(), gpu.kind(), self.method.runs);
+        let mut summaries = Vec::new();
+        for passes in &self.passes {
+            if !passes.is_empty() {
+                text += &format!("\npasses: {passes}\n");
+            }
+            text += &format!(
+                "{:<20} {:<12} {:<5} {:>8} {:>8} {:>6}  check\n",
+                "shape", "axes", "type", "ms", "copy ms", "ratio"
+            );
+            let mut ratios = Vec::new();
+            for Measurement { case, ms, copy_ms, over_copy, mismatch, .. } in
+                measurements.iter().filter(|measurement| measurement.passes == *passes)
+            {
+                let check = mismatch.as_ref().map_or_else(|| "ok".to_owned(), Mismatch::to_string);
+                text += &format!(
+                    "{:<20} {:<12} {:<5} {ms:>8.4} {copy_ms:>8.4} {over_copy:>6.3}  {check}\n",
+                    case.shape, case.axes, case.scalar
+                );
+                ratios.push(*over_copy);
+            }
+            let (mean, worst) = (geometric_mean(&ratios), ratios.iter().copied().fold(0.0, f64::max));
+            text += &format!("time over a device copy's: geometric mean {mean:.3}, worst {worst:.3}\n");
+            summaries.push(json!({ "passes": passes, "geometric_mean": mean, "worst": worst }));
+        }
+        let json = json!({
+            "suite": "permute", "device": gpu.kind(), "device_name": gpu.name(), "target": target.name(),
+            "runs": self.method.runs, "cases": measurements, "summaries": summaries,
+        });
+        Report { text, json, ok: measurements.iter().all(|measurement| measurement.mismatch.is_none()) }
+    }
+}

@@ -1,0 +1,62 @@
+//! `ordinate compile`
+
+use super::arguments::ProgramArguments;
+use super::report::{Failure, Report};
+use super::source::Source;
+use ordinate::runtime::write_atomically;
+use ordinate::transforms::Pipeline;
+use serde_json::json;
+use std::path::PathBuf;
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Listing {
+    /// module.ord, the program after the last pass
+    Ir,
+    /// module.ll
+    Llvm,
+    /// module.s
+    Asm,
+}
+
+#[derive(clap::Args)]
+pub struct Compile {
+    #[command(flatten)]
+    program: ProgramArguments,
+    /// The folder to write into
+    #[arg(short, long, value_name = "DIR")]
+    output: PathBuf,
+    /// Listings to write as well
+    #[arg(long, value_delimiter = ',')]
+    emit: Vec<Listing>,
+}
+
+impl Compile {
+    pub fn execute(self) -> Result<Report, Failure> {
+        let (source, program) = Source::load(&self.program.path)?;
+        let target = self.program.target.unwrap_or_default();
+        let program = self.program.rewrite(&source, &program, target, Pipeline::new())?;
+        let (executable, listings) = if self.emit.is_empty() {
+            (source.locate(ordinate::compile(&program, target))?, Vec::new())
+        } else {
+            let (executable, listings) = source.locate(ordinate::compile_with_listings(&program, target))?;
+            let file = |listing: &Listing| match listing {
+                Listing::Ir => ("module.ord", listings.ir.clone()),
+                Listing::Llvm => ("module.ll", listings.llvm.clone()),
+                Listing::Asm => ("module.s", listings.assembly.clone()),
+            };
+            (executable, self.emit.iter().map(file).collect())
+        };
+        executable.save(&self.output)?;
+        let manifest = &executable.manifest;
+        let mut files = vec![manifest.module.as_str(), "manifest.json"];
+        for (name, text) in &listings {
+            write_atomically(&self.output.join(name), &[text.as_bytes()])?;
+            files.push(name);
+        }
+        let text = format!("compiled for {target}: {} in {}\n", files.join(", "), self.output.display());
+        Ok(Report::new(
+            text,
+            json!({ "target": target.name(), "files": files, "launches": manifest.launches.len(), "kernels": manifest.kernels }),
+        ))
+    }
+}

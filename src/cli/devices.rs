@@ -1,0 +1,78 @@
+//! `ordinate devices`, and choosing one.
+
+use super::report::{Failure, Report};
+use ordinate::runtime::{Device, Driver, Gpu, RuntimeError};
+use ordinate::{Emulator, Target};
+use serde_json::json;
+
+const DRIVERS: [Driver; 2] = [Driver::Hip, Driver::Cuda];
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Choice {
+    /// A GPU that runs the target if there is one, else the emulator
+    Auto,
+    Emulator,
+    Hip,
+    Cuda,
+}
+
+pub enum Chosen {
+    Emulator(Emulator),
+    Gpu(Gpu),
+}
+
+impl Chosen {
+    pub fn device(&self) -> &dyn Device {
+        match self {
+            Self::Emulator(emulator) => emulator,
+            Self::Gpu(gpu) => gpu,
+        }
+    }
+}
+
+impl Choice {
+    /// The device, and the target: the one asked for, or else the device's own.
+    pub fn open(self, wanted: Option<Target>) -> Result<(Chosen, Target), Failure> {
+        let suits =
+            |gpu: &Gpu| wanted.map_or_else(|| Target::for_device(gpu).is_ok(), |target| gpu.runs(target.name()));
+        let chosen = match self {
+            Self::Auto => DRIVERS.into_iter().find_map(|driver| Gpu::open(driver).ok().filter(suits)),
+            Self::Emulator => None,
+            Self::Hip => Some(Gpu::open(Driver::Hip)?),
+            Self::Cuda => Some(Gpu::open(Driver::Cuda)?),
+        };
+        let chosen = chosen.map_or_else(|| Chosen::Emulator(Emulator::new()), Chosen::Gpu);
+        let target = wanted.map_or_else(|| Target::for_device(chosen.device()), Ok)?;
+        if self == Self::Auto && !chosen.device().runs(target.name()) {
+            return Err(Failure::bad_input(format!(
+                "no device here runs {target}, and the emulator runs AMD targets only; see `ordinate devices`"
+            )));
+        }
+        Ok((chosen, target))
+    }
+}
+
+pub fn list() -> Report {
+    let present = |device: &dyn Device| {
+        let targets: Vec<&str> = Target::all().map(Target::name).filter(|target| device.runs(target)).collect();
+        let line = format!(
+            "{:<9} {} ({})\n",
+            device.kind(),
+            device.name(),
+            if targets.is_empty() { "no supported target".to_owned() } else { targets.join(", ") }
+        );
+        (line, json!({ "device": device.kind(), "available": true, "name": device.name(), "targets": targets }))
+    };
+    let gpus = DRIVERS.map(|driver| match Gpu::open(driver) {
+        Ok(gpu) => present(&gpu),
+        Err(error) => {
+            let reason = if let RuntimeError::Unavailable { reason, .. } = error { reason } else { error.to_string() };
+            (
+                format!("{:<9} not available: {reason}\n", driver.name()),
+                json!({ "device": driver.name(), "available": false, "reason": reason }),
+            )
+        }
+    });
+    let (text, devices): (String, Vec<_>) = std::iter::once(present(&Emulator::new())).chain(gpus).unzip();
+    Report::new(text, json!({ "devices": devices }))
+}

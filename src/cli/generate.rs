@@ -1,0 +1,42 @@
+//! `ordinate gen`
+
+use super::arguments::Numbers;
+use super::report::{Failure, Report};
+use ordinate::generate;
+use ordinate::ir::Scalar;
+use std::num::NonZeroU32;
+
+#[derive(clap::Subcommand)]
+pub enum Kind {
+    /// Each workgroup writes the index that the XCC remap gives it to `ids`
+    Xcc {
+        /// The number of workgroups
+        #[arg(long)]
+        size: NonZeroU32,
+        /// The number of dies
+        #[arg(long)]
+        xccs: NonZeroU32,
+    },
+    /// `y` is `x` with its axes reordered, as by NumPy's transpose
+    Permute {
+        /// The shape of `x`, slowest axis first, such as 129x67
+        #[arg(long)]
+        shape: Numbers<u64>,
+        /// For each axis of `y`, the axis of `x` that it is, such as 1,0
+        #[arg(long)]
+        axes: Numbers<usize>,
+        /// i8 to i128, u8 to u128, f16, bf16, f32 or f64
+        #[arg(long = "type", value_name = "TYPE")]
+        scalar: Scalar,
+    },
+}
+
+impl Kind {
+    pub fn execute(self) -> Result<Report, Failure> {
+        let program = match self {
+            Self::Xcc { size, xccs } => generate::xcc(size.get(), xccs),
+            Self::Permute { shape, axes, scalar } => generate::permute(&shape.0, &axes.0, scalar),
+        };
+        Ok(Report::document("program", program?.to_string()))
+    }
+}

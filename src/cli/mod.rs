@@ -1,0 +1,78 @@
+//! The command line: one module for each verb, each a few calls of the public API.
+
+mod arguments;
+mod bench;
+mod compile;
+mod devices;
+mod dot;
+mod eval;
+mod generate;
+mod npy;
+mod opt;
+mod report;
+mod run;
+mod source;
+
+use clap::{Parser, Subcommand};
+use report::{Failure, Report};
+use std::process::ExitCode;
+
+/// A compiler for GPU kernels whose data movement is written as coordinate transforms.
+#[derive(Parser)]
+#[command(name = "ordinate", version, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    verb: Verb,
+    /// Print one JSON object
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+const EXAMPLES: &str = "Examples:
+  ordinate gen permute --shape 129x67 --axes 1,0 --type f32 | ordinate run -
+  ordinate compile graphs/transpose.ord -o out --emit asm
+  ordinate gen xcc --size 10 --xccs 4 | ordinate eval - --from tile.hw --to tile --all
+
+Exit status: 0 for success, 1 for a mismatch or a fault, 2 for bad input.";
+
+#[derive(Subcommand)]
+enum Verb {
+    /// Print the program for a standard problem
+    #[command(subcommand, name = "gen")]
+    Generate(generate::Kind),
+    /// Compile a program, execute it, and compare the results with the reference
+    Run(run::Run),
+    /// Write a program's code object and manifest.json
+    Compile(compile::Compile),
+    /// Print a program after some passes
+    Opt(opt::Opt),
+    /// Map indices between dimensions, on numbers or symbols
+    Eval(eval::Eval),
+    /// Print a program's graphs for Graphviz
+    Dot(dot::Dot),
+    /// Time a suite on a GPU, beside its peers
+    #[command(subcommand)]
+    Bench(bench::Suite),
+    /// List what can run here
+    Devices,
+}
+
+impl Verb {
+    fn execute(self) -> Result<Report, Failure> {
+        match self {
+            Self::Generate(kind) => kind.execute(),
+            Self::Run(run) => run.execute(),
+            Self::Compile(compile) => compile.execute(),
+            Self::Opt(opt) => opt.execute(),
+            Self::Eval(eval) => eval.execute(),
+            Self::Dot(dot) => dot.execute(),
+            Self::Bench(suite) => suite.execute(),
+            Self::Devices => Ok(devices::list()),
+        }
+    }
+}
+
+pub fn main() -> ExitCode {
+    let Cli { verb, json } = Cli::parse();
+    report::finish(verb.execute(), json)
+}

@@ -1,0 +1,117 @@
+//! Buffers as NumPy's `.npy` files.
+
+use super::report::Failure;
+use npyz::{DType, Endianness, NpyHeader, Order, TypeChar};
+use ordinate::ir::{Scalar, try_for_each_point};
+use ordinate::runtime::write_atomically;
+use std::error::Error;
+use std::io::{BufReader, Read};
+use std::path::Path;
+
+/// The element type and the shape that a buffer has in a file.
+pub struct Array {
+    buffer: String,
+    scalar: Scalar,
+    kind: TypeChar,
+    item_bytes: usize,
+    shape: Vec<u64>,
+    /// The shape if the buffer's own axes are counted as one.
+    flat_shape: Vec<u64>,
+}
+
+fn dtype_name(kind: TypeChar, bytes: usize) -> String {
+    match kind {
+        TypeChar::Int => format!("int{}", 8 * bytes),
+        TypeChar::Uint => format!("uint{}", 8 * bytes),
+        TypeChar::Float => format!("float{}", 8 * bytes),
+        TypeChar::Complex => format!("complex{}", 8 * bytes),
+        TypeChar::Bool => "bool".to_owned(),
+        other => format!("`{}{bytes}`", other.to_str()),
+    }
+}
+
+/// A shape as Python writes a tuple.
+fn tuple(shape: &[u64]) -> String {
+    let sizes: Vec<String> = shape.iter().map(u64::to_string).collect();
+    format!("({}{})", sizes.join(", "), if shape.len() == 1 { "," } else { "" })
+}
+
+impl Array {
+    pub fn new(buffer: &str, scalar: Scalar, shape: &[i128]) -> Self {
+        let mut shape: Vec<u64> = shape.iter().map(|&size| size as u64).collect();
+        let mut flat_shape = vec![shape.iter().product()];
+        // NumPy has neither bf16 nor integers of 128 bits.
+        let (kind, item_bytes) = match scalar {
+            Scalar::I128 | Scalar::U128 => {
+                shape.push(2);
+                flat_shape.push(2);
+                (TypeChar::Uint, 8)
+            }
+            Scalar::Bf16 => (TypeChar::Uint, 2),
+            _ if scalar.is_float() => (TypeChar::Float, scalar.bytes()),
+            _ if scalar.is_signed() => (TypeChar::Int, scalar.bytes()),
+            _ => (TypeChar::Uint, scalar.bytes()),
+        };
+        Self { buffer: buffer.to_owned(), scalar, kind, item_bytes, shape, flat_shape }
+    }
+
+    /// The file's elements, little-endian and in row-major order.
+    pub fn read(&self, path: &Path) -> Result<Vec<u8>, Failure> {
+        self.try_read(path).map_err(|error| Failure::bad_input(error.to_string()).about(path.display()))
+    }
+
+    fn try_read(&self, path: &Path) -> Result<Vec<u8>, Box<dyn Error>> {
+        let mut reader = BufReader::new(std::fs::File::open(path)?);
+        let header = NpyHeader::from_reader(&mut reader).map_err(|error| format!("it is not a .npy file: {error}"))?;
+        let needed = format!(
+            "`{}` ({}) needs {} of shape {}",
+            self.buffer,
+            self.scalar,
+            dtype_name(self.kind, self.item_bytes),
+            tuple(&self.shape)
+        );
+        let DType::Plain(item) = header.dtype() else { return Err(format!("it holds records, and {needed}").into()) };
+        let items: u64 = self.shape.iter().product();
+        let fits = [&self.shape[..], &self.flat_shape, &[items]].contains(&header.shape());
+        if item.type_char() != self.kind || item.num_bytes() != Some(self.item_bytes) || !fits {
+            let found = dtype_name(item.type_char(), item.num_bytes().unwrap_or(0));
+            return Err(format!("it holds {found} of shape {}, and {needed}", tuple(header.shape())).into());
+        }
+        let (length, mut bytes) = (items * self.item_bytes as u64, Vec::new());
+        if reader.take(length).read_to_end(&mut bytes)? as u64 != length {
+            return Err(format!("it ends after {} of its {length} bytes of data", bytes.len()).into());
+        }
+        if item.endianness() == Endianness::Big {
+            bytes.chunks_exact_mut(self.item_bytes).for_each(<[u8]>::reverse);
+        }
+        Ok(if header.order() == Order::Fortran { self.row_major(&bytes, header.shape()) } else { bytes })
+    }
+
+    fn row_major(&self, column_major: &[u8], shape: &[u64]) -> Vec<u8> {
+        let shape: Vec<i128> = shape.iter().map(|&size| size.into()).collect();
+        let mut bytes = Vec::with_capacity(column_major.len());
+        let Ok(()) = try_for_each_point(&shape, |point| {
+            let position = point.iter().zip(&shape).rev().fold(0, |position, (index, size)| position * size + index);
+            bytes.extend(&column_major[position as usize * self.item_bytes..][..self.item_bytes]);
+            Ok::<_, std::convert::Infallible>(())
+        });
+        bytes
+    }
+
+    /// Writes format 1.0, whose header holds any shape that a buffer can have. The data is already
+    /// in the file's form, which npyz's writer could only take element by element.
+    pub fn write(&self, path: &Path, bytes: &[u8]) -> Result<(), Failure> {
+        const MAGIC: &[u8] = b"\x93NUMPY\x01\x00";
+        let order = if self.item_bytes == 1 { '|' } else { '<' };
+        let fields = format!(
+            "{{'descr': '{order}{}{}', 'fortran_order': False, 'shape': {}, }}",
+            self.kind.to_str(),
+            self.item_bytes,
+            tuple(&self.shape)
+        );
+        let before = MAGIC.len() + size_of::<u16>();
+        let width = (before + fields.len() + 1).next_multiple_of(64) - before - 1;
+        let header = format!("{fields:width$}\n");
+        Ok(write_atomically(path, &[MAGIC, &(header.len() as u16).to_le_bytes(), header.as_bytes(), bytes])?)
+    }
+}

@@ -1,0 +1,82 @@
+//! What a verb prints, and the exit status.
+
+use serde_json::{Value, json};
+use std::io::{ErrorKind, Write};
+use std::process::ExitCode;
+
+const FINDING: u8 = 1;
+const BAD_INPUT: u8 = 2;
+
+/// A verb's result, for people and as a JSON object.
+pub struct Report {
+    pub text: String,
+    pub json: Value,
+    /// False if the verb did its work and found something wrong.
+    pub ok: bool,
+}
+
+impl Report {
+    pub fn new(text: String, json: Value) -> Self {
+        Self { text, json, ok: true }
+    }
+
+    /// A document, which JSON carries under `key`.
+    pub fn document(key: &str, text: String) -> Self {
+        Self::new(text.clone(), json!({ key: text }))
+    }
+}
+
+/// Why a verb could not do its work.
+pub struct Failure {
+    pub message: String,
+    pub is_finding: bool,
+}
+
+impl Failure {
+    pub fn bad_input(message: impl Into<String>) -> Self {
+        Self { message: message.into(), is_finding: false }
+    }
+
+    /// Says which file or argument the failure is about.
+    pub fn about(self, subject: impl std::fmt::Display) -> Self {
+        Self { message: format!("{subject}: {}", self.message), ..self }
+    }
+}
+
+impl<E: Into<ordinate::Error>> From<E> for Failure {
+    fn from(error: E) -> Self {
+        let error = error.into();
+        Self { message: error.to_string(), is_finding: error.is_finding() }
+    }
+}
+
+/// Standard error may be closed too, and then there is nobody left to tell.
+pub fn tell(message: &str) {
+    let _ = writeln!(std::io::stderr(), "{message}");
+}
+
+pub fn finish(outcome: Result<Report, Failure>, as_json: bool) -> ExitCode {
+    let (mut report, status) = match outcome {
+        Ok(report) => {
+            let status = if report.ok { 0 } else { FINDING };
+            (report, status)
+        }
+        Err(Failure { message, is_finding }) => {
+            tell(&format!("error: {message}"));
+            (
+                Report { text: String::new(), json: json!({ "error": message }), ok: false },
+                if is_finding { FINDING } else { BAD_INPUT },
+            )
+        }
+    };
+    report.json["ok"] = report.ok.into();
+    let text = if as_json { format!("{}\n", report.json) } else { report.text };
+    let mut stdout = std::io::stdout().lock();
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+            tell(&format!("error: cannot write to standard output: {error}"));
+            ExitCode::from(BAD_INPUT)
+        }
+        _ => ExitCode::from(status),
+    }
+}

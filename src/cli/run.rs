@@ -1,0 +1,101 @@
+//! `ordinate run`
+
+use super::arguments::{ProgramArguments, SizeArguments, check_distinct, named};
+use super::devices::{Choice, Chosen};
+use super::npy::Array;
+use super::report::{Failure, Report};
+use super::source::Source;
+use ordinate::Inputs;
+use ordinate::ir::{BufferRole, Program, Sizes};
+use ordinate::transforms::Pipeline;
+use serde_json::json;
+use std::path::PathBuf;
+
+#[derive(clap::Args)]
+pub struct Run {
+    #[command(flatten)]
+    program: ProgramArguments,
+    #[command(flatten)]
+    sizes: SizeArguments,
+    /// Where to run
+    #[arg(long, default_value = "auto")]
+    device: Choice,
+    /// Fill a buffer from a file; other inputs get seeded random data
+    #[arg(long = "in", value_name = "NAME=FILE.npy", value_parser = named::<PathBuf>)]
+    inputs: Vec<(String, PathBuf)>,
+    /// Write a buffer to a file, if the run agrees with the reference
+    #[arg(long = "out", value_name = "NAME=FILE.npy", value_parser = named::<PathBuf>)]
+    outputs: Vec<(String, PathBuf)>,
+    /// The seed of the random data
+    #[arg(long, default_value_t = 0)]
+    seed: u64,
+}
+
+/// How a file holds the input or output of this name.
+fn array_for(program: &Program, sizes: &Sizes, name: &str) -> Result<Array, Failure> {
+    let visible = || program.buffers().filter(|(_, info)| !matches!(info.role, BufferRole::Lds | BufferRole::Scratch));
+    let Some((buffer, info)) = visible().find(|(_, info)| info.name == name) else {
+        let names: Vec<&str> = visible().map(|(_, info)| info.name.as_str()).collect();
+        return Err(Failure::bad_input(format!(
+            "the program has no input or output `{name}`; it has {}",
+            names.join(", ")
+        )));
+    };
+    Ok(Array::new(name, info.scalar, &program.buffer_shape(buffer, sizes)?))
+}
+
+impl Run {
+    fn read_inputs(&self, program: &Program) -> Result<Inputs, Failure> {
+        let mut inputs = Inputs::default();
+        (inputs.sizes, inputs.seed) = (self.sizes.for_program(program)?, self.seed);
+        if let Some(parameter) =
+            program.parameters().iter().find(|parameter| !inputs.sizes.contains_key(&parameter.name))
+        {
+            return Err(Failure::bad_input(format!(
+                "run-time size `{0}` has no value; give it with --set {0}=VALUE",
+                parameter.name
+            )));
+        }
+        program.check_sizes(&inputs.sizes)?;
+        check_distinct("--in", &self.inputs)?;
+        for (name, path) in &self.inputs {
+            inputs.contents.insert(name.clone(), array_for(program, &inputs.sizes, name)?.read(path)?);
+        }
+        Ok(inputs)
+    }
+
+    pub fn execute(self) -> Result<Report, Failure> {
+        let (source, program) = Source::load(&self.program.path)?;
+        let inputs = self.read_inputs(&program)?;
+        let outputs = self
+            .outputs
+            .iter()
+            .map(|(name, _)| array_for(&program, &inputs.sizes, name))
+            .collect::<Result<Vec<_>, _>>()?;
+        let (chosen, target) = self.device.open(self.program.target)?;
+        let rewritten = self.program.rewrite(&source, &program, target, Pipeline::new())?;
+        let executable = source.locate(ordinate::compile(&rewritten, target))?;
+        let device = chosen.device();
+        let outcome = source.locate(ordinate::run(&program, &executable, device, inputs))?;
+
+        let launches = executable.manifest.launches.len();
+        let mut json = json!({ "device": device.kind(), "device_name": device.name(), "target": target.name(), "launches": launches });
+        let mut text = format!("ran on {} ({}), target {target}, launches: {launches}\n", device.kind(), device.name());
+        if let Chosen::Emulator(emulator) = &chosen {
+            let counters = emulator.counters();
+            json["counters"] = json!(counters);
+            text += &format!(
+                "wave instructions: {}, cross-lane operations: {}, LDS bank conflicts: {}, global bytes: {}\n",
+                counters.wave_instructions, counters.cross_lane_ops, counters.lds_bank_conflicts, counters.global_bytes
+            );
+        }
+        if let Some(mismatch) = outcome.mismatch {
+            json["mismatch"] = json!(mismatch);
+            return Ok(Report { text: format!("{text}mismatch: {mismatch}\n"), json, ok: false });
+        }
+        for (array, (name, path)) in outputs.iter().zip(&self.outputs) {
+            array.write(path, &outcome.contents[name])?;
+        }
+        Ok(Report::new(text + "ok: the results equal the reference\n", json))
+    }
+}

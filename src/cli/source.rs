@@ -1,0 +1,63 @@
+//! Reading a program, and showing errors in its text.
+
+use super::report::Failure;
+use ordinate::ir::{Diagnostic, Position, Program};
+use std::io::Read;
+use std::path::Path;
+
+/// The largest text file that is read.
+const MOST_BYTES: u64 = 64 << 20;
+
+/// The contents of a text file, or of standard input for `-`.
+pub fn read_text(path: &Path) -> Result<String, Failure> {
+    let read = || -> Result<String, Box<dyn std::error::Error>> {
+        let reader: Box<dyn Read> =
+            if path == "-" { Box::new(std::io::stdin()) } else { Box::new(std::fs::File::open(path)?) };
+        let mut bytes = Vec::new();
+        if reader.take(MOST_BYTES + 1).read_to_end(&mut bytes)? as u64 > MOST_BYTES {
+            return Err(format!("it is larger than the limit of {} MiB", MOST_BYTES >> 20).into());
+        }
+        let text = String::from_utf8(bytes).map_err(|_| "it is not UTF-8 text")?;
+        Ok(text.trim_start_matches('\u{feff}').to_owned())
+    };
+    read().map_err(|error| Failure::bad_input(error.to_string()).about(path.display()))
+}
+
+/// A program's text, and what to call it.
+pub struct Source {
+    name: String,
+    text: String,
+}
+
+impl Source {
+    pub fn load(path: &Path) -> Result<(Self, Program), Failure> {
+        let name = if path == "-" { "<stdin>".to_owned() } else { path.display().to_string() };
+        let source = Self { name, text: read_text(path)? };
+        let program = source.locate(source.text.parse())?;
+        Ok((source, program))
+    }
+
+    /// Turns an error into a failure that quotes the lines it is about.
+    pub fn locate<T>(&self, outcome: Result<T, impl Into<ordinate::Error>>) -> Result<T, Failure> {
+        const MOST_SHOWN: usize = 20;
+        outcome.map_err(|error| {
+            let error = error.into();
+            let diagnostics = error.diagnostics();
+            let mut shown: Vec<String> =
+                diagnostics.iter().take(MOST_SHOWN).map(|diagnostic| self.quote(diagnostic)).collect();
+            shown.extend(diagnostics.len().checked_sub(MOST_SHOWN + 1).map(|more| format!("and {} more", more + 1)));
+            Failure { message: shown.join("\nerror: "), is_finding: error.is_finding() }
+        })
+    }
+
+    fn quote(&self, diagnostic: &Diagnostic) -> String {
+        const WIDTH: usize = 120;
+        let Some(Position { line, column }) = diagnostic.position else { return diagnostic.message.clone() };
+        let text = self.text.lines().nth(line as usize - 1).unwrap_or_default();
+        let skipped = (column as usize).saturating_sub(WIDTH * 3 / 4);
+        let excerpt: String =
+            text.chars().skip(skipped).take(WIDTH).map(|c| if c.is_control() { ' ' } else { c }).collect();
+        let indent = " ".repeat(column as usize - 1 - skipped);
+        format!("{}:{line}:{column}: {}\n    {excerpt}\n    {indent}^", self.name, diagnostic.message)
+    }
+}

@@ -1,0 +1,87 @@
+//! What a program's buffers hold before it runs.
+
+use crate::Error;
+use ordinate_ir::{BufferRole, Contents, Program, Scalar, Sizes};
+use rand_xoshiro::Xoshiro256PlusPlus;
+use rand_xoshiro::rand_core::{RngCore, SeedableRng};
+
+/// What an output starts as. Zeros would hide an element that nothing wrote.
+const POISON: u8 = 0xa5;
+
+/// The run-time sizes and the data for one run.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Inputs {
+    /// The value of each run-time size.
+    pub sizes: Sizes,
+    /// The first contents of any buffers. An input that is left out gets random data: any bits
+    /// for integers, and -1 to 1 for floats. An output gets the byte `0xa5`.
+    pub contents: Contents,
+    /// The seed of the random data.
+    pub seed: u64,
+}
+
+fn fill_randomly(bytes: &mut [u8], scalar: Scalar, generator: &mut Xoshiro256PlusPlus) {
+    if !scalar.is_float() {
+        return generator.fill_bytes(bytes);
+    }
+    for index in 0..bytes.len() / scalar.bytes() {
+        let uniform = (generator.next_u64().cast_signed() >> 11) as f64 / (1u64 << 52) as f64;
+        scalar.write(bytes, index, scalar.bits_of(uniform));
+    }
+}
+
+impl Inputs {
+    /// Sets a run-time size.
+    #[must_use]
+    pub fn size(mut self, name: &str, value: i128) -> Self {
+        self.sizes.insert(name.to_owned(), value);
+        self
+    }
+
+    /// Sets a buffer's first contents, as little-endian elements in memory order.
+    #[must_use]
+    pub fn buffer(mut self, name: &str, bytes: Vec<u8>) -> Self {
+        self.contents.insert(name.to_owned(), bytes);
+        self
+    }
+
+    /// The first contents of every buffer in device memory.
+    pub(crate) fn complete(mut self, program: &Program) -> Result<Contents, Error> {
+        program.check_sizes(&self.sizes)?;
+        let mut contents = Contents::new();
+        for (buffer, info) in program.buffers().filter(|(_, info)| info.role != BufferRole::Lds) {
+            let length = program.buffer_bytes(buffer, &self.sizes)?;
+            let filled = |byte: u8| {
+                let mut bytes = Vec::new();
+                let length = usize::try_from(length).ok().filter(|&length| bytes.try_reserve_exact(length).is_ok());
+                bytes.resize(
+                    length.ok_or_else(|| {
+                        Error::Argument(format!("this machine has too little memory for `{}`", info.name))
+                    })?,
+                    byte,
+                );
+                Ok::<_, Error>(bytes)
+            };
+            let bytes = match (self.contents.remove(&info.name), info.role) {
+                (Some(_), BufferRole::Scratch) => {
+                    return Err(Error::Argument(format!("`{}` is scratch, which always starts zeroed", info.name)));
+                }
+                (Some(given), _) => given,
+                (None, BufferRole::Scratch) => filled(0)?,
+                (None, BufferRole::Output) => filled(POISON)?,
+                (None, _) => {
+                    let mut bytes = filled(0)?;
+                    let seed = self.seed.wrapping_add((buffer.index() as u64) << 32);
+                    fill_randomly(&mut bytes, info.scalar, &mut Xoshiro256PlusPlus::seed_from_u64(seed));
+                    bytes
+                }
+            };
+            contents.insert(info.name.clone(), bytes);
+        }
+        match self.contents.keys().next() {
+            Some(name) => Err(Error::Argument(format!("the program has no buffer `{name}`"))),
+            None => Ok(contents),
+        }
+    }
+}

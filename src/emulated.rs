@@ -1,0 +1,90 @@
+//! The emulator as a [`Device`].
+
+use ordinate_emulator::{CodeObject, Counters, Launch, Memory};
+use ordinate_runtime::{Device, Dispatch, ModuleId, RuntimeError};
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::fmt::Display;
+
+/// A device that executes AMDGPU machine code on the CPU.
+#[derive(Default)]
+pub struct Emulator {
+    memory: RefCell<Memory>,
+    modules: RefCell<HashMap<ModuleId, CodeObject>>,
+    modules_loaded: Cell<usize>,
+    counters: Cell<Counters>,
+}
+
+fn refusal(error: impl Display) -> RuntimeError {
+    RuntimeError::Request(format!("emulator: {error}"))
+}
+
+impl Emulator {
+    /// An emulator with empty memory.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The totals over every launch so far.
+    pub fn counters(&self) -> Counters {
+        self.counters.get()
+    }
+}
+
+impl Device for Emulator {
+    fn kind(&self) -> &str {
+        "emulator"
+    }
+
+    fn name(&self) -> &str {
+        "AMDGPU emulator"
+    }
+
+    fn target(&self) -> &str {
+        "gfx942"
+    }
+
+    fn runs(&self, target: &str) -> bool {
+        target == self.target()
+    }
+
+    fn load(&self, image: &[u8]) -> Result<ModuleId, RuntimeError> {
+        let id = ModuleId(self.modules_loaded.replace(self.modules_loaded.get() + 1));
+        self.modules.borrow_mut().insert(id, CodeObject::load(image).map_err(refusal)?);
+        Ok(id)
+    }
+
+    fn unload(&self, module: ModuleId) -> Result<(), RuntimeError> {
+        self.modules.borrow_mut().remove(&module).map(drop).ok_or_else(|| refusal("the module is not loaded"))
+    }
+
+    fn allocate(&self, bytes: u64) -> Result<u64, RuntimeError> {
+        self.memory.borrow_mut().allocate(bytes).map_err(refusal)
+    }
+
+    fn free(&self, address: u64) -> Result<(), RuntimeError> {
+        self.memory.borrow_mut().free(address).map_err(refusal)
+    }
+
+    fn write(&self, address: u64, bytes: &[u8]) -> Result<(), RuntimeError> {
+        self.memory.borrow_mut().write(address, bytes).map_err(refusal)
+    }
+
+    fn read(&self, address: u64, bytes: &mut [u8]) -> Result<(), RuntimeError> {
+        self.memory.borrow().read(address, bytes).map_err(refusal)
+    }
+
+    fn launch(&self, module: ModuleId, dispatch: &Dispatch) -> Result<(), RuntimeError> {
+        let modules = self.modules.borrow();
+        let code = modules.get(&module).ok_or_else(|| refusal("the module is not loaded"))?;
+        let launch = Launch::new(&dispatch.kernel, dispatch.grid, dispatch.block).dynamic_lds(dispatch.dynamic_lds);
+        let launch = dispatch.arguments.iter().fold(launch, |launch, bytes| launch.argument(bytes));
+        let report = code.run(&launch, &mut self.memory.borrow_mut());
+        let report = report
+            .map_err(|error| if error.is_fault() { RuntimeError::Fault(error.to_string()) } else { refusal(error) })?;
+        let mut counters = self.counters.get();
+        counters += report.counters;
+        self.counters.set(counters);
+        Ok(())
+    }
+}

@@ -1,0 +1,71 @@
+//! The one error type of this crate.
+
+use ordinate_codegen::CodegenError;
+use ordinate_ir::{Diagnostic, InvalidProgram, MapError, ReferenceError};
+use ordinate_runtime::RuntimeError;
+use ordinate_transforms::PassError;
+
+/// Why a program could not be built, compiled or run.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// An argument makes no sense.
+    #[error("{0}")]
+    Argument(String),
+    /// The program is not valid, or does not suit the target.
+    #[error(transparent)]
+    Program(#[from] InvalidProgram),
+    /// A map between dimensions cannot be derived or evaluated.
+    #[error(transparent)]
+    Map(#[from] MapError),
+    /// A pass stopped.
+    #[error(transparent)]
+    Pass(#[from] PassError),
+    /// LLVM or the linker failed.
+    #[error("{0}")]
+    Backend(String),
+    /// The program could not be loaded or launched, or the device faulted.
+    #[error(transparent)]
+    Runtime(#[from] RuntimeError),
+    /// The reference evaluator stopped.
+    #[error(transparent)]
+    Reference(#[from] ReferenceError),
+}
+
+impl From<Diagnostic> for Error {
+    fn from(diagnostic: Diagnostic) -> Self {
+        Self::Program(diagnostic.into())
+    }
+}
+
+impl From<CodegenError> for Error {
+    fn from(error: CodegenError) -> Self {
+        match error {
+            CodegenError::Unsupported(diagnostic) => diagnostic.into(),
+            other => Self::Backend(other.to_string()),
+        }
+    }
+}
+
+impl Error {
+    /// Whether the program went wrong as it ran, as opposed to being refused.
+    pub fn is_finding(&self) -> bool {
+        matches!(self, Self::Runtime(RuntimeError::Fault(_)) | Self::Reference(ReferenceError::Fault(_)))
+    }
+
+    /// The causes, each with its place in the program's text where it has one.
+    pub fn diagnostics(&self) -> Vec<Diagnostic> {
+        let prefixed = |prefix: String, cause: &Diagnostic| {
+            Diagnostic::new(cause.position, format!("{prefix}: {}", cause.message))
+        };
+        match self {
+            Self::Program(invalid) | Self::Pass(PassError::Invalid(invalid)) => invalid.diagnostics().to_vec(),
+            Self::Pass(PassError::Refused { pass, cause }) => vec![prefixed(format!("pass `{pass}`"), cause)],
+            Self::Pass(PassError::Broke { pass, cause }) => {
+                cause.diagnostics().iter().map(|cause| prefixed(format!("after pass `{pass}`"), cause)).collect()
+            }
+            Self::Reference(ReferenceError::Fault(cause)) => vec![cause.clone()],
+            other => vec![Diagnostic::new(None, other.to_string())],
+        }
+    }
+}

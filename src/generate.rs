@@ -1,0 +1,48 @@
+//! Programs for standard problems. Shapes list the slowest axis first.
+
+use crate::Error;
+use ordinate_ir::{Axis, Dim, Path, Program, Role, Scalar};
+use ordinate_transforms::remap_xcc;
+use std::num::NonZeroU32;
+
+fn verified(program: Program) -> Result<Program, Error> {
+    program.verify()?;
+    Ok(program)
+}
+
+/// `y` is `x` with its axes reordered, as by NumPy's `transpose`: axis `k` of `y` is `axes[k]` of `x`.
+pub fn permute(shape: &[u64], axes: &[usize], scalar: Scalar) -> Result<Program, Error> {
+    let mut sorted = axes.to_vec();
+    sorted.sort_unstable();
+    if shape.is_empty() {
+        return Err(Error::Argument("a shape has at least one axis".to_owned()));
+    }
+    if !sorted.into_iter().eq(0..shape.len()) {
+        return Err(Error::Argument(format!("the axes {axes:?} must name each of 0 to {} once", shape.len() - 1)));
+    }
+    let mut program = Program::new();
+    let x = program.input("x", scalar, shape.iter().copied());
+    // Checked alone, a bad shape is reported once and not for each name that it is given under.
+    program.verify()?;
+    let y = program.output("y", scalar, axes.iter().map(|&axis| shape[axis]));
+    let dims: Vec<Dim> = shape.iter().enumerate().map(|(axis, &size)| program.dim(&format!("i{axis}"), size)).collect();
+    let source = program.row_major(x, &dims);
+    let destination = program.row_major(y, axes.iter().map(|&axis| dims[axis]).collect::<Vec<_>>());
+    program.copy(source, destination);
+    verified(program)
+}
+
+/// `ids[w]` is the index that the XCC remap gives to workgroup `w` of `size`.
+pub fn xcc(size: u32, dies: NonZeroU32) -> Result<Program, Error> {
+    let mut program = Program::new();
+    let ids = program.output("ids", Scalar::U32, [size]);
+    program.verify()?;
+    let [slot, tile] = ["slot", "tile"].map(|name| program.add_dim(name, Role::Workgroup(Axis::X), size));
+    let workgroup = remap_xcc(&mut program, tile, dies);
+    let destination = program.row_major(ids, [slot]);
+    program.kernel("xcc", size, 1, |kernel| {
+        let id = kernel.coordinate(Scalar::U32, Path::new([workgroup], tile));
+        kernel.store(destination, id);
+    });
+    verified(program)
+}

@@ -1,0 +1,7 @@
+//! The `ordinate` command.
+
+mod cli;
+
+fn main() -> std::process::ExitCode {
+    cli::main()
+}

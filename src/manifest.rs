@@ -1,0 +1,119 @@
+//! Describing a compiled program in a launch manifest.
+
+use crate::{Error, Target};
+use ordinate_codegen::{Image, Resources};
+use ordinate_ir::{BinaryOp, BufferInfo, BufferRole, Expr, Exprs, Parameter, Program};
+use ordinate_runtime::manifest::{self as format, Count, Manifest};
+use ordinate_transforms::{Argument, LoweredKernel};
+
+/// A default value with some fields set. The format's structures may grow, so they have no literals.
+fn filled<T: Default>(fill: impl FnOnce(&mut T)) -> T {
+    let mut value = T::default();
+    fill(&mut value);
+    value
+}
+
+fn count(exprs: &Exprs, expr: Expr) -> Count {
+    match exprs.value(expr).map(i64::try_from) {
+        Some(Ok(value)) => Count::Fixed(value),
+        _ => Count::Formula(exprs.display(expr).to_string()),
+    }
+}
+
+pub(crate) fn describe(
+    program: &Program,
+    kernels: &[LoweredKernel<'_>],
+    target: Target,
+    image: &Image,
+) -> Result<Manifest, Error> {
+    let mut manifest = Manifest::default();
+    manifest.format = format::FORMAT;
+    manifest.target = target.name().to_owned();
+    manifest.module = image.file_name.to_owned();
+    manifest.parameters = program.parameters().iter().map(parameter).collect();
+    manifest.requires = requirements(program, target)?;
+    let mut exprs = program.exprs().clone();
+    manifest.buffers = program.buffers().filter_map(|(_, info)| buffer(program, info, &mut exprs)).collect();
+    manifest.launches = kernels.iter().map(launch).collect::<Result<_, _>>()?;
+    manifest.kernels =
+        kernels.iter().zip(&image.resources).map(|(kernel, resources)| occupancy(kernel, resources)).collect();
+    Ok(manifest)
+}
+
+fn parameter(declared: &Parameter) -> format::Parameter {
+    filled(|entry: &mut format::Parameter| {
+        entry.name = declared.name.clone();
+        // Declarations are made of 64-bit bounds.
+        entry.range = [declared.range.lo as i64, declared.range.hi as i64];
+        entry.multiple = Some(declared.multiple).filter(|&multiple| multiple > 1);
+    })
+}
+
+fn requirements(program: &Program, target: Target) -> Result<Vec<format::Requirement>, Error> {
+    let (mut exprs, machine) = (program.exprs().clone(), target.machine());
+    let mut tests: Vec<(Expr, String)> = program
+        .launch_conditions(&mut exprs)?
+        .into_iter()
+        .map(|condition| (condition.holds, condition.otherwise))
+        .collect();
+    for kernel in program.kernels() {
+        for axis in 0..3 {
+            let most = machine.most_workgroups(axis, kernel.block[axis]);
+            let otherwise = format!(
+                "kernel `{}` needs more than the {most} workgroups that one launch allows along an axis",
+                kernel.name
+            );
+            tests.push((exprs.binary(BinaryOp::Le, kernel.grid[axis], most), otherwise));
+        }
+    }
+    let open = tests.into_iter().filter(|&(holds, _)| exprs.value(holds) != Some(1));
+    Ok(open
+        .map(|(holds, otherwise)| {
+            filled(|entry: &mut format::Requirement| (entry.holds, entry.otherwise) = (count(&exprs, holds), otherwise))
+        })
+        .collect())
+}
+
+fn buffer(program: &Program, info: &BufferInfo, exprs: &mut Exprs) -> Option<format::Buffer> {
+    let role = match info.role {
+        BufferRole::Input => format::Role::Input,
+        BufferRole::Output => format::Role::Output,
+        BufferRole::InOut => format::Role::InOut,
+        BufferRole::Lds => return None,
+        _ => format::Role::Scratch,
+    };
+    let bytes = exprs.binary(BinaryOp::Mul, program[info.dim].size, info.scalar.bytes());
+    Some(filled(|entry: &mut format::Buffer| {
+        entry.name = info.name.clone();
+        entry.role = role;
+        entry.bytes = count(exprs, bytes);
+        entry.element = Some(info.scalar.to_string());
+        entry.shape = Some(info.shape.iter().map(|&size| count(exprs, size)).collect());
+    }))
+}
+
+fn launch(lowered: &LoweredKernel<'_>) -> Result<format::Launch, Error> {
+    let argument = |argument: &Argument| match *argument {
+        Argument::Buffer(buffer) => Ok(format::Argument::Buffer {
+            buffer: lowered.program().buffer(buffer).name.clone(),
+            offset: Count::Fixed(0),
+        }),
+        Argument::Size(size) => Ok(format::Argument::I64 { i64: count(lowered.exprs(), size) }),
+        other => Err(Error::Backend(format!("a manifest cannot describe {other:?}"))),
+    };
+    let args = lowered.arguments().iter().map(argument).collect::<Result<_, _>>()?;
+    Ok(filled(|entry: &mut format::Launch| {
+        entry.kernel = lowered.symbol().to_owned();
+        entry.grid = lowered.kernel().grid.map(|size| count(lowered.exprs(), size));
+        entry.block = lowered.kernel().block;
+        entry.args = args;
+    }))
+}
+
+fn occupancy(lowered: &LoweredKernel<'_>, resources: &Resources) -> format::Kernel {
+    filled(|entry: &mut format::Kernel| {
+        entry.name = lowered.symbol().to_owned();
+        (entry.vgprs, entry.sgprs) = (resources.vgprs, resources.sgprs);
+        (entry.lds_bytes, entry.scratch_bytes) = (resources.lds_bytes, resources.scratch_bytes);
+    })
+}

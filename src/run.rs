@@ -1,0 +1,90 @@
+//! Running a compiled program, and checking it against the reference.
+
+use crate::compare::Expected;
+use crate::{Error, Inputs, Mismatch};
+use ordinate_ir::{BufferRole, Contents, Program, Sizes};
+use ordinate_runtime::{Device, Executable, Session};
+
+/// What a run produced.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Outcome {
+    /// The device's last contents of every input and output.
+    pub contents: Contents,
+    /// The first difference from the reference, if there is one.
+    pub mismatch: Option<Mismatch>,
+}
+
+/// What a program must leave in its inputs and outputs. One serves any number of runs.
+#[derive(Clone, Debug)]
+pub struct Expectation {
+    first_contents: Contents,
+    buffers: Vec<Expected>,
+}
+
+impl Expectation {
+    /// Completes `inputs`, and evaluates the program by its definition.
+    pub fn new(program: &Program, inputs: Inputs) -> Result<Self, Error> {
+        program.verify()?;
+        let sizes = inputs.sizes.clone();
+        Self::from_contents(program, &sizes, inputs.complete(program)?)
+    }
+
+    fn from_contents(program: &Program, sizes: &Sizes, first_contents: Contents) -> Result<Self, Error> {
+        let mut last_contents = first_contents.clone();
+        program.evaluate(sizes, &mut last_contents)?;
+        let computed = program.computed_buffers();
+        let mut buffers = Vec::new();
+        for (buffer, info) in program.buffers().filter(|(_, info)| info.role != BufferRole::Scratch) {
+            let Some(bytes) = last_contents.remove(&info.name) else { continue };
+            let shape = program.buffer_shape(buffer, sizes)?;
+            buffers.push(Expected {
+                name: info.name.clone(),
+                scalar: info.scalar,
+                shape,
+                is_computed: computed.contains(&buffer),
+                bytes,
+            });
+        }
+        Ok(Self { first_contents, buffers })
+    }
+
+    /// Gives every buffer of `session` its first contents.
+    pub fn prepare(&self, session: &Session<'_>) -> Result<(), Error> {
+        upload(&self.first_contents, session)
+    }
+
+    /// Reads the session's buffers back and compares them. Moved data and integers must be exact,
+    /// and computed floats within a relative L2 error of twice their type's epsilon.
+    pub fn check(&self, session: &Session<'_>) -> Result<Outcome, Error> {
+        let mut outcome = Outcome { contents: Contents::new(), mismatch: None };
+        for expected in &self.buffers {
+            let found = session.read(&expected.name)?;
+            if found.len() != expected.bytes.len() {
+                return Err(Error::Argument(format!(
+                    "`{}` has another size in the executable than in the program",
+                    expected.name
+                )));
+            }
+            outcome.mismatch = outcome.mismatch.or_else(|| expected.mismatch(&found));
+            outcome.contents.insert(expected.name.clone(), found);
+        }
+        Ok(outcome)
+    }
+}
+
+fn upload(contents: &Contents, session: &Session<'_>) -> Result<(), Error> {
+    Ok(contents.iter().try_for_each(|(name, bytes)| session.write(name, bytes))?)
+}
+
+/// Executes `executable` once on `device`, and compares it with `program` as its author wrote it.
+pub fn run(program: &Program, executable: &Executable, device: &dyn Device, inputs: Inputs) -> Result<Outcome, Error> {
+    program.verify()?;
+    let sizes = inputs.sizes.clone();
+    // The device goes first: it refuses what is too large before the host has spent anything on it.
+    let session = Session::new(device, executable, &sizes)?;
+    let contents = inputs.complete(program)?;
+    upload(&contents, &session)?;
+    session.launch()?;
+    Expectation::from_contents(program, &sizes, contents)?.check(&session)
+}

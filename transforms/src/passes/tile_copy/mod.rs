@@ -1,0 +1,113 @@
+//! Tiling a copy into a kernel.
+//!
+//! `strides` measures the two views, `tiling` picks the tile from those measurements, and `emit`
+//! adds the transforms and the kernel. The measurements only steer: every address still comes
+//! from the views' own paths, so a view that is not strided is copied correctly too.
+
+mod emit;
+mod strides;
+mod tiling;
+
+use super::exchange::Placement;
+use crate::pipeline::Options;
+use crate::{Machine, Pass, PassError};
+use ordinate_ir::{Diagnostic, MapError, Program, Step, TensorCopy, limits};
+use strides::Strides;
+use tiling::Tiling;
+
+/// Turns each copy into a kernel whose loads and stores are both coalesced.
+///
+/// Where the two views run fastest along different axes, the kernel exchanges a tile between the
+/// layout that suits the source and the one that suits the destination.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct TileCopy {
+    /// The most data that a workgroup moves, unless coalescing needs more.
+    pub tile_bytes: u32,
+    /// The most workitems in a workgroup.
+    pub workitems: u32,
+    /// TUNING
+    pub order: u32,
+}
+
+impl Default for TileCopy {
+    fn default() -> Self {
+        Self { tile_bytes: 16 << 10, workitems: 256, order: 0 }
+    }
+}
+
+impl TileCopy {
+    pub(crate) const NAME: &str = "tile-copy";
+
+    pub(crate) fn from_options(options: &mut Options<'_>) -> Result<Self, PassError> {
+        let default = Self::default();
+        Ok(Self {
+            tile_bytes: options.take("bytes")?.unwrap_or(default.tile_bytes),
+            workitems: options.take("workitems")?.unwrap_or(default.workitems),
+            order: options.take("order")?.unwrap_or(default.order),
+        })
+    }
+
+    fn check(&self, machine: &Machine) -> Result<(), Diagnostic> {
+        let (least, most) = (machine.wave_size, limits::WORKITEMS as u32);
+        if !self.workitems.is_power_of_two() || !(least..=most).contains(&self.workitems) {
+            return Err(Diagnostic::new(None, format!("`workitems` must be a power of two from {least} to {most}")));
+        }
+        if !(1..=machine.lds_bytes).contains(&self.tile_bytes) {
+            return Err(Diagnostic::new(
+                None,
+                format!("`bytes` must be from 1 to {}, the size of LDS", machine.lds_bytes),
+            ));
+        }
+        Ok(())
+    }
+
+    /// The first candidate whose exchange is free of bank conflicts, or else the one with fewest.
+    fn choose(&self, program: &Program, copy: &TensorCopy, machine: &Machine) -> Result<Tiling, MapError> {
+        let strides = Strides::measure(program, copy)?;
+        let mut best: Option<(usize, Tiling)> = None;
+        for tiling in Tiling::candidates(&strides, self, machine) {
+            let conflicts = conflicts_of(&tiling, strides.element_bytes, machine)?;
+            if best.as_ref().is_none_or(|(fewest, _)| conflicts < *fewest) {
+                best = Some((conflicts, tiling));
+            }
+            if conflicts == 0 {
+                break;
+            }
+        }
+        Ok(best.expect("there is always a candidate").1)
+    }
+}
+
+/// Tries the tiling's exchange in a program of its own, and asks the bank model about it.
+fn conflicts_of(tiling: &Tiling, element_bytes: usize, machine: &Machine) -> Result<usize, MapError> {
+    let mut trial = Program::new();
+    let (_, Some(exchange)) = emit::layouts(&mut trial, |_, _| "place".to_owned(), tiling) else { return Ok(0) };
+    let layouts =
+        trial.kernel("trial", 1, tiling.workitems, |builder| builder.layouts(builder.current(), &exchange))?;
+    let placement = Placement::choose(&layouts, tiling.workitems as usize, element_bytes, machine);
+    let fits = placement.elements() as usize * element_bytes <= machine.lds_bytes as usize;
+    Ok(if fits { placement.conflicts } else { usize::MAX })
+}
+
+impl Pass for TileCopy {
+    fn name(&self) -> &str {
+        Self::NAME
+    }
+
+    fn run(&self, program: &mut Program, machine: &Machine) -> Result<(), Diagnostic> {
+        self.check(machine)?;
+        program.rewrite_steps(|program, step| {
+            match step {
+                Step::Copy(copy) => {
+                    let tiling = self
+                        .choose(program, &copy, machine)
+                        .map_err(|error| Diagnostic::new(copy.origin.position, error.to_string()))?;
+                    emit::kernel(program, &copy, &tiling);
+                }
+                other => program.push(other),
+            }
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,77 @@
+//! Measuring how the two views of a copy move through memory.
+
+use ordinate_ir::{Dim, Evaluator, MapError, Parameter, Program, Sizes, TensorCopy, View};
+
+/// Indexes the pairs that hold something for each view.
+pub(super) const SOURCE: usize = 0;
+pub(super) const DESTINATION: usize = 1;
+pub(super) const SIDES: [usize; 2] = [SOURCE, DESTINATION];
+
+/// One of the copy's dimensions.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Strided {
+    pub dim: Dim,
+    /// A typical size, if the real one is given at launch.
+    pub size: u64,
+    /// In elements. Zero where the view does not move along the dimension.
+    pub strides: [i128; 2],
+}
+
+impl Strided {
+    /// Sorts the dimensions of one view, fastest first.
+    pub fn slowness(&self, side: usize) -> u128 {
+        self.strides[side].unsigned_abs().wrapping_sub(1)
+    }
+
+    /// Whether one step along `self` is, in this view, a step past the whole of `inner`.
+    pub fn continues(&self, inner: &Self, side: usize) -> bool {
+        self.strides[side] == inner.strides[side].saturating_mul(inner.size.into())
+    }
+}
+
+pub(super) struct Strides {
+    pub dims: Vec<Strided>,
+    pub offsets: [i128; 2],
+    pub element_bytes: usize,
+}
+
+/// A value that is large, and no more aligned than the declaration promises.
+fn typical(parameter: &Parameter) -> i128 {
+    const LARGE: i128 = 4099;
+    let step = i128::from(parameter.multiple);
+    let (least, greatest) = (-(-parameter.range.lo).div_euclid(step), parameter.range.hi.div_euclid(step));
+    let count = LARGE.min(greatest).max(least);
+    step * [count, count - 1, count + 1]
+        .into_iter()
+        .find(|count| count % 2 != 0 && (least..=greatest).contains(count))
+        .unwrap_or(count)
+}
+
+impl Strides {
+    pub fn measure(program: &Program, copy: &TensorCopy) -> Result<Self, MapError> {
+        let sizes: Sizes =
+            program.parameters().iter().map(|parameter| (parameter.name.clone(), typical(parameter))).collect();
+        let size_of = |dim: Dim| program.exprs().eval(program[dim].size, &sizes).map_or(1, |size| size.max(1) as u64);
+        let mut dims: Vec<Strided> = copy
+            .destination
+            .path
+            .from
+            .iter()
+            .map(|&dim| Strided { dim, size: size_of(dim), strides: [0; 2] })
+            .collect();
+        let mut offsets = [0; 2];
+        for (side, View { path, .. }) in [(SOURCE, &copy.source), (DESTINATION, &copy.destination)] {
+            let map = program.map(&program.route(&path.from, &[path.to])?)?;
+            let mut address = Evaluator::new(map.exprs(), map.inputs(), map.outputs(), &sizes)?;
+            let mut after_step = |along: Option<Dim>| {
+                let point: Vec<i128> = path.from.iter().map(|&dim| (Some(dim) == along).into()).collect();
+                address.eval(&point).map_or(0, |address| address[0])
+            };
+            offsets[side] = after_step(None);
+            for strided in dims.iter_mut().filter(|strided| strided.size > 1) {
+                strided.strides[side] = after_step(Some(strided.dim)).saturating_sub(offsets[side]);
+            }
+        }
+        Ok(Self { dims, offsets, element_bytes: program.buffer(copy.source.buffer).scalar.bytes() })
+    }
+}

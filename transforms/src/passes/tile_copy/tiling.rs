@@ -1,0 +1,285 @@
+//! Choosing the tile of a copy, and how each view deals it to workitems.
+
+use super::TileCopy;
+use super::strides::{DESTINATION, SIDES, SOURCE, Strided, Strides};
+use crate::Machine;
+
+/// A run this long fills a cache line, so an access to it counts as coalesced.
+const COALESCED_BYTES: u64 = 128;
+
+/// Dimensions that are counted as one, and cut into pieces of `extent`.
+#[derive(Clone, Debug)]
+pub(super) struct Group {
+    /// Fastest first.
+    pub members: Vec<Strided>,
+    pub extent: u64,
+}
+
+impl Group {
+    fn new(members: Vec<Strided>) -> Self {
+        Self { members, extent: 1 }
+    }
+
+    fn size(&self) -> u64 {
+        self.members.iter().fold(1, |size, member| size.saturating_mul(member.size))
+    }
+
+    fn slowness(&self, side: usize) -> u128 {
+        self.members[0].slowness(side)
+    }
+
+    fn continues(&self, inner: &Self, side: usize) -> bool {
+        self.members[0].continues(&inner.members[inner.members.len() - 1], side)
+    }
+}
+
+/// How one view deals the tile out: workitems take `vector` consecutive points at a time.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Layout {
+    /// The groups that the tile spans, slowest first.
+    pub order: Vec<usize>,
+    pub vector: u64,
+    /// A group along which each workitem also takes several neighbours, and how many. It can
+    /// then transpose that block in its registers, and write LDS in vectors as well.
+    pub block: Option<(usize, u64)>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Tiling {
+    /// In the order in which workgroups run through them, slowest first.
+    pub groups: Vec<Group>,
+    pub workitems: u32,
+    pub load: Layout,
+    /// `None` if the store keeps the layout of the load, and so needs no exchange.
+    pub store: Option<Layout>,
+}
+
+/// The indices of `groups`, from the fastest in one view to the slowest.
+fn fastest_first(groups: &[Group], side: usize) -> Vec<usize> {
+    let mut order: Vec<usize> = (0..groups.len()).collect();
+    order.sort_by_key(|&group| groups[group].slowness(side));
+    order
+}
+
+/// Joins two groups wherever `joins` allows it, the outer onto the inner.
+fn merge(groups: &mut Vec<Group>, joins: impl Fn(&Group, &Group) -> bool) {
+    let pairs = |count: usize| (0..count).flat_map(move |outer| (0..count).map(move |inner| (outer, inner)));
+    while let Some((outer, inner)) =
+        pairs(groups.len()).find(|&(outer, inner)| outer != inner && joins(&groups[outer], &groups[inner]))
+    {
+        let members = groups[outer].members.clone();
+        groups[inner].members.extend(members);
+        groups.remove(outer);
+    }
+}
+
+/// The fastest groups of one view that together make a coalesced run.
+fn needed(groups: &[Group], side: usize, element_bytes: u64) -> Vec<usize> {
+    let mut run = element_bytes;
+    let mut order = fastest_first(groups, side);
+    order.retain(|&group| {
+        let is_short = run < COALESCED_BYTES;
+        run = run.saturating_mul(groups[group].size());
+        is_short && groups[group].members[0].strides[side] != 0
+    });
+    order
+}
+
+/// Groups the dimensions for an exchange, or returns `None` if the views need none.
+///
+/// A group that only one view needs is counted together with those that continue it in that view.
+/// The tile can then be a power of two across it, whatever the sizes of its members.
+fn exchange_groups(strides: &Strides) -> Option<Vec<Group>> {
+    let bytes = strides.element_bytes as u64;
+    let (units, moving): (Vec<Strided>, Vec<Strided>) = strides.dims.iter().partition(|strided| strided.size == 1);
+    let mut groups: Vec<Group> = moving.into_iter().map(|strided| Group::new(vec![strided])).collect();
+    merge(&mut groups, |outer, inner| SIDES.iter().all(|&side| outer.continues(inner, side)));
+    let needs = SIDES.map(|side| needed(&groups, side, bytes));
+    if needs[SOURCE].iter().zip(&needs[DESTINATION]).all(|(a, b)| a == b) {
+        return None;
+    }
+    let mut owners: Vec<[bool; 2]> =
+        (0..groups.len()).map(|group| SIDES.map(|side| needs[side].contains(&group))).collect();
+    let mut sides = SIDES;
+    sides.sort_by_key(|&side| needs[side].iter().fold(1, |run: u64, &group| run.saturating_mul(groups[group].size())));
+    for side in sides {
+        // A run that is short and ragged wastes lanes; the next free dimension evens it out.
+        let mut run = bytes;
+        for group in fastest_first(&groups, side) {
+            let is_even = run >= 32 * COALESCED_BYTES || run.is_multiple_of(2 * COALESCED_BYTES);
+            if !owners[group][side] && (is_even || owners[group][1 - side]) {
+                break;
+            }
+            owners[group][side] = true;
+            run = run.saturating_mul(groups[group].size());
+        }
+    }
+    let owned: Vec<_> = groups.iter().zip(&owners).map(|(group, &owners)| (group.members[0].dim, owners)).collect();
+    let owners_of =
+        |group: &Group| owned.iter().find(|(dim, _)| *dim == group.members[0].dim).map(|&(_, owners)| owners);
+    for side in SIDES {
+        let exclusive = Some(SIDES.map(|other| other == side));
+        merge(&mut groups, |outer, inner| {
+            owners_of(outer) == exclusive && owners_of(inner) == exclusive && outer.continues(inner, side)
+        });
+    }
+    groups.extend((!units.is_empty()).then(|| Group::new(units)));
+    Some(groups)
+}
+
+/// The group that ends one view's run within the tile, and the length of that run.
+fn run_end(groups: &[Group], side: usize) -> Option<(usize, u64)> {
+    let mut run = 1;
+    fastest_first(groups, side).into_iter().find_map(|group| {
+        run *= groups[group].extent;
+        (groups[group].extent < groups[group].size()).then_some((group, run))
+    })
+}
+
+fn points(groups: &[Group]) -> u64 {
+    groups.iter().map(|group| group.extent).product()
+}
+
+/// Doubles the shorter of the two runs for as long as the tile fits its budget.
+fn grow(groups: &mut [Group], element_bytes: u64, budget: u64) {
+    loop {
+        // On a tie the destination grows, as a short write costs more than a short read.
+        let mut ends: Vec<(usize, u64)> =
+            [DESTINATION, SOURCE].into_iter().filter_map(|side| run_end(groups, side)).collect();
+        ends.sort_by_key(|&(_, run)| run);
+        let Some(&(group, run)) = ends.first() else { return };
+        let extent = groups[group].size().min(2 * groups[group].extent);
+        let bytes = points(groups) / groups[group].extent * extent * element_bytes;
+        if bytes > budget && (run * element_bytes >= COALESCED_BYTES || bytes > 2 * budget) {
+            return;
+        }
+        groups[group].extent = extent;
+    }
+}
+
+/// The widest vector that is contiguous, aligned, and wholly inside or outside the tensor.
+fn vector_width(strides: &Strides, groups: &[Group], order: &[usize], side: usize, machine: &Machine) -> u64 {
+    let (mut run, mut run_in_tile, mut contiguous) = (1i128, 1u64, Vec::new());
+    for group in order.iter().rev().map(|&group| &groups[group]) {
+        let mut longer = run;
+        let continuing = |member: &&Strided| {
+            let continues = member.size == 1 || member.strides[side] == longer;
+            longer = longer.saturating_mul(if continues { member.size.into() } else { 1 });
+            continues
+        };
+        let members: Vec<&Strided> = group.members.iter().take_while(continuing).collect();
+        let is_whole = members.len() == group.members.len();
+        if is_whole || contiguous.is_empty() {
+            contiguous.extend(members.iter().map(|member| member.dim));
+            (run, run_in_tile) = (longer, run_in_tile * group.extent);
+        }
+        if !is_whole || group.extent != group.size() {
+            break;
+        }
+    }
+    let others =
+        strides.dims.iter().filter(|strided| !contiguous.contains(&strided.dim)).map(|strided| strided.strides[side]);
+    let widest = machine.vector_elements(strides.element_bytes) as i128;
+    let all = others.fold(run | i128::from(run_in_tile) | strides.offsets[side] | widest, |bits, stride| bits | stride);
+    1 << all.trailing_zeros()
+}
+
+impl Tiling {
+    /// The tilings worth trying, best first. Later ones leave lanes idle or vectors narrow, for
+    /// the sake of an exchange without bank conflicts.
+    pub fn candidates(strides: &Strides, options: &TileCopy, machine: &Machine) -> Vec<Self> {
+        let Some(mut groups) = exchange_groups(strides) else { return vec![Self::direct(strides, options, machine)] };
+        // Neighbouring workgroups finish each other's partly written lines while those are in cache.
+        groups.sort_by_key(|group| {
+            std::cmp::Reverse(group.slowness(if options.order & 1 == 0 { DESTINATION } else { SOURCE }))
+        });
+        let grown = |budget: u32| {
+            let mut groups = groups.clone();
+            grow(&mut groups, strides.element_bytes as u64, budget.into());
+            groups
+        };
+        let mut shapes = vec![grown(options.tile_bytes)];
+        let mut rounded = shapes[0].clone();
+        let mut ragged: Vec<usize> =
+            (0..rounded.len()).filter(|&group| !rounded[group].extent.is_power_of_two()).collect();
+        ragged.sort_by_key(|&group| rounded[group].extent.next_power_of_two() * 1024 / rounded[group].extent);
+        for group in ragged {
+            rounded[group].extent = rounded[group].extent.next_power_of_two();
+            // Rounding up must not outgrow the budget, so the longest power of two gives way.
+            while points(&rounded) * strides.element_bytes as u64 > 2 * u64::from(options.tile_bytes)
+                && let Some(longest) =
+                    rounded.iter_mut().filter(|group| group.extent.is_power_of_two()).max_by_key(|group| group.extent)
+                && longest.extent > 1
+            {
+                longest.extent /= 2;
+            }
+            shapes.push(rounded.clone());
+        }
+        let mut candidates = Vec::new();
+        for vectors in [true, false] {
+            for groups in &shapes {
+                let tiling = Self::exchanged(strides, groups.clone(), vectors, options, machine);
+                let plain = tiling
+                    .load
+                    .block
+                    .map(|_| Self { load: Layout { block: None, ..tiling.load.clone() }, ..tiling.clone() });
+                candidates.extend(std::iter::once(tiling).chain(plain));
+            }
+        }
+        candidates
+    }
+
+    /// All dimensions counted as one, in the destination's order.
+    fn direct(strides: &Strides, options: &TileCopy, machine: &Machine) -> Self {
+        let mut members = strides.dims.clone();
+        members.sort_by_key(|member| member.slowness(DESTINATION));
+        let mut groups = vec![Group::new(members)];
+        let budget = (u64::from(options.tile_bytes) / strides.element_bytes as u64).max(1);
+        groups[0].extent = (1 << budget.ilog2()).min(groups[0].size().min(budget).next_power_of_two());
+        let vector = SIDES.iter().map(|&side| vector_width(strides, &groups, &[0], side, machine)).max().unwrap_or(1);
+        let workitems = workitems_for(groups[0].extent / vector, options, machine);
+        groups[0].extent = groups[0].extent.min(u64::from(workitems) * vector * MOST_ACCESSES);
+        Self { groups, workitems, load: Layout { order: vec![0], vector, block: None }, store: None }
+    }
+
+    fn exchanged(strides: &Strides, groups: Vec<Group>, vectors: bool, options: &TileCopy, machine: &Machine) -> Self {
+        let [mut load, store] = SIDES.map(|side| {
+            let order: Vec<usize> =
+                fastest_first(&groups, side).into_iter().rev().filter(|&group| groups[group].extent > 1).collect();
+            let vector = if vectors { vector_width(strides, &groups, &order, side, machine) } else { 1 };
+            Layout { order, vector, block: None }
+        });
+        let workitems = workitems_for(points(&groups) / load.vector.min(store.vector), options, machine);
+        if load.order == store.order {
+            return Self { groups, workitems, load, store: None };
+        }
+        if let Some(&across) = store.order.last().filter(|&group| load.order.last() != Some(group)) {
+            let (extent, widest) = (groups[across].extent, machine.vector_elements(strides.element_bytes) as u64);
+            let accesses = points(&groups).div_ceil(u64::from(workitems) * load.vector);
+            let rows = if extent <= accesses.max(4) && extent < 8 {
+                extent
+            } else {
+                (1 << extent.trailing_zeros().min(accesses.ilog2())).min(widest)
+            };
+            // The source's run must not pass through the block, or its vectors would be torn.
+            let inner = load
+                .order
+                .iter()
+                .rev()
+                .take_while(|&&group| group != across)
+                .map(|&group| groups[group].extent)
+                .product::<u64>();
+            let keeps_runs =
+                inner.is_multiple_of(load.vector) && inner * strides.element_bytes as u64 >= COALESCED_BYTES;
+            load.block = (rows > 1 && keeps_runs).then_some((across, rows));
+        }
+        Self { groups, workitems, load, store: Some(store) }
+    }
+}
+
+/// More accesses than this in one workitem add code and registers, and no speed.
+const MOST_ACCESSES: u64 = 16;
+
+fn workitems_for(accesses: u64, options: &TileCopy, machine: &Machine) -> u32 {
+    accesses.next_power_of_two().clamp(machine.wave_size.into(), options.workitems.into()) as u32
+}
