@@ -123,6 +123,10 @@ impl Target for Amdgpu {
         Ok(())
     }
 
+    fn pins_lds_loads(&self) -> bool {
+        true
+    }
+
     fn file_type(&self) -> FileType {
         FileType::Object
     }

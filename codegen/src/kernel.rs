@@ -120,7 +120,7 @@ impl<'a, 'c> Body<'a, 'c> {
         for ((place, &argument), value) in (0..).zip(self.lowered.arguments()).zip(function.get_param_iter()) {
             match argument {
                 Argument::Buffer(buffer) if is_written(buffer) => {
-                    drop(self.buffers.insert(buffer, value.into_pointer_value()))
+                    self.buffers.insert(buffer, value.into_pointer_value());
                 }
                 // A written buffer is not `noalias`: other workitems change it across barriers.
                 Argument::Buffer(buffer) => {
@@ -175,12 +175,13 @@ impl<'a, 'c> Body<'a, 'c> {
 
     fn access(&self, view: &View) -> Access<'a, 'c> {
         let lowered = self.lowered;
-        let scalar = lowered.program().buffer(view.buffer).scalar;
+        let info = lowered.program().buffer(view.buffer);
         Access {
             emitter: self.emitter,
             exprs: lowered.exprs(),
             buffer: self.buffers[&view.buffer],
-            scalar,
+            scalar: info.scalar,
+            is_pinned: info.role == BufferRole::Lds && self.target.pins_lds_loads(),
             transfers: lowered.transfers(view),
         }
     }

@@ -5,7 +5,7 @@ use crate::values::Element;
 use crate::{CodegenError, Emitter};
 use inkwell::basic_block::BasicBlock;
 use inkwell::types::{BasicType, BasicTypeEnum};
-use inkwell::values::{BasicValue, InstructionValue, PointerValue};
+use inkwell::values::{BasicValue, InstructionOpcode, InstructionValue, PointerValue};
 use ordinate_ir::{Expr, Exprs, Scalar};
 use ordinate_transforms::Transfer;
 
@@ -18,6 +18,8 @@ pub(crate) struct Access<'a, 'c> {
     pub buffer: PointerValue<'c>,
     pub scalar: Scalar,
     pub transfers: &'a [Transfer],
+    /// Whether a load of several words must keep its width.
+    pub is_pinned: bool,
 }
 
 impl<'c> Access<'_, 'c> {
@@ -50,9 +52,13 @@ impl<'c> Access<'_, 'c> {
         })
     }
 
-    fn align(&self, instruction: Option<InstructionValue<'c>>, transfer: &Transfer) -> Result<(), CodegenError> {
-        let aligned = instruction.and_then(|instruction| instruction.set_alignment(self.bytes(transfer)).ok());
-        aligned.ok_or_else(|| CodegenError::Llvm("an access cannot be aligned".to_owned()))
+    fn annotate(&self, instruction: Option<InstructionValue<'c>>, transfer: &Transfer) -> Result<(), CodegenError> {
+        let annotated = instruction.and_then(|instruction| {
+            let is_load = instruction.get_opcode() == InstructionOpcode::Load;
+            instruction.set_volatile(self.is_pinned && is_load && self.bytes(transfer) > 4).ok()?;
+            instruction.set_alignment(self.bytes(transfer)).ok()
+        });
+        annotated.ok_or_else(|| CodegenError::Llvm("an access is no load or store".to_owned()))
     }
 
     /// The transfers that share each guard, with their addresses.
@@ -97,7 +103,7 @@ impl<'c> Access<'_, 'c> {
         for (guard, members) in self.by_guard(indices)? {
             let load = |&(transfer, address): &Addressed<'_, 'c>| {
                 let loaded = builder.build_load(self.carrier(transfer), address, "")?;
-                self.align(loaded.as_instruction_value(), transfer).map(|()| loaded)
+                self.annotate(loaded.as_instruction_value(), transfer).map(|()| loaded)
             };
             let (loaded, blocks) =
                 self.guarded(guard, indices, || members.iter().map(load).collect::<Result<Vec<_>, _>>())?;
@@ -145,7 +151,7 @@ impl<'c> Access<'_, 'c> {
                 )?;
             }
             let carrier = builder.build_bit_cast(vector, self.carrier(transfer), "")?;
-            self.align(Some(builder.build_store(address, carrier)?), transfer)
+            self.annotate(Some(builder.build_store(address, carrier)?), transfer)
         };
         for (guard, members) in self.by_guard(indices)? {
             self.guarded(guard, indices, || members.iter().try_for_each(store))?;

@@ -104,6 +104,12 @@ pub trait Target: Send + Sync {
     /// Emits a barrier that also orders the workgroup's memory accesses.
     fn barrier(&self, emitter: &Emitter<'_, '_>) -> Result<(), CodegenError>;
 
+    /// Whether wide LDS loads are to be marked volatile. LLVM narrows a load whose result is partly
+    /// unused, and the narrower one can meet bank conflicts that the planned one did not.
+    fn pins_lds_loads(&self) -> bool {
+        false
+    }
+
     /// What LLVM is to write for [`package`](Self::package).
     fn file_type(&self) -> FileType;
 

@@ -11,7 +11,7 @@ pub use apply::{Condition, Mapped};
 pub use dimension::{Axis, Dim, Dimension, Role};
 pub use index_map::{BoundMap, IndexMap};
 pub use route::{MapError, Route};
-pub use transform::{Affine, Direction, Piece, Transform, TransformId, TransformKind};
+pub use transform::{Affine, Direction, Piece, Swizzle, Transform, TransformId, TransformKind};
 
 use crate::{Expr, Exprs, Facts, Interval, IntoExpr, Origin, Stage};
 use petgraph::stable_graph::{NodeIndex, StableDiGraph};

@@ -47,6 +47,15 @@ pub struct Piece {
     pub map: Affine,
 }
 
+/// `x ^ ((x & mask) >> shift)`, which is its own inverse.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Swizzle {
+    /// The bits that are XORed onto others, and do not change themselves.
+    pub mask: u64,
+    /// How far below them those others lie.
+    pub shift: u32,
+}
+
 /// What a transform computes. The last dimension of a list varies fastest.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -60,6 +69,8 @@ pub enum TransformKind {
     Join(Affine),
     /// The strided sum given by the piece that holds the inputs. A point in no piece is invalid.
     PiecewiseAffineJoin(Vec<Piece>),
+    /// An XOR swizzle between two dimensions of one size.
+    Swizzle(Swizzle),
 }
 
 /// A relation between two lists of dimensions.

@@ -3,8 +3,8 @@
 use super::lexer::{Cursor, Parsed, Token};
 use super::{TEXT_VERSION, meaning_of, parse_expr, parse_kernel};
 use crate::{
-    Affine, Buffer, BufferRole, Dim, Expr, Exprs, InvalidProgram, Path, Piece, Program, Role, Scalar, Transform,
-    TransformKind, View,
+    Affine, Buffer, BufferRole, Dim, Expr, Exprs, InvalidProgram, Path, Piece, Program, Role, Scalar, Swizzle,
+    Transform, TransformKind, View,
 };
 use std::str::FromStr;
 
@@ -164,6 +164,11 @@ fn transform(cursor: &mut Cursor<'_>, program: &mut Program, keyword: &str) -> P
         "pass" => |_, _| Ok(TransformKind::PassThrough),
         "flatten" => |_, _| Ok(TransformKind::Flatten),
         "join" => |cursor, program| affine(cursor, program).map(TransformKind::Join),
+        "swizzle" => |cursor, _| {
+            let mask = cursor.expect("mask").and_then(|()| cursor.natural())?;
+            let shift = cursor.expect("shift").and_then(|()| cursor.natural())?;
+            Ok(TransformKind::Swizzle(Swizzle { mask, shift }))
+        },
         "piecewise" => |cursor, program| pieces(cursor, program).map(TransformKind::PiecewiseAffineJoin),
         _ => return cursor.reject(format!("unknown statement `{keyword}`")),
     };

@@ -3,7 +3,7 @@
 use super::{TEXT_VERSION, keyword_of, quoted};
 use crate::{
     Affine, Arithmetic, Block, BufferRole, Comparison, CoordGraph, Dim, Expr, Kernel, Op, OpKind, Path, Program, Step,
-    TensorCopy, TransformId, TransformKind, Value, View,
+    Swizzle, TensorCopy, TransformId, TransformKind, Value, View,
 };
 use rustc_hash::FxHashMap;
 use std::fmt;
@@ -45,6 +45,7 @@ impl CoordGraph {
         let show = |expr: Expr| self.exprs().display(expr);
         match kind {
             TransformKind::PassThrough | TransformKind::Flatten => Vec::new(),
+            TransformKind::Swizzle(Swizzle { mask, shift }) => vec![format!("mask {mask:#x} shift {shift}")],
             TransformKind::Join(map) => vec![self.affine_text(map)],
             TransformKind::PiecewiseAffineJoin(pieces) => pieces
                 .iter()

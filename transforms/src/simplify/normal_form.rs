@@ -172,15 +172,13 @@ impl<'e> Normalizer<'e> {
             if let Some((factor, high, low)) = this.digits(&rest, divisor) {
                 return Some(low.plus(factor, &this.remainder(&high, divisor / factor)));
             }
-            // An inner remainder that changes the sum by multiples of the divisor does nothing.
-            for &(atom, coefficient) in &rest.terms {
-                if let Some((x, modulus)) = this.by_constant(BinaryOp::Mod, atom)
-                    && (modulus * coefficient) % divisor == 0
-                {
-                    let mut without = rest.clone().plus(coefficient, &x);
-                    without.add_term(atom, -coefficient);
-                    return Some(this.remainder(&without, divisor));
-                }
+            // x % (m * c) % c == x % c. Inside a longer sum this would hide a digit from `recombine`.
+            if let [(atom, 1)] = rest.terms[..]
+                && let Some((x, modulus)) = this.by_constant(BinaryOp::Mod, atom)
+                && rest.constant == 0
+                && modulus % divisor == 0
+            {
+                return Some(this.remainder(&x, divisor));
             }
             Some(this.atom(BinaryOp::Mod, &rest, &Sum::constant(divisor)))
         })
@@ -244,14 +242,21 @@ impl<'e> Normalizer<'e> {
         self.atom(BinaryOp::Lt, &sum, &bound)
     }
 
+    /// `(x, c)` with `atom == x / c`, also for a middle digit: `x / c % m == x % (c * m) / c`.
+    fn as_quotient(&mut self, atom: Expr) -> Option<(Sum, i128)> {
+        let Some((digits, modulus)) = self.by_constant(BinaryOp::Mod, atom) else {
+            return self.by_constant(BinaryOp::Div, atom);
+        };
+        let [(inner, 1)] = digits.terms[..] else { return None };
+        let (x, divisor) = self.by_constant(BinaryOp::Div, inner)?;
+        Some((self.remainder(&x.offset(digits.constant * divisor), divisor * modulus), divisor))
+    }
+
     /// `x / c + y < 0` is `x + c * y < 0`.
-    fn without_quotient(&self, sum: Sum) -> Sum {
-        let quotients = sum
-            .terms
-            .iter()
-            .filter(|&&(atom, coefficient)| coefficient == 1 && self.exprs.facts(atom).stage == Stage::Execution);
-        let expanded = quotients.rev().find_map(|&(atom, _)| {
-            let (x, divisor) = self.by_constant(BinaryOp::Div, atom)?;
+    fn without_quotient(&mut self, sum: Sum) -> Sum {
+        let expanded = sum.terms.iter().rev().find_map(|&(atom, coefficient)| {
+            let varies = coefficient == 1 && self.exprs.facts(atom).stage == Stage::Execution;
+            let (x, divisor) = varies.then(|| self.as_quotient(atom))??;
             let mut expanded = x.plus(divisor, &sum);
             expanded.add_term(atom, -divisor);
             expanded.is_small().then_some(expanded)

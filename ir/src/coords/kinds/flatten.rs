@@ -45,14 +45,15 @@ impl Rules for Flatten {
     }
 
     fn reverse<'a>(&self, shape: &Shape<'a>, point: &[Term<'a>]) -> Image<'a> {
+        // The point is less than the capacity, so leading digits with one value are zero, and the
+        // first of the others needs no remainder.
+        let top = shape.inputs.iter().position(|radix| radix.value() != Some(1)).unwrap_or(shape.inputs.len());
+        let mut digits = vec![shape.terms.of(0); shape.inputs.len()];
         let mut rest = point[0];
-        let mut digits = Vec::new();
-        for &radix in shape.inputs[1..].iter().rev() {
-            digits.push(rest % radix);
-            rest = rest / radix;
+        for place in (top..digits.len()).rev() {
+            digits[place] = if place == top { rest } else { rest % shape.inputs[place] };
+            rest = rest / shape.inputs[place];
         }
-        digits.push(rest);
-        digits.reverse();
         Image { values: digits, valid: shape.terms.of(1) }
     }
 }

@@ -4,6 +4,7 @@ mod flatten;
 mod join;
 mod pass_through;
 mod piecewise;
+mod swizzle;
 
 use super::TransformKind;
 use crate::{Expr, Term, Terms};
@@ -59,6 +60,7 @@ impl TransformKind {
             Self::Flatten => &flatten::Flatten,
             Self::Join(map) => map,
             Self::PiecewiseAffineJoin(pieces) => pieces,
+            Self::Swizzle(swizzle) => swizzle,
         }
     }
 }

@@ -10,7 +10,7 @@ pub(super) struct Traffic {
     /// The instructions that one workitem runs.
     pub instructions: usize,
     /// For each phase of each instruction, the position in the tile at which each lane starts.
-    phases: Vec<Vec<u32>>,
+    pub phases: Vec<Vec<u32>>,
 }
 
 /// The lanes of a wave, grouped by the phase that serves them.

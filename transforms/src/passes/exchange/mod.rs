@@ -2,15 +2,19 @@
 
 mod conflicts;
 mod placement;
+mod swizzles;
 
 pub(crate) use placement::Placement;
 
 use crate::{Machine, Pass};
-use ordinate_ir::{BufferRole, Diagnostic, Dim, Exchange, KernelBuilder, OpKind, Program, Value};
+use ordinate_ir::{
+    BufferRole, CoordGraph, Diagnostic, Dim, Exchange, KernelBuilder, OpKind, Program, Transform, TransformKind, Value,
+};
+use placement::Spread;
 
 /// Turns each exchange into a write to LDS, a barrier and a read.
 ///
-/// The tile's order in LDS, its padding and the width of the accesses are chosen together, for
+/// The tile's order in LDS, its padding or swizzle and the width of the accesses are chosen together, for
 /// the fewest instructions that the machine's bank model finds free of conflicts.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct LowerExchanges;
@@ -38,22 +42,44 @@ impl Pass for LowerExchanges {
     }
 }
 
+/// Adds the transforms from the tile's dimensions, slowest first, to their LDS address.
+fn lay_out(graph: &mut CoordGraph, tile: &[Dim], address: Dim, placement: &Placement) {
+    let (name, points) = (graph[address].name.clone(), placement.points);
+    let part = |graph: &mut CoordGraph, suffix: &str, size: u32| graph.dim(&format!("{name}.{suffix}"), size);
+    if placement.spread == Spread::Dense {
+        graph.flatten(tile, address);
+        return;
+    }
+    let mut position = part(graph, "position", points);
+    graph.flatten(tile, position);
+    match placement.spread {
+        Spread::Dense => {}
+        Spread::Padded { period, gap } => {
+            let digits = [part(graph, "row", points.div_ceil(period)), part(graph, "column", period)];
+            graph.tile(position, digits);
+            graph.join(digits, address, [period + gap, 1], 0);
+        }
+        Spread::Swizzled { ref swizzles, .. } => {
+            if placement.elements() != points {
+                let in_whole_rows = part(graph, "position", placement.elements());
+                graph.join([position], in_whole_rows, [1], 0);
+                position = in_whole_rows;
+            }
+            for (done, &swizzle) in (1..).zip(swizzles) {
+                let next = if done == swizzles.len() { address } else { part(graph, "swizzled", placement.elements()) };
+                graph.add_transform(Transform::new(TransformKind::Swizzle(swizzle), &[position], &[next]));
+                position = next;
+            }
+        }
+    }
+}
+
 fn through_lds(builder: &mut KernelBuilder<'_>, exchange: &Exchange, value: Value, placement: &Placement) -> Value {
     let scalar = builder.current().type_of(value).scalar;
     let lds = builder.add_buffer("staging", BufferRole::Lds, scalar, [placement.elements()]);
-    let (name, address) = (builder.buffer(lds).name.clone(), builder.buffer(lds).dim);
     let tile: Vec<Dim> = placement.order.iter().map(|&axis| exchange.tile[axis]).collect();
-    match &placement.digits()[..] {
-        [_] => drop(builder.flatten(tile, address)),
-        digits => {
-            let position = builder.dim(&format!("{name}.position"), placement.points);
-            let parts: Vec<Dim> =
-                digits.iter().map(|digit| builder.dim(&format!("{name}.by{}", digit.stride), digit.size)).collect();
-            builder.flatten(tile, position);
-            builder.tile(position, &parts);
-            builder.join(parts, address, digits.iter().map(|digit| digit.stride), 0);
-        }
-    }
+    let address = builder.buffer(lds).dim;
+    lay_out(builder, &tile, address, placement);
     let [written, read] =
         [(&exchange.source, placement.write_width), (&exchange.target, placement.read_width)].map(|(layout, width)| {
             let mut view = builder.view(lds, layout);

@@ -1,40 +1,58 @@
 //! The search for where a tile lies in LDS.
 
 use super::conflicts::Traffic;
+use super::swizzles;
 use crate::Machine;
-use ordinate_ir::Layouts;
+use ordinate_ir::{Layouts, Swizzle};
+use std::collections::BTreeSet;
 
-/// After every `period` positions, `gap` elements are left out.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Padding {
-    period: u32,
-    gap: u32,
+/// How positions are spread over the banks.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Spread {
+    Dense,
+    /// After every `period` positions, `gap` elements are left out.
+    Padded {
+        period: u32,
+        gap: u32,
+    },
+    /// Applied in turn, to a whole number of rows of `row` elements.
+    Swizzled {
+        swizzles: Vec<Swizzle>,
+        row: u32,
+    },
 }
 
-/// One digit of a position, and its stride in LDS.
-pub(crate) struct Digit {
-    pub size: u32,
-    pub stride: u32,
+impl Spread {
+    fn address(&self, position: u32) -> u32 {
+        match self {
+            Self::Dense => position,
+            Self::Padded { period, gap } => position + position / period * gap,
+            Self::Swizzled { swizzles, .. } => {
+                swizzles.iter().fold(position, |at, swizzle| at ^ ((at & swizzle.mask as u32) >> swizzle.shift))
+            }
+        }
+    }
+
+    /// The elements of LDS that `points` positions span.
+    pub fn elements(&self, points: u32) -> u32 {
+        match self {
+            Self::Dense | Self::Padded { .. } => self.address(points - 1) + 1,
+            Self::Swizzled { row, .. } => points.next_multiple_of(*row),
+        }
+    }
 }
 
-/// An order of the tile's dimensions, with paddings whose periods divide one another.
+/// Where a tile lies in LDS, and how it is accessed.
 #[derive(Clone, Debug)]
 pub(crate) struct Placement {
     /// The tile's dimensions, slowest first.
     pub order: Vec<usize>,
     pub points: u32,
-    paddings: Vec<Padding>,
+    pub spread: Spread,
     pub write_width: usize,
     pub read_width: usize,
     /// The bank model's count of extra cycles, over the distinct phases.
     pub conflicts: usize,
-}
-
-/// More levels of padding than this cost more arithmetic than their conflicts would.
-const MOST_PADDINGS: usize = 5;
-
-fn padded(paddings: &[Padding], position: u32) -> u32 {
-    paddings.iter().fold(position, |address, padding| address + position / padding.period * padding.gap)
 }
 
 /// The rank of each dimension by how fast a layout runs through it, slowest first. Registers
@@ -64,7 +82,7 @@ fn reordered(positions: &[Option<u64>], shape: &[i128], order: &[usize]) -> Vec<
     positions.iter().map(|position| position.map(reorder)).collect()
 }
 
-/// One order and one width for each side, for which paddings are then sought.
+/// One order and one width for each side, for which a spread is then sought.
 struct Candidate<'a> {
     order: &'a [usize],
     write: &'a Traffic,
@@ -79,99 +97,82 @@ impl Candidate<'_> {
         self.shape.iter().product::<i128>() as u32
     }
 
-    fn conflicts(&self, paddings: &[Padding], limit: usize) -> usize {
-        let address = |position: u32| padded(paddings, position) * self.element_bytes;
+    /// In elements: a word, the least step that keeps both sides' vectors whole, and one row of banks.
+    fn steps(&self) -> (u32, u32, u32) {
+        let banks = &self.machine.banks;
+        let word = (banks.word_bytes / self.element_bytes).max(1);
+        (
+            word,
+            word.max(self.write.width.max(self.read.width) as u32),
+            banks.count * banks.word_bytes / self.element_bytes,
+        )
+    }
+
+    fn conflicts(&self, spread: &Spread, limit: usize) -> usize {
+        let address = |position: u32| spread.address(position) * self.element_bytes;
         match self.write.conflicts(address, limit, self.machine) {
             writes if writes >= limit => writes,
             writes => writes + self.read.conflicts(address, limit - writes, self.machine),
         }
     }
 
-    /// Gaps after rows, planes and their power-of-two multiples, least wasteful first. Every one
-    /// keeps both sides' vectors whole and aligned.
-    fn paddings(&self) -> Vec<Padding> {
-        let banks = &self.machine.banks;
-        let unit = (self.write.width.max(self.read.width) as u32).max(banks.word_bytes / self.element_bytes);
-        let row_of_banks = banks.count * banks.word_bytes / self.element_bytes;
+    /// Gaps after rows, planes and their power-of-two multiples, least wasteful first.
+    fn paddings(&self) -> Vec<Spread> {
+        let ((_, unit, row), points) = (self.steps(), self.points());
         let mut pitches = vec![1];
         for &axis in self.order.iter().rev() {
             pitches.push(pitches[pitches.len() - 1] * self.shape[axis] as u32);
         }
-        let mut periods: Vec<u32> = pitches
+        let multiples = |&pitch: &u32| (0..=(points / pitch).ilog2()).map(move |bits| pitch << bits);
+        let periods: BTreeSet<u32> = pitches
             .iter()
-            .flat_map(|&pitch| (0..self.points().ilog2() - pitch.ilog2() + 1).map(move |bits| pitch << bits))
+            .flat_map(multiples)
+            .filter(|&period| period < points && period.is_multiple_of(unit))
             .collect();
-        periods.retain(|&period| period < self.points() && period.is_multiple_of(unit));
-        periods.sort_unstable();
-        periods.dedup();
-        let gaps = (unit..row_of_banks).step_by(unit as usize);
-        let mut paddings: Vec<Padding> =
-            gaps.flat_map(|gap| periods.iter().map(move |&period| Padding { period, gap })).collect();
-        paddings.sort_by_key(|padding| (self.points() - 1) / padding.period * padding.gap);
+        let gaps = (unit..row).step_by(unit as usize);
+        let mut paddings: Vec<Spread> =
+            gaps.flat_map(|gap| periods.iter().map(move |&period| Spread::Padded { period, gap })).collect();
+        let most = (points + points / 4 + row).min(self.machine.lds_bytes / self.element_bytes);
+        paddings.retain(|padding| padding.elements(points) <= most);
+        paddings.sort_by_key(|padding| padding.elements(points));
         paddings
     }
 
-    /// Whether the padded tile is still of a sensible size.
-    fn fits(&self, paddings: &[Padding]) -> bool {
-        let elements = padded(paddings, self.points() - 1) + 1;
-        elements <= self.points() * 3 / 2 + 64 && elements * self.element_bytes <= self.machine.lds_bytes
+    fn swizzled(&self) -> Option<Spread> {
+        let (word, unit, row) = self.steps();
+        swizzles::find(self.write.phases.iter().chain(&self.read.phases), word, unit, row)
+            .map(|swizzles| Spread::Swizzled { swizzles, row })
     }
 
-    fn placement(&self, mut paddings: Vec<Padding>) -> Placement {
-        paddings.sort_by_key(|padding| padding.period);
-        Placement {
-            order: self.order.to_vec(),
-            points: self.points(),
-            conflicts: self.conflicts(&paddings, usize::MAX),
-            paddings,
-            write_width: self.write.width,
-            read_width: self.read.width,
-        }
+    /// Padding comes before swizzles because it leaves constant offsets, which cost no instruction.
+    /// A bad spread is told by its first few phases, so trying many is cheap.
+    fn without_conflicts(&self) -> Option<Placement> {
+        let spreads = std::iter::once(Spread::Dense).chain(std::iter::once_with(|| self.paddings()).flatten());
+        let mut spreads = spreads.chain(std::iter::once_with(|| self.swizzled()).flatten());
+        spreads.find(|spread| self.conflicts(spread, 1) == 0).map(|spread| self.placement(spread, 0))
     }
 
-    /// No padding or one, if that leaves no conflict. A bad one is told by its first few phases.
-    fn simple(&self) -> Option<Placement> {
-        let mut choices = std::iter::once(Vec::new())
-            .chain(self.paddings().into_iter().map(|padding| vec![padding]).filter(|paddings| self.fits(paddings)));
-        choices.find(|paddings| self.conflicts(paddings, 1) == 0).map(|paddings| self.placement(paddings))
-    }
-
-    /// Adds the padding that removes the most conflicts, until none is left or none helps.
-    fn greedy(&self) -> Placement {
-        let choices = self.paddings();
-        let mut best = (Vec::new(), self.conflicts(&[], usize::MAX));
-        for _ in 0..MOST_PADDINGS {
-            let kept: Vec<Padding> = best.0.clone();
-            let nests = |new: &&Padding| {
-                kept.iter().all(|old| {
-                    old.period != new.period && old.period.max(new.period).is_multiple_of(old.period.min(new.period))
-                })
-            };
-            for trial in choices
-                .iter()
-                .filter(nests)
-                .map(|&padding| [&kept[..], &[padding]].concat())
-                .filter(|trial| self.fits(trial))
-            {
-                match self.conflicts(&trial, best.1) {
-                    0 => return self.placement(trial),
-                    conflicts if conflicts < best.1 => best = (trial, conflicts),
-                    _ => {}
-                }
+    /// The best of the spreads that waste least.
+    fn with_few_conflicts(&self) -> Placement {
+        const TRIED: usize = 24;
+        let dense = self.placement(Spread::Dense, self.conflicts(&Spread::Dense, usize::MAX));
+        self.paddings().into_iter().take(TRIED).chain(self.swizzled()).fold(dense, |best, spread| {
+            match self.conflicts(&spread, best.conflicts) {
+                conflicts if conflicts < best.conflicts => self.placement(spread, conflicts),
+                _ => best,
             }
-            if best.0 == kept {
-                break;
-            }
-        }
-        self.placement(best.0)
+        })
+    }
+
+    fn placement(&self, spread: Spread, conflicts: usize) -> Placement {
+        let (write_width, read_width) = (self.write.width, self.read.width);
+        Placement { order: self.order.to_vec(), points: self.points(), spread, write_width, read_width, conflicts }
     }
 }
 
 impl Placement {
     /// The placement with the fewest instructions and no conflict, or failing that few conflicts.
     pub fn choose(layouts: &Layouts, workitems: usize, element_bytes: usize, machine: &Machine) -> Self {
-        /// The greedy search is the slow one, so only the most promising candidates get it.
-        const GREEDY_CANDIDATES: usize = 4;
         let shape = &layouts.shape;
         let mut orders: Vec<Vec<usize>> = Vec::new();
         for (side, registers_first) in
@@ -210,30 +211,17 @@ impl Placement {
             })
             .collect();
         candidates.sort_by_key(|candidate| candidate.write.instructions + candidate.read.instructions);
-        let greedy = || {
-            candidates.iter().take(GREEDY_CANDIDATES).map(Candidate::greedy).min_by_key(|placement| placement.conflicts)
-        };
+        let compromise =
+            || candidates.iter().map(Candidate::with_few_conflicts).min_by_key(|placement| placement.conflicts);
         candidates
             .iter()
-            .find_map(Candidate::simple)
-            .or_else(greedy)
+            .find_map(Candidate::without_conflicts)
+            .or_else(compromise)
             .expect("single elements can always be moved, in any order")
     }
 
     /// The elements of LDS that the tile spans.
     pub fn elements(&self) -> u32 {
-        padded(&self.paddings, self.points - 1) + 1
-    }
-
-    /// The digits of a position, slowest first.
-    pub fn digits(&self) -> Vec<Digit> {
-        let mut digits = Vec::new();
-        let mut below = 1;
-        for period in self.paddings.iter().map(|padding| padding.period).chain([self.points]) {
-            digits.push(Digit { size: period.div_ceil(below), stride: padded(&self.paddings, below) });
-            below = period;
-        }
-        digits.reverse();
-        digits
+        self.spread.elements(self.points)
     }
 }

@@ -22,17 +22,15 @@ use tiling::Tiling;
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct TileCopy {
-    /// The most data that a workgroup moves, unless coalescing needs more.
+    /// About how much data a workgroup moves. A tile may be up to twice as large.
     pub tile_bytes: u32,
-    /// The most workitems in a workgroup.
-    pub workitems: u32,
-    /// TUNING
-    pub order: u32,
+    /// The most workitems in a workgroup, if the pass is not to choose.
+    pub workitems: Option<u32>,
 }
 
 impl Default for TileCopy {
     fn default() -> Self {
-        Self { tile_bytes: 16 << 10, workitems: 256, order: 0 }
+        Self { tile_bytes: 16 << 10, workitems: None }
     }
 }
 
@@ -43,21 +41,18 @@ impl TileCopy {
         let default = Self::default();
         Ok(Self {
             tile_bytes: options.take("bytes")?.unwrap_or(default.tile_bytes),
-            workitems: options.take("workitems")?.unwrap_or(default.workitems),
-            order: options.take("order")?.unwrap_or(default.order),
+            workitems: options.take("workitems")?,
         })
     }
 
     fn check(&self, machine: &Machine) -> Result<(), Diagnostic> {
         let (least, most) = (machine.wave_size, limits::WORKITEMS as u32);
-        if !self.workitems.is_power_of_two() || !(least..=most).contains(&self.workitems) {
+        if self.workitems.is_some_and(|count| !count.is_power_of_two() || !(least..=most).contains(&count)) {
             return Err(Diagnostic::new(None, format!("`workitems` must be a power of two from {least} to {most}")));
         }
-        if !(1..=machine.lds_bytes).contains(&self.tile_bytes) {
-            return Err(Diagnostic::new(
-                None,
-                format!("`bytes` must be from 1 to {}, the size of LDS", machine.lds_bytes),
-            ));
+        let most = machine.lds_bytes / 2;
+        if !(256..=most).contains(&self.tile_bytes) {
+            return Err(Diagnostic::new(None, format!("`bytes` must be from 256 to {most}, half the size of LDS")));
         }
         Ok(())
     }

@@ -7,6 +7,8 @@ use crate::Machine;
 /// A run this long fills a cache line, so an access to it counts as coalesced.
 const COALESCED_BYTES: u64 = 128;
 
+const USUAL_WORKITEMS: u32 = 256;
+
 /// Dimensions that are counted as one, and cut into pieces of `extent`.
 #[derive(Clone, Debug)]
 pub(super) struct Group {
@@ -140,21 +142,38 @@ fn points(groups: &[Group]) -> u64 {
     groups.iter().map(|group| group.extent).product()
 }
 
-/// Doubles the shorter of the two runs for as long as the tile fits its budget.
-fn grow(groups: &mut [Group], element_bytes: u64, budget: u64) {
+/// Doubles the shorter of the two runs for as long as the tile is about the size of `budget`.
+/// Once the source's run is coalesced, it counts `write_bias` times as long as it is.
+fn grow(groups: &mut [Group], element_bytes: u64, budget: u64, write_bias: u64) {
     loop {
+        let is_coalesced = |run: u64| run * element_bytes >= COALESCED_BYTES;
         // On a tie the destination grows, as a short write costs more than a short read.
-        let mut ends: Vec<(usize, u64)> =
-            [DESTINATION, SOURCE].into_iter().filter_map(|side| run_end(groups, side)).collect();
-        ends.sort_by_key(|&(_, run)| run);
-        let Some(&(group, run)) = ends.first() else { return };
-        let extent = groups[group].size().min(2 * groups[group].extent);
-        let bytes = points(groups) / groups[group].extent * extent * element_bytes;
-        if bytes > budget && (run * element_bytes >= COALESCED_BYTES || bytes > 2 * budget) {
-            return;
-        }
-        groups[group].extent = extent;
+        let ends = [(DESTINATION, 1), (SOURCE, write_bias)].map(|(side, bias)| Some((run_end(groups, side)?, bias)));
+        let shorter =
+            ends.into_iter().flatten().min_by_key(|&((_, run), bias)| if is_coalesced(run) { run * bias } else { run });
+        let Some(((group, run), _)) = shorter else { return };
+        let (size, extent) = (groups[group].size(), groups[group].extent);
+        let most_bytes = if is_coalesced(run) { budget * 3 / 2 } else { budget * 2 };
+        let most = most_bytes / (points(groups) / extent * element_bytes);
+        // A second tile that would be mostly empty is better made part of the first.
+        groups[group].extent = match (size <= (3 * extent).min(most), 2 * extent <= most) {
+            (true, _) => size,
+            (false, true) => 2 * extent,
+            (false, false) => return,
+        };
     }
+}
+
+/// How much longer the destination's runs should be than the source's.
+///
+/// A run that starts or ends inside a sector of memory shares it with another workgroup. For a
+/// write that costs far more than for a read, so such runs should be few and long.
+fn write_bias(strides: &Strides, groups: &[Group]) -> u64 {
+    const SECTOR_BYTES: i128 = 32;
+    let row = needed(groups, DESTINATION, strides.element_bytes as u64);
+    let others = (0..groups.len()).filter(|group| !row.contains(group)).flat_map(|group| &groups[group].members);
+    let mut starts = others.map(|member| member.strides[DESTINATION]).chain([strides.offsets[DESTINATION]]);
+    if starts.all(|start| start.wrapping_mul(strides.element_bytes as i128) % SECTOR_BYTES == 0) { 1 } else { 4 }
 }
 
 /// The widest vector that is contiguous, aligned, and wholly inside or outside the tensor.
@@ -190,16 +209,11 @@ impl Tiling {
     pub fn candidates(strides: &Strides, options: &TileCopy, machine: &Machine) -> Vec<Self> {
         let Some(mut groups) = exchange_groups(strides) else { return vec![Self::direct(strides, options, machine)] };
         // Neighbouring workgroups finish each other's partly written lines while those are in cache.
-        groups.sort_by_key(|group| {
-            std::cmp::Reverse(group.slowness(if options.order & 1 == 0 { DESTINATION } else { SOURCE }))
-        });
-        let grown = |budget: u32| {
-            let mut groups = groups.clone();
-            grow(&mut groups, strides.element_bytes as u64, budget.into());
-            groups
-        };
-        let mut shapes = vec![grown(options.tile_bytes)];
-        let mut rounded = shapes[0].clone();
+        groups.sort_by_key(|group| std::cmp::Reverse(group.slowness(DESTINATION)));
+        let bias = write_bias(strides, &groups);
+        grow(&mut groups, strides.element_bytes as u64, options.tile_bytes.into(), bias);
+        let mut shapes = vec![groups.clone()];
+        let mut rounded = groups;
         let mut ragged: Vec<usize> =
             (0..rounded.len()).filter(|&group| !rounded[group].extent.is_power_of_two()).collect();
         ragged.sort_by_key(|&group| rounded[group].extent.next_power_of_two() * 1024 / rounded[group].extent);
@@ -237,8 +251,7 @@ impl Tiling {
         let budget = (u64::from(options.tile_bytes) / strides.element_bytes as u64).max(1);
         groups[0].extent = (1 << budget.ilog2()).min(groups[0].size().min(budget).next_power_of_two());
         let vector = SIDES.iter().map(|&side| vector_width(strides, &groups, &[0], side, machine)).max().unwrap_or(1);
-        let workitems = workitems_for(groups[0].extent / vector, options, machine);
-        groups[0].extent = groups[0].extent.min(u64::from(workitems) * vector * MOST_ACCESSES);
+        let workitems = workitems_for(groups[0].extent / vector, USUAL_WORKITEMS, options, machine);
         Self { groups, workitems, load: Layout { order: vec![0], vector, block: None }, store: None }
     }
 
@@ -249,7 +262,9 @@ impl Tiling {
             let vector = if vectors { vector_width(strides, &groups, &order, side, machine) } else { 1 };
             Layout { order, vector, block: None }
         });
-        let workitems = workitems_for(points(&groups) / load.vector.min(store.vector), options, machine);
+        // Stores of single words keep more in flight, and measure faster, with twice the workitems.
+        let usual = if store.vector == 1 && strides.element_bytes >= 4 { 2 * USUAL_WORKITEMS } else { USUAL_WORKITEMS };
+        let workitems = workitems_for(points(&groups) / load.vector.min(store.vector), usual, options, machine);
         if load.order == store.order {
             return Self { groups, workitems, load, store: None };
         }
@@ -277,9 +292,7 @@ impl Tiling {
     }
 }
 
-/// More accesses than this in one workitem add code and registers, and no speed.
-const MOST_ACCESSES: u64 = 16;
-
-fn workitems_for(accesses: u64, options: &TileCopy, machine: &Machine) -> u32 {
-    accesses.next_power_of_two().clamp(machine.wave_size.into(), options.workitems.into()) as u32
+/// Enough workitems for `accesses`, up to the `usual` number or the one that the options set.
+fn workitems_for(accesses: u64, usual: u32, options: &TileCopy, machine: &Machine) -> u32 {
+    accesses.next_power_of_two().clamp(machine.wave_size.into(), options.workitems.unwrap_or(usual).into()) as u32
 }

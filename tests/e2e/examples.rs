@@ -1,0 +1,58 @@
+//! The programs in `graphs/` run, and their pictures are current. `UPDATE_GRAPHS=1` redraws them.
+
+use crate::{run_checked, words};
+use ordinate::ir::{Picture, Program};
+use ordinate::transforms::Pipeline;
+use ordinate::{Emulator, Inputs, Target};
+use std::path::{Path, PathBuf};
+
+fn folder() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("graphs")
+}
+
+fn example(name: &str) -> Program {
+    std::fs::read_to_string(folder().join(name).with_extension("ord")).unwrap().parse().unwrap()
+}
+
+fn check_picture(file: &str, program: &Program) {
+    let (path, dot) = (folder().join(file), program.dot(Picture::Both));
+    if std::env::var_os("UPDATE_GRAPHS").is_some() {
+        std::fs::write(&path, &dot).unwrap();
+    }
+    assert!(
+        std::fs::read_to_string(&path).is_ok_and(|stored| stored == dot),
+        "graphs/{file} is stale; rerun with UPDATE_GRAPHS=1"
+    );
+}
+
+#[test]
+fn pictures_are_current() {
+    for path in std::fs::read_dir(folder()).unwrap().map(|entry| entry.unwrap().path()) {
+        if let Some(name) = path.file_name().unwrap().to_str().unwrap().strip_suffix(".ord") {
+            check_picture(&format!("{name}.dot"), &example(name));
+        }
+    }
+    let mut tiled = example("transpose");
+    Pipeline::standard().run(&mut tiled, &Target::default().machine()).unwrap();
+    check_picture("transpose.tiled.dot", &tiled);
+}
+
+#[test]
+fn examples_compute_what_their_comments_say() {
+    let run = |name: &str, inputs: Inputs| run_checked(&example(name), &Emulator::new(), inputs);
+    assert_eq!(words(&run("xcc", Inputs::default())["ids"]), [0, 3, 6, 8, 1, 4, 7, 9, 2, 5]);
+
+    let contents = run("row_sums", Inputs::default());
+    let sums: Vec<u32> =
+        words(&contents["x"]).chunks(100).map(|row| row.iter().copied().fold(0, u32::wrapping_add)).collect();
+    assert_eq!(words(&contents["sums"]), sums);
+
+    let contents = run("window", Inputs::default());
+    let window: Vec<u8> = (0..320).map(|at| contents["image"][(23 - at / 20) * 64 + 4 + at % 20 * 2]).collect();
+    assert_eq!(contents["window"], window);
+
+    let contents = run("axpy", Inputs::default().size("N", 1500).buffer("y", 1f32.to_le_bytes().repeat(1500)));
+    let y: Vec<u32> =
+        words(&contents["x"]).into_iter().map(|x| f32::from_bits(x).mul_add(2.5, 1.0).to_bits()).collect();
+    assert_eq!(words(&contents["y"]), y);
+}

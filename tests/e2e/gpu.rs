@@ -1,0 +1,51 @@
+//! `cargo test --release --test e2e -- --ignored` runs these.
+
+use crate::{kernels, permute, run_checked, xcc};
+use ordinate::ir::Scalar;
+use ordinate::runtime::{Driver, Gpu};
+use ordinate::{Inputs, generate};
+use proptest::test_runner::TestRunner;
+
+fn gpu() -> Gpu {
+    Gpu::open(Driver::Cuda).unwrap()
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn xcc_remaps() {
+    xcc::check_vectors(&gpu());
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn operations_indices_and_control_flow() {
+    let gpu = gpu();
+    kernels::check_operations(&gpu);
+    kernels::check_wide_indices(&gpu);
+    kernels::check_control_flow(&gpu);
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn random_permutations() {
+    let gpu = gpu();
+    let check = |problem| {
+        permute::check(&gpu, &problem);
+        Ok(())
+    };
+    TestRunner::new(crate::seeded(200)).run(&permute::problems(), check).unwrap();
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU, 9 GiB of its memory and 26 GiB of the host's"]
+fn a_transpose_of_more_than_2_to_the_32_elements() {
+    let (rows, columns) = (65_552, 65_537);
+    let contents =
+        run_checked(&generate::permute(&[rows, columns], &[1, 0], Scalar::U8).unwrap(), &gpu(), Inputs::default());
+    assert!(contents["y"].len() > 1 << 32);
+    let last = columns - 1;
+    assert!(
+        (0..rows)
+            .all(|row| contents["y"][(last * rows + row) as usize] == contents["x"][(row * columns + last) as usize])
+    );
+}

@@ -1,0 +1,127 @@
+//! Hand-written kernels: every operation on every type, and index arithmetic at each width.
+
+use crate::{program, run_checked, words};
+use ordinate::ir::Scalar;
+use ordinate::runtime::Device;
+use ordinate::{Emulator, Inputs, Target};
+
+const ELEMENTS: usize = 128;
+
+/// A kernel that stores each of `results`, given as (type, operation), computed from `%a`, `%b`
+/// and `%c`. Each workitem holds two elements.
+fn pointwise(scalar: Scalar, results: &[(Scalar, String)]) -> ordinate::ir::Program {
+    let mut head = format!("workitem lane: {}\nregister r: 2\n", ELEMENTS / 2);
+    let mut body = String::new();
+    for name in ["a", "b", "c"] {
+        head += &format!("input {name}: {scalar}[{ELEMENTS}]\nflatten (lane, r) -> {name}\n");
+        body += &format!("%{name} = load {name}[lane, r]\n");
+    }
+    for (index, (scalar, operation)) in results.iter().enumerate() {
+        head += &format!("output y{index}: {scalar}[{ELEMENTS}]\nflatten (lane, r) -> y{index}\n");
+        body += &format!("{}\nstore %r{index} -> y{index}[lane, r]\n", operation.replace("%r", &format!("%r{index}")));
+    }
+    program(&format!("{head}kernel pointwise grid (1) block ({}) {{\n{body}}}", ELEMENTS / 2))
+}
+
+fn every_operation(scalar: Scalar) -> ordinate::ir::Program {
+    let mut operations = vec![];
+    if scalar != Scalar::Bf16 {
+        operations.extend(["add", "sub", "mul", "min", "max"].map(|op| format!("%r = {op} %a, %b")));
+        operations.push("%r = fma %a, %b, %c".to_owned());
+    }
+    if !scalar.is_float() {
+        operations.extend(["and", "or", "xor"].map(|op| format!("%r = {op} %a, %b")));
+    }
+    operations.extend(["lt", "le", "eq", "ne"].map(|op| format!("%r.test = {op} %a, %b\n%r = select %r.test, %a, %c")));
+    let mut results: Vec<_> = operations.into_iter().map(|operation| (scalar, operation)).collect();
+    results.extend(Scalar::storable().map(|to| (to, format!("%r = convert {to} %a"))));
+    pointwise(scalar, &results)
+}
+
+pub fn check_operations(device: &dyn Device) {
+    let edges = [0.0, 1.0, -1.0, 2.5, -200.7, 255.0, 7e4, 3e9, -1e19, 2e38, f64::INFINITY, f64::NAN];
+    for scalar in Scalar::storable() {
+        let program = every_operation(scalar);
+        run_checked(&program, device, Inputs::default());
+        let operand = |stride: usize| {
+            let mut bytes = vec![0; ELEMENTS * scalar.bytes()];
+            (0..ELEMENTS)
+                .for_each(|index| scalar.write(&mut bytes, index, scalar.bits_of(edges[index / stride % edges.len()])));
+            bytes
+        };
+        run_checked(&program, device, Inputs::default().buffer("a", operand(1)).buffer("b", operand(edges.len())));
+    }
+}
+
+#[test]
+fn every_operation_matches_its_reference() {
+    check_operations(&Emulator::new());
+}
+
+#[test]
+fn every_operation_compiles_for_every_target() {
+    for (target, scalar) in Target::all().flat_map(|target| Scalar::storable().map(move |scalar| (target, scalar))) {
+        assert_eq!(ordinate::compile(&every_operation(scalar), target).unwrap().manifest.kernels.len(), 1);
+    }
+}
+
+pub fn check_wide_indices(device: &dyn Device) {
+    for (stride, last) in [(7_864_320u64, 2_508_718_080u64), (1 << 40, 319 << 40)] {
+        let program = program(&format!(
+            "output y: u64[320]\nworkitem lane: 320\ndim far: 320 * {stride}\njoin lane -> far strides ({stride})\npass lane -> y
+             kernel far grid (1) block (320) {{\n%v = coordinate u64 far[lane]\nstore %v -> y[lane]\n}}"
+        ));
+        assert_eq!(Scalar::U64.read(&run_checked(&program, device, Inputs::default())["y"], 319), last.into());
+    }
+}
+
+#[test]
+fn indices_never_wrap() {
+    check_wide_indices(&Emulator::new());
+}
+
+#[test]
+fn index_arithmetic_is_64_bit_only_where_it_must_be() {
+    let wide_arithmetic = |rows: u64| {
+        let program = ordinate::generate::permute(&[rows, 4096], &[1, 0], Scalar::U8).unwrap();
+        let (_, listings) = ordinate::compile_with_listings(&program, Target::default()).unwrap();
+        listings
+            .llvm
+            .lines()
+            .any(|line| line.contains("i64 %") && [" = mul", " = shl", " = add"].iter().any(|op| line.contains(op)))
+    };
+    assert!(!wide_arithmetic(1 << 20));
+    assert!(wide_arithmetic(1 << 21));
+}
+
+pub fn check_control_flow(device: &dyn Device) {
+    let program = program(
+        "param K: 1..=50\noutput y: u32[2, 3, 4, 2, 5, 8]\nscratch s: u32[2, 3, 4, 2, 5, 8]\nloop k: K\ndim flat: 1920
+         workgroup gx: 4\nworkgroup.y gy: 3\nworkgroup.z gz: 2\nworkitem tx: 8\nworkitem.y ty: 5\nworkitem.z tz: 2
+         flatten (gz, gy, gx, tz, ty, tx) -> s\npass flat -> s\npass flat -> y
+         kernel count grid (4, 3, 2) block (8, 5, 2) {
+           %at = coordinate u32 s[gz, gy, gx, tz, ty, tx]
+           %x = coordinate u32 tx[tx]
+           %sum, %unused = for k carry %a = %at, %b = %x {
+             %k = coordinate u32 k[k]
+             %early = lt %k, %x
+             %next = if %early {
+               %more = add %a, %k
+               yield %more
+             } else {
+               yield %a
+             }
+             yield %next, %a
+           }
+           store %sum -> s[gz, gy, gx, tz, ty, tx]
+         }
+         copy s[flat] -> y[flat]",
+    );
+    let expected: Vec<u32> = (0..1920).map(|at| at + (0..(at % 8).min(5)).sum::<u32>()).collect();
+    assert_eq!(words(&run_checked(&program, device, Inputs::default().size("K", 5))["y"]), expected);
+}
+
+#[test]
+fn loops_branches_three_axes_and_two_steps_work_together() {
+    check_control_flow(&Emulator::new());
+}

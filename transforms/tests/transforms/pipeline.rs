@@ -1,0 +1,73 @@
+use crate::program;
+use ordinate_ir::{Diagnostic, Program};
+use ordinate_transforms::{Machine, Pass, PassError, Pipeline, lower};
+
+const COPY: &str = "input x: u8[4, 64]\noutput y: u8[64, 4]\ndim i: 4\ndim j: 64\nflatten (i, j) -> x\nflatten (j, i) -> y\ncopy x[i, j] -> y[i, j]";
+
+struct AddsAnEmptyDimension;
+
+impl Pass for AddsAnEmptyDimension {
+    fn name(&self) -> &str {
+        "careless"
+    }
+
+    fn run(&self, program: &mut Program, _: &Machine) -> Result<(), Diagnostic> {
+        program.dim("empty", 0);
+        Ok(())
+    }
+}
+
+#[test]
+fn each_pass_is_observed_and_verified() {
+    let (mut program, mut seen) = (program(COPY), Vec::new());
+    let pipeline = Pipeline::standard().then(AddsAnEmptyDimension);
+    let error =
+        pipeline.run_observed(&mut program, &Machine::gfx942(), |name, _| seen.push(name.to_owned())).unwrap_err();
+    assert_eq!(seen, ["tile-copy", "lower-exchanges"]);
+    assert!(matches!(error, PassError::Broke { pass, .. } if pass == "careless"));
+    assert!(program.find("empty").is_none());
+}
+
+#[test]
+fn what_a_pass_adds_points_at_the_source() {
+    let mut program = program(COPY);
+    let i = program.find("i").unwrap();
+    Pipeline::standard().run(&mut program, &Machine::gfx942()).unwrap();
+    assert_eq!((program[i].name.as_str(), &program[i].origin.pass), ("i", &None));
+    let staging = &program[program.find("staging").unwrap()].origin;
+    assert_eq!((staging.position.unwrap().line, staging.pass.as_deref()), (8, Some("lower-exchanges")));
+}
+
+#[test]
+fn bad_pass_lists_and_options_are_refused() {
+    for (list, expected) in [
+        ("tile", "unknown pass `tile`; the passes are tile-copy"),
+        ("xcc-remap:dies=0", "bad value `0` for `dies`"),
+        ("xcc-remap:xccs=2", "no option `xccs`; it has dies"),
+        ("xcc-remap", "no workgroup dimension to remap"),
+        ("tile-copy:workitems=100", "power of two from 64 to 1024"),
+        ("tile-copy:bytes=1", "`bytes` must be from 256"),
+    ] {
+        let error = list
+            .parse::<Pipeline>()
+            .and_then(|pipeline| pipeline.run(&mut program(COPY), &Machine::gfx942()))
+            .unwrap_err();
+        assert!(error.to_string().contains(expected), "{error}");
+    }
+}
+
+#[test]
+fn lowering_refuses_what_the_machine_cannot_launch() {
+    for (text, expected) in [
+        ("kernel k grid (65536 * 65536) block (1) {}", "needs 4294967296 workgroups along x"),
+        ("kernel k grid (1 << 24) block (256) {}", "allows 16777215"),
+        (
+            "lds l: u8[70000]\nworkitem a: 1\njoin a -> l strides (1)\nkernel k grid (1) block (1) {\n%v = load l[a]\n}",
+            "70000 bytes of LDS",
+        ),
+        (COPY, "run `tile-copy`"),
+    ] {
+        let error = lower(&program(text), &Machine::gfx942()).unwrap_err();
+        assert!(error.message.contains(expected) && error.position.is_some(), "{error}");
+    }
+}
