@@ -44,3 +44,10 @@ pub use emulated::Emulator;
 pub use error::Error;
 pub use run::{Expectation, Outcome, run};
 pub use target::Target;
+
+/// The manual's Rust examples run as tests.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/coordinates.md")]
+#[doc = include_str!("../docs/passes.md")]
+struct Manual;

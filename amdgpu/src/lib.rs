@@ -123,7 +123,7 @@ impl Target for Amdgpu {
         Ok(())
     }
 
-    fn pins_lds_loads(&self) -> bool {
+    fn pins_lds_accesses(&self) -> bool {
         true
     }
 

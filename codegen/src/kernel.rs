@@ -181,7 +181,7 @@ impl<'a, 'c> Body<'a, 'c> {
             exprs: lowered.exprs(),
             buffer: self.buffers[&view.buffer],
             scalar: info.scalar,
-            is_pinned: info.role == BufferRole::Lds && self.target.pins_lds_loads(),
+            is_pinned: info.role == BufferRole::Lds && self.target.pins_lds_accesses(),
             transfers: lowered.transfers(view),
         }
     }

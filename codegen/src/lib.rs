@@ -1,5 +1,6 @@
 //! Turns lowered Ordinate kernels into LLVM IR. What differs between GPUs is behind [`Target`].
 
+mod convert;
 mod index;
 mod kernel;
 mod memory;

@@ -5,7 +5,7 @@ use crate::values::Element;
 use crate::{CodegenError, Emitter};
 use inkwell::basic_block::BasicBlock;
 use inkwell::types::{BasicType, BasicTypeEnum};
-use inkwell::values::{BasicValue, InstructionOpcode, InstructionValue, PointerValue};
+use inkwell::values::{BasicValue, InstructionValue, PointerValue};
 use ordinate_ir::{Expr, Exprs, Scalar};
 use ordinate_transforms::Transfer;
 
@@ -18,7 +18,7 @@ pub(crate) struct Access<'a, 'c> {
     pub buffer: PointerValue<'c>,
     pub scalar: Scalar,
     pub transfers: &'a [Transfer],
-    /// Whether a load of several words must keep its width.
+    /// Whether each transfer must stay one instruction of its own width.
     pub is_pinned: bool,
 }
 
@@ -54,8 +54,7 @@ impl<'c> Access<'_, 'c> {
 
     fn annotate(&self, instruction: Option<InstructionValue<'c>>, transfer: &Transfer) -> Result<(), CodegenError> {
         let annotated = instruction.and_then(|instruction| {
-            let is_load = instruction.get_opcode() == InstructionOpcode::Load;
-            instruction.set_volatile(self.is_pinned && is_load && self.bytes(transfer) > 4).ok()?;
+            instruction.set_volatile(self.is_pinned).ok()?;
             instruction.set_alignment(self.bytes(transfer)).ok()
         });
         annotated.ok_or_else(|| CodegenError::Llvm("an access is no load or store".to_owned()))

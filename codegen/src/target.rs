@@ -104,9 +104,9 @@ pub trait Target: Send + Sync {
     /// Emits a barrier that also orders the workgroup's memory accesses.
     fn barrier(&self, emitter: &Emitter<'_, '_>) -> Result<(), CodegenError>;
 
-    /// Whether wide LDS loads are to be marked volatile. LLVM narrows a load whose result is partly
-    /// unused, and the narrower one can meet bank conflicts that the planned one did not.
-    fn pins_lds_loads(&self) -> bool {
+    /// Whether LDS accesses are to be marked volatile. LLVM joins neighbouring accesses and narrows
+    /// partly unused ones, and the result can meet bank conflicts that the planned ones did not.
+    fn pins_lds_accesses(&self) -> bool {
         false
     }
 

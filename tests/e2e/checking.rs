@@ -6,11 +6,11 @@ use ordinate::ir::{Program, Scalar};
 use ordinate::runtime::Executable;
 use ordinate::{Emulator, Inputs, Target, generate};
 
-/// Compiles `program`, and changes the first word of its last instruction named `mnemonic`.
+/// Compiles `program`, and changes the bytes of its first instruction named `mnemonic`.
 fn corrupted(program: &Program, mnemonic: &str, change: impl Fn(&mut [u8])) -> Executable {
     let mut executable = ordinate::compile(program, Target::default()).unwrap();
     let code = CodeObject::load(&executable.module).unwrap().disassemble(&executable.manifest.kernels[0].name).unwrap();
-    let instruction = code.iter().rfind(|line| line.text.contains(mnemonic)).unwrap();
+    let instruction = code.iter().find(|line| line.text.contains(mnemonic)).unwrap();
     change(&mut executable.module[instruction.file_offset..][..instruction.size]);
     executable
 }

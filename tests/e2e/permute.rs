@@ -69,6 +69,7 @@ fn awkward_tiles_are_free_of_bank_conflicts_too() {
         (vec![4, 12, 128], vec![1, 2, 0], Scalar::F16),
         (vec![5, 3, 33, 100], vec![2, 1, 3, 0], Scalar::F32),
         (vec![2, 3, 12, 7, 8, 33], vec![0, 5, 2, 4, 3, 1], Scalar::U8),
+        (vec![31, 67, 7], vec![2, 1, 0], Scalar::F16),
         (vec![2; 14], (0..14).rev().collect(), Scalar::F32),
     ] {
         check_on_the_emulator(&(shape, axes, scalar));

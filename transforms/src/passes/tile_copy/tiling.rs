@@ -153,7 +153,12 @@ fn grow(groups: &mut [Group], element_bytes: u64, budget: u64, write_bias: u64) 
             ends.into_iter().flatten().min_by_key(|&((_, run), bias)| if is_coalesced(run) { run * bias } else { run });
         let Some(((group, run), _)) = shorter else { return };
         let (size, extent) = (groups[group].size(), groups[group].extent);
-        let most_bytes = if is_coalesced(run) { budget * 3 / 2 } else { budget * 2 };
+        let most_bytes = match (is_coalesced(run), size % extent == 0 && size % (2 * extent) != 0) {
+            (false, _) => budget * 2,
+            // Going over the budget is not worth making a tile ragged.
+            (true, true) => budget,
+            (true, false) => budget * 3 / 2,
+        };
         let most = most_bytes / (points(groups) / extent * element_bytes);
         // A second tile that would be mostly empty is better made part of the first.
         groups[group].extent = match (size <= (3 * extent).min(most), 2 * extent <= most) {
