@@ -3,42 +3,95 @@
 use crate::{Error, Target, manifest};
 use ordinate_ir::Program;
 use ordinate_runtime::Executable;
-use ordinate_transforms::{Pipeline, lower};
+use ordinate_transforms::{Finding, LowerExchanges, Pipeline, TileCopy, Verdict, lower, prove};
 
-/// A program's text at three stages of its compilation.
+/// A module's code as text.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Listings {
-    /// The text form, after the last pass.
-    pub ir: String,
     /// The optimised LLVM IR.
     pub llvm: String,
     /// The target's assembly.
     pub assembly: String,
 }
 
-/// Verifies a program, runs the standard passes on a copy, and generates its module and manifest.
-///
-/// To use other passes as well, run them first: the standard ones only handle what is left.
+/// All that compiling gives.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Compilation {
+    /// The module and its manifest.
+    pub executable: Executable,
+    /// The program after the last pass.
+    pub program: Program,
+    /// What the prover could neither prove nor refute.
+    pub unproved: Vec<Finding>,
+    /// The listings, if they were asked for.
+    pub listings: Option<Listings>,
+}
+
+/// The settings of a compilation. [`compile`] is the shorthand for the default ones.
+#[derive(Clone)]
+pub struct Compiler {
+    target: Target,
+    proves: bool,
+    listings: bool,
+}
+
+/// Verifies and proves a program, runs the standard passes on a copy, and generates its module and
+/// manifest. To use other passes as well, run them first: the standard ones handle what is left.
 pub fn compile(program: &Program, target: Target) -> Result<Executable, Error> {
-    Ok(drive(program, target, false)?.0)
+    Ok(Compiler::new(target).compile(program)?.executable)
 }
 
-/// Like [`compile`], and also returns the listings, which takes about twice as long.
-pub fn compile_with_listings(program: &Program, target: Target) -> Result<(Executable, Listings), Error> {
-    drive(program, target, true)
-}
+impl Compiler {
+    /// The default settings for `target`.
+    pub fn new(target: Target) -> Self {
+        Self { target, proves: true, listings: false }
+    }
 
-fn drive(program: &Program, target: Target, listings: bool) -> Result<(Executable, Listings), Error> {
-    let (mut program, machine) = (program.clone(), target.machine());
-    Pipeline::standard().run(&mut program, &machine)?;
-    let kernels = lower(&program, &machine)?;
-    let output = ordinate_codegen::generate(&kernels, target.0, listings)?;
-    let manifest = manifest::describe(&program, &kernels, target, &output.image)?;
-    let listings = Listings {
-        ir: if listings { program.to_string() } else { String::new() },
-        llvm: output.llvm.unwrap_or_default(),
-        assembly: output.assembly.unwrap_or_default(),
-    };
-    Ok((Executable::new(manifest, output.image.bytes), listings))
+    /// Whether to run the prover, and refuse what it refutes. It is on by default.
+    #[must_use]
+    pub fn prove(self, proves: bool) -> Self {
+        Self { proves, ..self }
+    }
+
+    /// Whether to keep the listings, which takes about twice as long.
+    #[must_use]
+    pub fn listings(self, listings: bool) -> Self {
+        Self { listings, ..self }
+    }
+
+    /// The findings that are unknown, or an error with those that are refuted.
+    fn unproved(&self, program: &Program) -> Result<Vec<Finding>, Error> {
+        let mut findings = if self.proves { prove(program)? } else { Vec::new() };
+        findings.retain(|finding| finding.verdict != Verdict::Proved);
+        let (unknown, refuted): (Vec<_>, Vec<_>) =
+            findings.into_iter().partition(|finding| finding.verdict == Verdict::Unknown);
+        if refuted.is_empty() { Ok(unknown) } else { Err(Error::Refuted(refuted)) }
+    }
+
+    /// Compiles `program`.
+    pub fn compile(&self, program: &Program) -> Result<Compilation, Error> {
+        let machine = self.target.machine();
+        program.verify()?;
+        // As written, so that a counterexample is in the author's own dimensions.
+        let mut unproved = self.unproved(program)?;
+        let has_tensor_operations = program.kernels().count() < program.steps().len();
+        let mut program = program.clone();
+        if has_tensor_operations {
+            Pipeline::new().then(TileCopy::default()).run(&mut program, &machine)?;
+            // What was unknown of a copy is unknown of its kernel too, and is said once.
+            let mut of_kernels = self.unproved(&program)?;
+            of_kernels
+                .retain(|new| unproved.iter().all(|old| (old.property, old.position) != (new.property, new.position)));
+            unproved.extend(of_kernels);
+        }
+        // Placements in LDS are checked point by point as they are chosen, so they need no proof.
+        Pipeline::new().then(LowerExchanges).run(&mut program, &machine)?;
+        let kernels = lower(&program, &machine)?;
+        let output = ordinate_codegen::generate(&kernels, self.target.0, self.listings)?;
+        let manifest = manifest::describe(&program, &kernels, self.target, &output.image)?;
+        let listings = output.llvm.zip(output.assembly).map(|(llvm, assembly)| Listings { llvm, assembly });
+        Ok(Compilation { executable: Executable::new(manifest, output.image.bytes), program, unproved, listings })
+    }
 }

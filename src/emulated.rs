@@ -1,6 +1,6 @@
 //! The emulator as a [`Device`].
 
-use ordinate_emulator::{CodeObject, Counters, Launch, Memory};
+use ordinate_emulator::{CodeObject, Counters, GlobalAccess, Launch, Memory};
 use ordinate_runtime::{Device, Dispatch, ModuleId, RuntimeError};
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -13,6 +13,8 @@ pub struct Emulator {
     modules: RefCell<HashMap<ModuleId, CodeObject>>,
     modules_loaded: Cell<usize>,
     counters: Cell<Counters>,
+    /// The accesses of each launch, if they are being kept.
+    traces: Option<RefCell<Vec<Vec<GlobalAccess>>>>,
 }
 
 fn refusal(error: impl Display) -> RuntimeError {
@@ -23,6 +25,14 @@ impl Emulator {
     /// An emulator with empty memory.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    pub(crate) fn tracing() -> Self {
+        Self { traces: Some(RefCell::default()), ..Self::default() }
+    }
+
+    pub(crate) fn take_traces(&self) -> Vec<Vec<GlobalAccess>> {
+        self.traces.as_ref().map(RefCell::take).unwrap_or_default()
     }
 
     /// The totals over every launch so far.
@@ -77,7 +87,9 @@ impl Device for Emulator {
     fn launch(&self, module: ModuleId, dispatch: &Dispatch) -> Result<(), RuntimeError> {
         let modules = self.modules.borrow();
         let code = modules.get(&module).ok_or_else(|| refusal("the module is not loaded"))?;
-        let launch = Launch::new(&dispatch.kernel, dispatch.grid, dispatch.block).dynamic_lds(dispatch.dynamic_lds);
+        let launch = Launch::new(&dispatch.kernel, dispatch.grid, dispatch.block)
+            .dynamic_lds(dispatch.dynamic_lds)
+            .trace_global_accesses(self.traces.is_some());
         let launch = dispatch.arguments.iter().fold(launch, |launch, bytes| launch.argument(bytes));
         let report = code.run(&launch, &mut self.memory.borrow_mut());
         let report = report
@@ -85,6 +97,9 @@ impl Device for Emulator {
         let mut counters = self.counters.get();
         counters += report.counters;
         self.counters.set(counters);
+        if let Some(traces) = &self.traces {
+            traces.borrow_mut().push(report.accesses);
+        }
         Ok(())
     }
 }

@@ -3,7 +3,7 @@
 use ordinate_codegen::CodegenError;
 use ordinate_ir::{Diagnostic, InvalidProgram, MapError, ReferenceError};
 use ordinate_runtime::RuntimeError;
-use ordinate_transforms::PassError;
+use ordinate_transforms::{Finding, PassError};
 
 /// Why a program could not be built, compiled or run.
 #[derive(Debug, thiserror::Error)]
@@ -21,6 +21,9 @@ pub enum Error {
     /// A pass stopped.
     #[error(transparent)]
     Pass(#[from] PassError),
+    /// The prover found a counterexample. There is at least one finding.
+    #[error("{}", .0.iter().map(Finding::to_string).collect::<Vec<_>>().join("\n"))]
+    Refuted(Vec<Finding>),
     /// LLVM or the linker failed.
     #[error("{0}")]
     Backend(String),
@@ -48,9 +51,12 @@ impl From<CodegenError> for Error {
 }
 
 impl Error {
-    /// Whether the program went wrong as it ran, as opposed to being refused.
+    /// Whether the program was found to go wrong, by the prover or as it ran, and was not just bad input.
     pub fn is_finding(&self) -> bool {
-        matches!(self, Self::Runtime(RuntimeError::Fault(_)) | Self::Reference(ReferenceError::Fault(_)))
+        matches!(
+            self,
+            Self::Refuted(_) | Self::Runtime(RuntimeError::Fault(_)) | Self::Reference(ReferenceError::Fault(_))
+        )
     }
 
     /// The causes, each with its place in the program's text where it has one.
@@ -65,6 +71,9 @@ impl Error {
                 cause.diagnostics().iter().map(|cause| prefixed(format!("after pass `{pass}`"), cause)).collect()
             }
             Self::Reference(ReferenceError::Fault(cause)) => vec![cause.clone()],
+            Self::Refuted(findings) => {
+                findings.iter().map(|finding| Diagnostic::new(finding.position, finding.to_string())).collect()
+            }
             other => vec![Diagnostic::new(None, other.to_string())],
         }
     }

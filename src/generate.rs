@@ -2,7 +2,7 @@
 
 use crate::Error;
 use ordinate_ir::{Axis, Dim, Path, Program, Role, Scalar};
-use ordinate_transforms::remap_xcc;
+use ordinate_transforms::{GroupAxis, GroupSize, map_workgroups, remap_xcc, remap_xcc_chunked};
 use std::num::NonZeroU32;
 
 fn verified(program: Program) -> Result<Program, Error> {
@@ -32,17 +32,47 @@ pub fn permute(shape: &[u64], axes: &[usize], scalar: Scalar) -> Result<Program,
     verified(program)
 }
 
-/// `ids[w]` is the index that the XCC remap gives to workgroup `w` of `size`.
-pub fn xcc(size: u32, dies: NonZeroU32) -> Result<Program, Error> {
+/// `ids[w]` is the index that the XCC remap gives to workgroup `w` of `size`, plain or chunked.
+pub fn xcc(size: u32, dies: NonZeroU32, chunk: Option<NonZeroU32>) -> Result<Program, Error> {
     let mut program = Program::new();
     let ids = program.output("ids", Scalar::U32, [size]);
     program.verify()?;
     let [slot, tile] = ["slot", "tile"].map(|name| program.add_dim(name, Role::Workgroup(Axis::X), size));
-    let workgroup = remap_xcc(&mut program, tile, dies);
+    let workgroup = match chunk {
+        None => remap_xcc(&mut program, tile, dies),
+        Some(chunk) => remap_xcc_chunked(&mut program, tile, dies, chunk),
+    };
     let destination = program.row_major(ids, [slot]);
     program.kernel("xcc", size, 1, |kernel| {
         let id = kernel.coordinate(Scalar::U32, Path::new([workgroup], tile));
         kernel.store(destination, id);
+    });
+    verified(program)
+}
+
+/// `tiles[w]` is the tile `(p, q)` that workgroup mapping gives to workgroup `w`, after the XCC
+/// remap if there are `dies`.
+pub fn workgroup_map(
+    tiles: [u32; 2],
+    axis: GroupAxis,
+    group: &GroupSize,
+    dies: Option<NonZeroU32>,
+) -> Result<Program, Error> {
+    let (mut program, size) = (Program::new(), u64::from(tiles[0]) * u64::from(tiles[1]));
+    let output = program.output("tiles", Scalar::U32, [size, 2]);
+    program.verify()?;
+    let group = group.declare(&mut program);
+    let [slot, tile] = ["slot", "tile"].map(|name| program.add_dim(name, Role::Workgroup(Axis::X), size));
+    let coordinates = [program.dim("p", tiles[0]), program.dim("q", tiles[1])];
+    let pair = program.add_dim("pair", Role::Register, 2);
+    program.tile(tile, coordinates);
+    let mapped = map_workgroups(&mut program, tile, tiles, axis, group);
+    let workgroup = dies.map_or(mapped, |dies| remap_xcc(&mut program, mapped, dies));
+    let destination = program.row_major(output, [slot, pair]);
+    program.kernel("wgm", size, 1, |kernel| {
+        let coordinates = coordinates.map(|dim| kernel.coordinate(Scalar::U32, Path::new([workgroup], dim)));
+        let both = kernel.pack(coordinates);
+        kernel.store(destination, both);
     });
     verified(program)
 }

@@ -22,6 +22,7 @@
 //!
 //! [`Program`]: ir::Program
 
+mod addresses;
 mod compare;
 mod compile;
 mod data;
@@ -37,8 +38,9 @@ pub use ordinate_ir as ir;
 pub use ordinate_runtime as runtime;
 pub use ordinate_transforms as transforms;
 
+pub use addresses::{AddressMismatch, check_addresses};
 pub use compare::Mismatch;
-pub use compile::{Listings, compile, compile_with_listings};
+pub use compile::{Compilation, Compiler, Listings, compile};
 pub use data::Inputs;
 pub use emulated::Emulator;
 pub use error::Error;

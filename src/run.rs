@@ -73,7 +73,7 @@ impl Expectation {
     }
 }
 
-fn upload(contents: &Contents, session: &Session<'_>) -> Result<(), Error> {
+pub(crate) fn upload(contents: &Contents, session: &Session<'_>) -> Result<(), Error> {
     Ok(contents.iter().try_for_each(|(name, bytes)| session.write(name, bytes))?)
 }
 

@@ -16,6 +16,9 @@ pub mod limits;
 mod points;
 mod program;
 mod reference;
+#[cfg(feature = "proptest")]
+pub mod strategies;
+mod svg;
 mod text;
 mod verify;
 
@@ -25,5 +28,5 @@ pub use dot::Picture;
 pub use expr::*;
 pub use points::{try_for_each_point, unflatten};
 pub use program::*;
-pub use reference::{Contents, ReferenceError};
+pub use reference::{Access, Contents, ReferenceError};
 pub use text::TEXT_VERSION;

@@ -20,3 +20,6 @@ pub const RANK: usize = 64;
 
 /// The most points in an exchanged tile.
 pub const TILE_POINTS: i128 = 1 << 20;
+
+/// The most cells in the picture of a map.
+pub const PICTURE_CELLS: i128 = 1 << 14;

@@ -3,10 +3,10 @@
 use super::report::Failure;
 use super::source::Source;
 use clap::Args;
-use ordinate::Target;
-use ordinate::ir::{Picture, Program, Sizes};
+use ordinate::ir::{Dim, Picture, Program, Sizes};
 use ordinate::runtime::write_atomically;
 use ordinate::transforms::Pipeline;
+use ordinate::{Compilation, Compiler, Target};
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
@@ -43,6 +43,34 @@ pub fn check_distinct<T>(flag: &str, pairs: &[(String, T)]) -> Result<(), Failur
     {
         Some((_, (name, _))) => Err(Failure::bad_input(format!("{flag} gives `{name}` twice"))),
         None => Ok(()),
+    }
+}
+
+pub fn find_dim(program: &Program, name: &str) -> Result<Dim, Failure> {
+    const MOST_LISTED: usize = 40;
+    program.find(name).ok_or_else(|| {
+        let names: Vec<&str> = program.dims().take(MOST_LISTED).map(|dim| program[dim].name.as_str()).collect();
+        Failure::bad_input(format!("the program has no dimension `{name}`; it has {}", names.join(", ")))
+    })
+}
+
+pub fn find_dims(program: &Program, names: &[String]) -> Result<Vec<Dim>, Failure> {
+    names.iter().map(|name| find_dim(program, name)).collect()
+}
+
+#[derive(Args)]
+pub struct ProofArguments {
+    /// Do not run the prover, and so compile even what it would refute
+    #[arg(long)]
+    no_prove: bool,
+}
+
+impl ProofArguments {
+    /// Compiles, and warns of whatever is left unproved.
+    pub fn compile(&self, compiler: Compiler, source: &Source, program: &Program) -> Result<Compilation, Failure> {
+        source
+            .locate(compiler.prove(!self.no_prove).compile(program))
+            .inspect(|compilation| source.warn_of(&compilation.unproved))
     }
 }
 

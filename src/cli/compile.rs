@@ -1,8 +1,9 @@
 //! `ordinate compile`
 
-use super::arguments::ProgramArguments;
+use super::arguments::{ProgramArguments, ProofArguments};
 use super::report::{Failure, Report};
 use super::source::Source;
+use ordinate::Compiler;
 use ordinate::runtime::write_atomically;
 use ordinate::transforms::Pipeline;
 use serde_json::json;
@@ -22,6 +23,8 @@ enum Listing {
 pub struct Compile {
     #[command(flatten)]
     program: ProgramArguments,
+    #[command(flatten)]
+    proof: ProofArguments,
     /// The folder to write into
     #[arg(short, long, value_name = "DIR")]
     output: PathBuf,
@@ -35,17 +38,14 @@ impl Compile {
         let (source, program) = Source::load(&self.program.path)?;
         let target = self.program.target.unwrap_or_default();
         let program = self.program.rewrite(&source, &program, target, Pipeline::new())?;
-        let (executable, listings) = if self.emit.is_empty() {
-            (source.locate(ordinate::compile(&program, target))?, Vec::new())
-        } else {
-            let (executable, listings) = source.locate(ordinate::compile_with_listings(&program, target))?;
-            let file = |listing: &Listing| match listing {
-                Listing::Ir => ("module.ord", listings.ir.clone()),
-                Listing::Llvm => ("module.ll", listings.llvm.clone()),
-                Listing::Asm => ("module.s", listings.assembly.clone()),
-            };
-            (executable, self.emit.iter().map(file).collect())
+        let compiler = Compiler::new(target).listings(self.emit.iter().any(|listing| !matches!(listing, Listing::Ir)));
+        let compilation = self.proof.compile(compiler, &source, &program)?;
+        let file = |listing: &Listing| match listing {
+            Listing::Ir => Some(("module.ord", compilation.program.to_string())),
+            Listing::Llvm => Some(("module.ll", compilation.listings.as_ref()?.llvm.clone())),
+            Listing::Asm => Some(("module.s", compilation.listings.as_ref()?.assembly.clone())),
         };
+        let (executable, listings) = (&compilation.executable, self.emit.iter().filter_map(file).collect::<Vec<_>>());
         executable.save(&self.output)?;
         let manifest = &executable.manifest;
         let mut files = vec![manifest.module.as_str(), "manifest.json"];

@@ -1,7 +1,7 @@
 //! `ordinate eval`
 
-use super::arguments::{ProgramArguments, SizeArguments};
-use super::report::{Failure, Report};
+use super::arguments::{ProgramArguments, SizeArguments, find_dim, find_dims};
+use super::report::{Failure, Report, number};
 use super::source::Source;
 use ordinate::ir::{Dim, Direction, Expr, IndexMap, MapError, Program, Sizes, try_for_each_point};
 use ordinate::transforms::{Pipeline, simplify};
@@ -36,28 +36,15 @@ pub struct Eval {
     all: bool,
 }
 
-fn find(program: &Program, name: &str) -> Result<Dim, Failure> {
-    const MOST_LISTED: usize = 40;
-    program.find(name).ok_or_else(|| {
-        let names: Vec<&str> = program.dims().take(MOST_LISTED).map(|dim| program[dim].name.as_str()).collect();
-        Failure::bad_input(format!("the program has no dimension `{name}`; it has {}", names.join(", ")))
-    })
-}
-
 fn start(program: &Program, text: &str) -> Result<(Dim, Option<i128>), Failure> {
     let Some((name, index)) = text.rsplit_once('=').filter(|_| program.find(text).is_none()) else {
-        return Ok((find(program, text)?, None));
+        return Ok((find_dim(program, text)?, None));
     };
     let index = index
         .trim()
         .parse()
         .map_err(|_| Failure::bad_input(format!("the index `{index}` of `{name}` is not a whole number")))?;
-    Ok((find(program, name)?, Some(index)))
-}
-
-/// JSON's numbers stop at 64 bits.
-fn number(value: i128) -> Value {
-    i64::try_from(value).map_or_else(|_| value.to_string().into(), Value::from)
+    Ok((find_dim(program, name)?, Some(index)))
 }
 
 fn plain(value: &Value) -> String {
@@ -72,7 +59,7 @@ impl Eval {
         let sizes = self.sizes.for_program(&program)?;
         let (from, point): (Vec<Dim>, Vec<Option<i128>>) =
             self.from.iter().map(|text| start(&program, text)).collect::<Result<_, _>>()?;
-        let to = self.to.iter().map(|name| find(&program, name)).collect::<Result<Vec<_>, _>>()?;
+        let to = find_dims(&program, &self.to)?;
         for (&dim, &index) in from.iter().zip(&point) {
             let size = program.exprs().eval(program[dim].size, &sizes).unwrap_or(program.index_range(dim).hi + 1);
             if let Some(value) = index.filter(|index| !(0..size).contains(index)) {

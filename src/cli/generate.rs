@@ -4,6 +4,7 @@ use super::arguments::Numbers;
 use super::report::{Failure, Report};
 use ordinate::generate;
 use ordinate::ir::Scalar;
+use ordinate::transforms::{GroupAxis, GroupSize};
 use std::num::NonZeroU32;
 
 #[derive(clap::Subcommand)]
@@ -16,6 +17,24 @@ pub enum Kind {
         /// The number of dies
         #[arg(long)]
         xccs: NonZeroU32,
+        /// Deal runs of this many tiles to the dies in turn
+        #[arg(long)]
+        chunk: Option<NonZeroU32>,
+    },
+    /// Each workgroup writes the tile that workgroup mapping gives it to `tiles`
+    Wgm {
+        /// The grid of tiles, such as 5x7
+        #[arg(long, value_name = "PxQ")]
+        tiles: Numbers<u32>,
+        /// The tiles in a group: a number, or a name for a kernel argument
+        #[arg(long)]
+        group: GroupSize,
+        /// The axis that groups lie along: 0 for P, 1 for Q
+        #[arg(long, default_value = "0")]
+        axis: GroupAxis,
+        /// Apply the XCC remap for this many dies first
+        #[arg(long)]
+        xccs: Option<NonZeroU32>,
     },
     /// `y` is `x` with its axes reordered, as by NumPy's transpose
     Permute {
@@ -34,7 +53,11 @@ pub enum Kind {
 impl Kind {
     pub fn execute(self) -> Result<Report, Failure> {
         let program = match self {
-            Self::Xcc { size, xccs } => generate::xcc(size.get(), xccs),
+            Self::Xcc { size, xccs, chunk } => generate::xcc(size.get(), xccs, chunk),
+            Self::Wgm { tiles, group, axis, xccs } => {
+                let tiles = tiles.0.try_into().map_err(|_| Failure::bad_input("--tiles takes two sizes, as in 5x7"))?;
+                generate::workgroup_map(tiles, axis, &group, xccs)
+            }
             Self::Permute { shape, axes, scalar } => generate::permute(&shape.0, &axes.0, scalar),
         };
         Ok(Report::document("program", program?.to_string()))

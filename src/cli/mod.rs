@@ -2,6 +2,7 @@
 
 mod arguments;
 mod bench;
+mod check;
 mod compile;
 mod devices;
 mod dot;
@@ -12,6 +13,7 @@ mod opt;
 mod report;
 mod run;
 mod source;
+mod svg;
 
 use clap::{Parser, Subcommand};
 use report::{Failure, Report};
@@ -33,7 +35,7 @@ const EXAMPLES: &str = "Examples:
   ordinate compile graphs/transpose.ord -o out --emit asm
   ordinate gen xcc --size 10 --xccs 4 | ordinate eval - --from tile.hw --to tile --all
 
-Exit status: 0 for success, 1 for a mismatch or a fault, 2 for bad input.";
+Exit status: 0 for success, 1 for a mismatch, a refuted proof or a fault, 2 for bad input.";
 
 #[derive(Subcommand)]
 enum Verb {
@@ -44,12 +46,16 @@ enum Verb {
     Run(run::Run),
     /// Write a program's code object and manifest.json
     Compile(compile::Compile),
+    /// Verify and prove a program, and print a counterexample where there is one
+    Check(check::Check),
     /// Print a program after some passes
     Opt(opt::Opt),
     /// Map indices between dimensions, on numbers or symbols
     Eval(eval::Eval),
     /// Print a program's graphs for Graphviz
     Dot(dot::Dot),
+    /// Draw a small map as a coloured grid
+    Svg(svg::Svg),
     /// Time a suite on a GPU, beside its peers
     #[command(subcommand)]
     Bench(bench::Suite),
@@ -63,9 +69,11 @@ impl Verb {
             Self::Generate(kind) => kind.execute(),
             Self::Run(run) => run.execute(),
             Self::Compile(compile) => compile.execute(),
+            Self::Check(check) => check.execute(),
             Self::Opt(opt) => opt.execute(),
             Self::Eval(eval) => eval.execute(),
             Self::Dot(dot) => dot.execute(),
+            Self::Svg(svg) => svg.execute(),
             Self::Bench(suite) => suite.execute(),
             Self::Devices => Ok(devices::list()),
         }

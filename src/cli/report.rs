@@ -26,6 +26,11 @@ impl Report {
     }
 }
 
+/// JSON's numbers stop at 64 bits, so a larger one is written as a string.
+pub fn number(value: i128) -> Value {
+    i64::try_from(value).map_or_else(|_| value.to_string().into(), Value::from)
+}
+
 /// Why a verb could not do its work.
 pub struct Failure {
     pub message: String,

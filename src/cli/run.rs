@@ -1,13 +1,13 @@
 //! `ordinate run`
 
-use super::arguments::{ProgramArguments, SizeArguments, check_distinct, named};
+use super::arguments::{ProgramArguments, ProofArguments, SizeArguments, check_distinct, named};
 use super::devices::{Choice, Chosen};
 use super::npy::Array;
 use super::report::{Failure, Report};
 use super::source::Source;
-use ordinate::Inputs;
 use ordinate::ir::{BufferRole, Program, Sizes};
 use ordinate::transforms::Pipeline;
+use ordinate::{Compiler, Inputs};
 use serde_json::json;
 use std::path::PathBuf;
 
@@ -17,6 +17,8 @@ pub struct Run {
     program: ProgramArguments,
     #[command(flatten)]
     sizes: SizeArguments,
+    #[command(flatten)]
+    proof: ProofArguments,
     /// Where to run
     #[arg(long, default_value = "auto")]
     device: Choice,
@@ -26,6 +28,9 @@ pub struct Run {
     /// Write a buffer to a file, if the run agrees with the reference
     #[arg(long = "out", value_name = "NAME=FILE.npy", value_parser = named::<PathBuf>)]
     outputs: Vec<(String, PathBuf)>,
+    /// Also check that each workitem touches the addresses that the graph gives it (on the emulator)
+    #[arg(long)]
+    check_addresses: bool,
     /// The seed of the random data
     #[arg(long, default_value_t = 0)]
     seed: u64,
@@ -66,17 +71,25 @@ impl Run {
 
     pub fn execute(self) -> Result<Report, Failure> {
         let (source, program) = Source::load(&self.program.path)?;
-        let inputs = self.read_inputs(&program)?;
+        let choice = if self.check_addresses && self.device == Choice::Auto { Choice::Emulator } else { self.device };
+        if self.check_addresses && choice != Choice::Emulator {
+            return Err(Failure::bad_input("--check-addresses needs the emulator"));
+        }
+        let (chosen, target) = choice.open(self.program.target)?;
+        // A pass may add a run-time size, so the sizes are those of the rewritten program.
+        let rewritten = self.program.rewrite(&source, &program, target, Pipeline::new())?;
+        let inputs = self.read_inputs(&rewritten)?;
         let outputs = self
             .outputs
             .iter()
             .map(|(name, _)| array_for(&program, &inputs.sizes, name))
             .collect::<Result<Vec<_>, _>>()?;
-        let (chosen, target) = self.device.open(self.program.target)?;
-        let rewritten = self.program.rewrite(&source, &program, target, Pipeline::new())?;
-        let executable = source.locate(ordinate::compile(&rewritten, target))?;
-        let device = chosen.device();
-        let outcome = source.locate(ordinate::run(&program, &executable, device, inputs))?;
+        let compilation = self.proof.compile(Compiler::new(target), &source, &rewritten)?;
+        let (executable, device) = (&compilation.executable, chosen.device());
+        let addresses =
+            self.check_addresses.then(|| ordinate::check_addresses(&compilation.program, executable, inputs.clone()));
+        let addresses = source.locate(addresses.transpose())?;
+        let outcome = source.locate(ordinate::run(&program, executable, device, inputs))?;
 
         let launches = executable.manifest.launches.len();
         let mut json = json!({ "device": device.kind(), "device_name": device.name(), "target": target.name(), "launches": launches });
@@ -89,9 +102,20 @@ impl Run {
                 counters.wave_instructions, counters.cross_lane_ops, counters.lds_bank_conflicts, counters.global_bytes
             );
         }
-        if let Some(mismatch) = outcome.mismatch {
+        match &addresses {
+            Some(Some(mismatch)) => {
+                json["address_mismatch"] = json!(mismatch);
+                text += &format!("address mismatch: {mismatch}\n");
+            }
+            Some(None) => text += "the addresses are those that the graph gives\n",
+            None => {}
+        }
+        if let Some(mismatch) = &outcome.mismatch {
             json["mismatch"] = json!(mismatch);
-            return Ok(Report { text: format!("{text}mismatch: {mismatch}\n"), json, ok: false });
+            text += &format!("mismatch: {mismatch}\n");
+        }
+        if outcome.mismatch.is_some() || addresses.flatten().is_some() {
+            return Ok(Report { text, json, ok: false });
         }
         for (array, (name, path)) in outputs.iter().zip(&self.outputs) {
             array.write(path, &outcome.contents[name])?;

@@ -1,7 +1,8 @@
 //! Reading a program, and showing errors in its text.
 
-use super::report::Failure;
+use super::report::{Failure, tell};
 use ordinate::ir::{Diagnostic, Position, Program};
+use ordinate::transforms::{Finding, Verdict};
 use std::io::Read;
 use std::path::Path;
 
@@ -50,6 +51,19 @@ impl Source {
         })
     }
 
+    /// `file:line:column: `, or nothing.
+    pub fn place(&self, position: Option<Position>) -> String {
+        position.map(|Position { line, column }| format!("{}:{line}:{column}: ", self.name)).unwrap_or_default()
+    }
+
+    pub fn warn_of(&self, findings: &[Finding]) {
+        for Finding { property, subject, position, .. } in
+            findings.iter().filter(|finding| finding.verdict == Verdict::Unknown)
+        {
+            tell(&format!("warning: {}neither proved nor refuted: {property} of `{subject}`", self.place(*position)));
+        }
+    }
+
     fn quote(&self, diagnostic: &Diagnostic) -> String {
         const WIDTH: usize = 120;
         let Some(Position { line, column }) = diagnostic.position else { return diagnostic.message.clone() };
@@ -58,6 +72,6 @@ impl Source {
         let excerpt: String =
             text.chars().skip(skipped).take(WIDTH).map(|c| if c.is_control() { ' ' } else { c }).collect();
         let indent = " ".repeat(column as usize - 1 - skipped);
-        format!("{}:{line}:{column}: {}\n    {excerpt}\n    {indent}^", self.name, diagnostic.message)
+        format!("{}{}\n    {excerpt}\n    {indent}^", self.place(diagnostic.position), diagnostic.message)
     }
 }

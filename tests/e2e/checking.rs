@@ -38,7 +38,7 @@ fn a_corrupted_instruction_is_reported_by_the_first_wrong_coordinates() {
 
 #[test]
 fn an_element_that_nothing_wrote_is_wrong_even_if_it_should_be_zero() {
-    let program = generate::xcc(1, 8.try_into().unwrap()).unwrap();
+    let program = generate::xcc(1, 8.try_into().unwrap(), None).unwrap();
     const S_NOP: [u8; 4] = 0xbf80_0000u32.to_le_bytes();
     let executable = corrupted(&program, "global_store", |bytes| bytes.as_chunks_mut().0.fill(S_NOP));
     let mismatch = ordinate::run(&program, &executable, &Emulator::new(), Inputs::default()).unwrap().mismatch.unwrap();

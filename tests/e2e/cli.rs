@@ -216,3 +216,52 @@ fn devices_says_what_is_missing() {
         .collect();
     assert_eq!(available, [("emulator", true), ("hip", false), ("cuda", false)]);
 }
+
+#[test]
+fn check_exits_with_1_only_for_a_refutation() {
+    let shell = Shell::new();
+    let wrong = include_str!("../../graphs/wrong_remap.ord");
+    let refuted = shell.run("check - --json", wrong);
+    assert_eq!(
+        (refuted.status, &refuted.json()["findings"][0]["counterexample"]["points"]),
+        (1, &json!([{"w": 1}, {"w": 8}]))
+    );
+    assert_eq!(
+        [
+            shell.run("run -", wrong).status,
+            shell.run("compile - -o out", wrong).status,
+            shell.run("compile - -o out --no-prove", wrong).status
+        ],
+        [1, 1, 0]
+    );
+
+    let proved = shell.run("check - --json", &shell.generate("wgm --tiles 5x7 --group G --axis 1 --xccs 8"));
+    assert_eq!((proved.status, &proved.json()["unknown"], proved.stderr.as_str()), (0, &json!(0), ""));
+    let gray = "ordinate 1\ndim a: 1 << 30\ndim b: 1 << 30\ncustom a -> b {\nforward a ^ a >> 1\n}";
+    let unknown = shell.run("check - --from a --to b", gray);
+    assert!(
+        unknown.status == 0
+            && unknown.stderr.starts_with("warning: neither proved nor refuted")
+            && unknown.stdout.contains("0 proved")
+    );
+}
+
+#[test]
+fn run_checks_addresses_and_takes_a_size_that_a_pass_adds() {
+    let shell = Shell::new();
+    let transpose = shell.generate("permute --shape 300x200 --axes 1,0 --type f32");
+    let finished = shell.run(
+        "run - --check-addresses --passes tile-copy,workgroup-map:group=G,xcc-remap:chunk=2 --set G=3",
+        &transpose,
+    );
+    assert!(finished.status == 0 && finished.stdout.contains("the addresses are those"), "{}", finished.stderr);
+}
+
+#[test]
+fn svg_draws_a_cell_for_each_tile() {
+    let shell = Shell::new();
+    let svg = shell
+        .run("svg - --from p,q --to tile.hw.die,tile.hw.turn", &shell.generate("wgm --tiles 6x8 --group 3 --xccs 4"))
+        .stdout;
+    assert_eq!((svg.matches("stroke=").count(), svg.matches(">3,11<").count()), (48, 1));
+}

@@ -1,6 +1,6 @@
 //! `cargo test --release --test e2e -- --ignored` runs these.
 
-use crate::{kernels, permute, run_checked, xcc};
+use crate::{kernels, permute, run_checked, transforms, xcc};
 use ordinate::ir::Scalar;
 use ordinate::runtime::{Driver, Gpu};
 use ordinate::{Inputs, generate};
@@ -14,6 +14,21 @@ fn gpu() -> Gpu {
 #[ignore = "needs an NVIDIA GPU"]
 fn xcc_remaps() {
     xcc::check_vectors(&gpu());
+    xcc::check_grouped_and_chunked(&gpu());
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn random_transforms_and_expressions() {
+    let gpu = gpu();
+    let check = |(map, formula): (_, String)| {
+        transforms::check_gather(&gpu, &map);
+        transforms::check_formula(&gpu, &formula);
+        Ok(())
+    };
+    TestRunner::new(crate::seeded(150))
+        .run(&(ordinate::ir::strategies::maps(), transforms::formulas()), check)
+        .unwrap();
 }
 
 #[test]

@@ -84,7 +84,8 @@ fn indices_never_wrap() {
 fn index_arithmetic_is_64_bit_only_where_it_must_be() {
     let wide_arithmetic = |rows: u64| {
         let program = ordinate::generate::permute(&[rows, 4096], &[1, 0], Scalar::U8).unwrap();
-        let (_, listings) = ordinate::compile_with_listings(&program, Target::default()).unwrap();
+        let listings =
+            ordinate::Compiler::new(Target::default()).listings(true).compile(&program).unwrap().listings.unwrap();
         listings
             .llvm
             .lines()

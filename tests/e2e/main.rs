@@ -2,13 +2,16 @@
 //!
 //! The tests in `gpu` repeat the same checks on an NVIDIA GPU, and are skipped unless asked for.
 
+mod addresses;
 mod checking;
 mod cli;
 mod examples;
+mod faults;
 mod gpu;
 mod kernels;
 mod manifests;
 mod permute;
+mod transforms;
 mod xcc;
 
 use ordinate::ir::{Contents, Program};

@@ -23,10 +23,12 @@ mod lower;
 mod machine;
 mod passes;
 mod pipeline;
+mod prove;
 mod simplify;
 
 pub use lower::{Argument, Element, Input, LoweredKernel, Transfer, lower};
 pub use machine::{Banks, Machine};
-pub use passes::{LowerExchanges, TileCopy, XccRemap, remap_xcc};
+pub use passes::*;
 pub use pipeline::{Pass, PassError, Pipeline};
+pub use prove::{Counterexample, Finding, Point, Property, Prover, Verdict, prove};
 pub use simplify::simplify;

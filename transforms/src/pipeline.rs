@@ -1,6 +1,6 @@
 //! The pass manager.
 
-use crate::{LowerExchanges, Machine, TileCopy, XccRemap};
+use crate::{LowerExchanges, Machine, TileCopy, WorkgroupMap, XccRemap};
 use ordinate_ir::{Diagnostic, InvalidProgram, Program};
 use std::collections::BTreeMap;
 use std::str::FromStr;
@@ -120,8 +120,9 @@ impl Options<'_> {
 
 type Constructor = fn(&mut Options<'_>) -> Result<Box<dyn Pass>, PassError>;
 
-const PASSES: [(&str, Constructor); 3] = [
+const PASSES: [(&str, Constructor); 4] = [
     (TileCopy::NAME, |options| Ok(Box::new(TileCopy::from_options(options)?))),
+    (WorkgroupMap::NAME, |options| Ok(Box::new(WorkgroupMap::from_options(options)?))),
     (XccRemap::NAME, |options| Ok(Box::new(XccRemap::from_options(options)?))),
     (LowerExchanges::NAME, |_| Ok(Box::new(LowerExchanges))),
 ];

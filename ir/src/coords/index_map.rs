@@ -3,14 +3,23 @@
 use super::{CoordGraph, Dim, Direction, MapError, Mapped, Parameter, Route};
 use crate::{EvalError, Evaluator, Expr, Exprs, Node, Sizes};
 
+/// The dimensions at one end of a map.
+#[derive(Clone, Debug)]
+pub(super) struct End {
+    pub variables: Vec<Expr>,
+    pub sizes: Vec<Expr>,
+}
+
 /// The expressions that lead from some dimensions to others. It does not borrow its graph.
 #[derive(Clone, Debug)]
 pub struct IndexMap {
-    exprs: Exprs,
-    inputs: Vec<Expr>,
-    input_sizes: Vec<Expr>,
-    image: Mapped,
-    parameters: Vec<Parameter>,
+    pub(super) exprs: Exprs,
+    pub(super) from: End,
+    pub(super) to: End,
+    pub(super) image: Mapped,
+    /// The way back, over the variables of `to`, or why there is none.
+    pub(super) preimage: Result<Mapped, MapError>,
+    pub(super) parameters: Vec<Parameter>,
 }
 
 impl CoordGraph {
@@ -27,10 +36,16 @@ impl CoordGraph {
     /// The map along `route`.
     pub fn map(&self, route: &Route) -> Result<IndexMap, MapError> {
         let mut exprs = self.exprs.clone();
-        let inputs: Vec<Expr> = route.from.iter().map(|&dim| self.index_variable(dim, &mut exprs)).collect();
-        let image = self.follow(route, &inputs, &mut exprs)?;
-        let input_sizes = route.from.iter().map(|&dim| self[dim].size).collect();
-        Ok(IndexMap { exprs, inputs, input_sizes, image, parameters: self.parameters.clone() })
+        let [from, to] = [&route.from, &route.to].map(|dims| End {
+            variables: dims.iter().map(|&dim| self.index_variable(dim, &mut exprs)).collect(),
+            sizes: dims.iter().map(|&dim| self[dim].size).collect(),
+        });
+        let image = self.follow(route, &from.variables, &mut exprs)?;
+        for &(id, _) in route.steps.iter().filter(|&&(id, direction)| direction != self[id].stated_direction()) {
+            self.test_claimed_inverse(id, &mut exprs)?;
+        }
+        let preimage = self.undo(route, &to.variables, &mut exprs);
+        Ok(IndexMap { exprs, from, to, image, preimage, parameters: self.parameters.clone() })
     }
 }
 
@@ -61,7 +76,7 @@ impl IndexMap {
 
     /// One variable for each starting dimension, with its name.
     pub fn inputs(&self) -> &[Expr] {
-        &self.inputs
+        &self.from.variables
     }
 
     /// The target indices, as expressions over [`inputs`](Self::inputs).
@@ -74,25 +89,27 @@ impl IndexMap {
         self.image.valid
     }
 
-    fn valid_and_outputs(&self) -> Vec<Expr> {
-        [&[self.image.valid], self.outputs()].concat()
+    /// The size of each starting dimension.
+    pub fn input_sizes(&self) -> &[Expr] {
+        &self.from.sizes
+    }
+
+    pub(crate) fn output_variables(&self) -> &[Expr] {
+        &self.to.variables
     }
 
     /// The image of a symbolic point, which must lie within the starting dimensions.
     pub fn apply(&mut self, point: &[Expr]) -> Result<Mapped, MapError> {
-        if point.len() != self.inputs.len() {
-            return Err(EvalError::Arity { expected: self.inputs.len(), found: point.len() }.into());
+        if point.len() != self.inputs().len() {
+            return Err(EvalError::Arity { expected: self.inputs().len(), found: point.len() }.into());
         }
-        let replacements: Vec<(Expr, Expr)> = self.inputs.iter().copied().zip(point.iter().copied()).collect();
-        let mut values = self.exprs.substitute(&self.valid_and_outputs(), &replacements);
-        let valid = values.remove(0);
-        Ok(Mapped { values, valid, conditions: self.image.conditions.clone() })
+        Ok(self.image.at(&self.from, point, &mut self.exprs))
     }
 
     /// The image of a point, or `None` if the point is not valid.
     pub fn eval(&self, point: &[i128], sizes: &Sizes) -> Result<Option<Vec<i128>>, MapError> {
         let mut bound = self.bind(sizes)?;
-        for ((&input, &size), &value) in self.inputs.iter().zip(&bound.shape).zip(point) {
+        for ((&input, &size), &value) in self.inputs().iter().zip(&bound.shape).zip(point) {
             if let Node::Symbol(symbol) = self.exprs.node(input)
                 && !(0..size).contains(&value)
             {
@@ -113,11 +130,11 @@ impl IndexMap {
         for condition in &self.image.conditions {
             condition.check(&self.exprs, sizes)?;
         }
-        let shape = self.input_sizes.iter().map(|&size| self.exprs.eval(size, sizes));
+        let shape = self.from.sizes.iter().map(|&size| self.exprs.eval(size, sizes));
         Ok(BoundMap {
             shape: shape.collect::<Result<_, _>>()?,
-            validity: Evaluator::new(&self.exprs, &self.inputs, &[self.valid()], sizes)?,
-            values: Evaluator::new(&self.exprs, &self.inputs, self.outputs(), sizes)?,
+            validity: Evaluator::new(&self.exprs, self.inputs(), &[self.valid()], sizes)?,
+            values: Evaluator::new(&self.exprs, self.inputs(), self.outputs(), sizes)?,
         })
     }
 }

@@ -1,9 +1,12 @@
 //! The coordinate graph: dimensions, and the transforms that relate them.
 
 mod apply;
+mod build;
 mod dimension;
 mod index_map;
+mod inverse;
 mod kinds;
+mod queries;
 mod route;
 mod transform;
 
@@ -11,7 +14,9 @@ pub use apply::{Condition, Mapped};
 pub use dimension::{Axis, Dim, Dimension, Role};
 pub use index_map::{BoundMap, IndexMap};
 pub use route::{MapError, Route};
-pub use transform::{Affine, Direction, Piece, Swizzle, Transform, TransformId, TransformKind};
+pub use transform::{
+    Affine, Custom, Direction, Formulas, Piece, Rotate, Slice, Swizzle, Transform, TransformId, TransformKind,
+};
 
 use crate::{Expr, Exprs, Facts, Interval, IntoExpr, Origin, Stage};
 use petgraph::stable_graph::{NodeIndex, StableDiGraph};
@@ -41,6 +46,18 @@ pub struct Parameter {
     pub origin: Origin,
 }
 
+/// The statement that the path between some dimensions is a bijection, for the prover to test.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Claim {
+    /// Where the path starts.
+    pub from: Vec<Dim>,
+    /// Where it ends.
+    pub to: Vec<Dim>,
+    /// Where the claim was made.
+    pub origin: Origin,
+}
+
 /// Dimensions and the transforms between them.
 ///
 /// Building never fails: [`verify`](Self::verify) reports all that is wrong at once. Ids stay
@@ -64,6 +81,7 @@ pub struct CoordGraph {
     exprs: Exprs,
     graph: StableDiGraph<Vertex, ()>,
     parameters: Vec<Parameter>,
+    claims: Vec<Claim>,
     dims_by_name: FxHashMap<String, Dim>,
     /// The last suffix given to each name that was taken.
     suffixes: FxHashMap<String, usize>,
@@ -117,6 +135,17 @@ impl CoordGraph {
         &self.parameters
     }
 
+    /// Claims that every point of `from` is valid, and that each point of `to` is the image of
+    /// exactly one. Compiling refuses a claim that the prover refutes.
+    pub fn claim_bijection(&mut self, from: impl AsRef<[Dim]>, to: impl AsRef<[Dim]>) {
+        self.claims.push(Claim { from: from.as_ref().to_vec(), to: to.as_ref().to_vec(), origin: self.origin() });
+    }
+
+    /// The claims, oldest first.
+    pub fn claims(&self) -> &[Claim] {
+        &self.claims
+    }
+
     /// Adds a dimension. A name that is taken gets a suffix: `i.1`, `i.2` and so on.
     pub fn add_dim(&mut self, name: &str, role: Role, size: impl IntoExpr) -> Dim {
         let mut unique = name.to_owned();
@@ -154,9 +183,24 @@ impl CoordGraph {
         u64::try_from(self.exprs.value(self[dim].size)?).ok()
     }
 
+    /// The number of points that `dims` span.
+    pub fn product_of_sizes(&mut self, dims: &[Dim]) -> Expr {
+        let one = self.exprs.constant(1);
+        dims.iter().fold(one, |product, &dim| {
+            let size = self[dim].size;
+            self.exprs.binary(crate::BinaryOp::Mul, product, size)
+        })
+    }
+
     /// Every index that `dim` can have.
     pub fn index_range(&self, dim: Dim) -> Interval {
         Interval::new(0, self.exprs.range(self[dim].size).hi.max(1) - 1)
+    }
+
+    /// The variable for the index of `dim`, in the graph's own pool.
+    pub(crate) fn own_variable(&mut self, dim: Dim) -> Expr {
+        let (name, range) = (self[dim].name.clone(), self.index_range(dim));
+        self.exprs.variable(&name, range)
     }
 
     /// Every dimension, oldest first.
@@ -200,51 +244,6 @@ impl CoordGraph {
             self.graph.add_edge(node, NodeIndex::new(output.index()), ());
         }
         TransformId::new(node.index())
-    }
-
-    /// `output = input`
-    pub fn pass_through(&mut self, input: Dim, output: Dim) -> TransformId {
-        self.add_transform(Transform::new(TransformKind::PassThrough, &[input], &[output]))
-    }
-
-    /// `whole` is the mixed-radix sum of `parts`, the last of which varies fastest.
-    pub fn flatten(&mut self, parts: impl AsRef<[Dim]>, whole: Dim) -> TransformId {
-        self.add_transform(Transform::new(TransformKind::Flatten, parts.as_ref(), &[whole]))
-    }
-
-    /// `parts` are the mixed-radix digits of `whole`: the inverse of [`flatten`](Self::flatten).
-    pub fn tile(&mut self, whole: Dim, parts: impl AsRef<[Dim]>) -> TransformId {
-        self.add_transform(Transform::new(TransformKind::Flatten, parts.as_ref(), &[whole]).inverse())
-    }
-
-    /// The map `offset + sum(index * stride)`.
-    pub fn affine(&mut self, strides: impl IntoIterator<Item: IntoExpr>, offset: impl IntoExpr) -> Affine {
-        let strides = strides.into_iter().map(|stride| stride.into_expr(&mut self.exprs)).collect();
-        Affine { strides, offset: offset.into_expr(&mut self.exprs) }
-    }
-
-    /// `whole = offset + sum(part * stride)`
-    pub fn join(
-        &mut self,
-        parts: impl AsRef<[Dim]>,
-        whole: Dim,
-        strides: impl IntoIterator<Item: IntoExpr>,
-        offset: impl IntoExpr,
-    ) -> TransformId {
-        let kind = TransformKind::Join(self.affine(strides, offset));
-        self.add_transform(Transform::new(kind, parts.as_ref(), &[whole]))
-    }
-
-    /// The inverse of [`join`](Self::join): `whole` lies upstream of `parts`.
-    pub fn split(
-        &mut self,
-        whole: Dim,
-        parts: impl AsRef<[Dim]>,
-        strides: impl IntoIterator<Item: IntoExpr>,
-        offset: impl IntoExpr,
-    ) -> TransformId {
-        let kind = TransformKind::Join(self.affine(strides, offset));
-        self.add_transform(Transform::new(kind, parts.as_ref(), &[whole]).inverse())
     }
 }
 

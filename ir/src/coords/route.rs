@@ -68,13 +68,16 @@ pub enum MapError {
         /// The point.
         point: Vec<i128>,
     },
+    /// Two maps declare one run-time size differently.
+    #[error("the two maps declare `{0}` differently")]
+    Conflicting(String),
     /// An expression has no value.
     #[error(transparent)]
     Eval(#[from] EvalError),
 }
 
 /// The transforms to cross, in order, to get from some dimensions to others.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Route {
     pub(super) from: Vec<Dim>,
     pub(super) to: Vec<Dim>,

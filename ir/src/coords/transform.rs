@@ -56,6 +56,44 @@ pub struct Swizzle {
     pub shift: u32,
 }
 
+/// `whole = window + offset`
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Slice {
+    /// Where the window starts.
+    pub offset: Expr,
+}
+
+/// On one dimension, `(index + by) % size`. On a row and a column, the row is kept and the column
+/// becomes `(column + row * by) % size`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rotate {
+    /// The amount, of either sign.
+    pub by: Expr,
+}
+
+/// Expressions over the indices of some dimensions and the run-time sizes.
+/// [`CoordGraph::formulas`](crate::CoordGraph::formulas) makes them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Formulas {
+    /// The variable that stands for each dimension.
+    pub variables: Vec<Expr>,
+    /// One expression for each dimension on the far side.
+    pub values: Vec<Expr>,
+    /// Not zero where the point has an image.
+    pub valid: Expr,
+}
+
+/// A map that is given by expressions.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Custom {
+    /// From the inputs to the outputs.
+    pub forward: Formulas,
+    /// What is claimed to lead back. It is never trusted.
+    pub inverse: Option<Formulas>,
+}
+
 /// What a transform computes. The last dimension of a list varies fastest.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -71,6 +109,16 @@ pub enum TransformKind {
     PiecewiseAffineJoin(Vec<Piece>),
     /// An XOR swizzle between two dimensions of one size.
     Swizzle(Swizzle),
+    /// A window of a longer dimension. Inverted, this is Pad, which is valid within the window.
+    Slice(Slice),
+    /// Keeps the leading inputs, one for each output, and ignores the rest.
+    Broadcast,
+    /// A dimension in reverse order.
+    Flip,
+    /// A cyclic shift.
+    Rotate(Rotate),
+    /// A map that is given by expressions.
+    Custom(Box<Custom>),
 }
 
 /// A relation between two lists of dimensions.

@@ -186,6 +186,10 @@ impl Exprs {
             (Min | Max | And | Or, _) if a == b => Some(a),
             (Sub | Xor | Lt | Ne, _) if a == b => Some(self.constant(0)),
             (Le | Eq, _) if a == b => Some(self.constant(1)),
+            (Sub, _) => match self.node(a) {
+                Node::Binary(Add, start, length) if start == b => Some(length),
+                _ => None,
+            },
             _ => None,
         }
     }
@@ -235,6 +239,19 @@ impl Exprs {
         for expr in self.subexpressions_until(roots, |expr| new.contains_key(&expr)) {
             let rebuilt = self.rebuild(self.node(expr), |operand| new[&operand]);
             new.insert(expr, rebuilt);
+        }
+        roots.iter().map(|root| new[root]).collect()
+    }
+
+    /// `roots` of another pool, in this one. Variables are matched by name and facts.
+    pub fn import(&mut self, other: &Self, roots: &[Expr]) -> Vec<Expr> {
+        let mut new: FxHashMap<Expr, Expr> = FxHashMap::default();
+        for expr in other.subexpressions(roots) {
+            let imported = match other.node(expr) {
+                Node::Symbol(symbol) => self.symbol(other.symbol_name(symbol), other.facts(expr)),
+                node => self.rebuild(node, |operand| new[&operand]),
+            };
+            new.insert(expr, imported);
         }
         roots.iter().map(|root| new[root]).collect()
     }

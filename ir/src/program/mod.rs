@@ -283,18 +283,13 @@ impl Program {
         outcome
     }
 
-    /// Makes every kernel take from the second dimension of each pair the index that it took from
-    /// the first.
-    pub fn redirect_paths(&mut self, replacements: &[(Dim, Dim)]) {
+    /// Lets `edit` change each path of each kernel. It is also given the kernel's grid.
+    pub fn edit_paths(&mut self, mut edit: impl FnMut([Expr; 3], &mut Path)) {
         for step in &mut self.steps {
             let Step::Kernel(kernel) = step else { continue };
-            kernel.body.for_each_op_mut(&mut |op| {
-                for dim in op.kind.path_mut().into_iter().flat_map(|path| &mut path.from) {
-                    if let Some(&(_, new)) = replacements.iter().find(|(old, _)| old == dim) {
-                        *dim = new;
-                    }
-                }
-            });
+            kernel
+                .body
+                .for_each_op_mut(&mut |op| op.kind.path_mut().into_iter().for_each(|path| edit(kernel.grid, path)));
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The meaning of a kernel.
 
-use super::{ReferenceError, arithmetic, fault, in_bounds};
+use super::{Access, ReferenceError, arithmetic, fault, in_bounds};
 use crate::{
     Block, BoundMap, Buffer, BufferRole, Dim, Exchange, Kernel, Op, OpKind, Path, Program, Role, Sizes, Value, View,
     try_for_each_point,
@@ -14,6 +14,8 @@ struct Workgroup<'a> {
     kernel: &'a Kernel,
     sizes: &'a Sizes,
     memory: &'a mut [Vec<u8>],
+    observe: &'a mut dyn FnMut(Access),
+    step: usize,
     ids: [i128; 3],
     /// The elements that this workgroup has written; the others are undefined.
     lds: FxHashMap<(Buffer, usize), u128>,
@@ -25,7 +27,13 @@ struct Workgroup<'a> {
     exchanges: FxHashMap<Value, Vec<Option<usize>>>,
 }
 
-pub(super) fn run(program: &Program, kernel: &Kernel, sizes: &Sizes, memory: &mut [Vec<u8>]) -> Outcome {
+pub(super) fn run(
+    program: &Program,
+    (step, kernel): (usize, &Kernel),
+    sizes: &Sizes,
+    memory: &mut [Vec<u8>],
+    observe: &mut dyn FnMut(Access),
+) -> Outcome {
     let grid =
         kernel.grid.iter().rev().map(|&size| program.exprs().eval(size, sizes)).collect::<Result<Vec<_>, _>>()?;
     let everyone: Vec<usize> = (0..kernel.workitems()).collect();
@@ -34,6 +42,8 @@ pub(super) fn run(program: &Program, kernel: &Kernel, sizes: &Sizes, memory: &mu
         kernel,
         sizes,
         memory,
+        observe,
+        step,
         ids: [0; 3],
         lds: FxHashMap::default(),
         loops: FxHashMap::default(),
@@ -181,6 +191,17 @@ impl<'a> Workgroup<'a> {
             let element = index
                 .map(|index| in_bounds(index, length).ok_or_else(|| complain(index, format!("has {length}"))))
                 .transpose()?;
+            if let Some(element) = element.filter(|_| info.role != BufferRole::Lds) {
+                let (workgroup, is_write) = (ids.map(|id| id as u32), !op.operands.is_empty());
+                (self.observe)(Access {
+                    step: self.step,
+                    workgroup,
+                    workitem: workitem as u32,
+                    buffer: view.buffer,
+                    is_write,
+                    element: element as u64,
+                });
+            }
             let global = &mut self.memory[view.buffer.index()];
             match (op.operands.first(), element, info.role == BufferRole::Lds) {
                 (Some(_), None, _) => {}

@@ -11,6 +11,24 @@ use std::collections::BTreeMap;
 /// The contents of buffers by name: little-endian elements in memory order.
 pub type Contents = BTreeMap<String, Vec<u8>>;
 
+/// One element that a workitem reads or writes in device memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[non_exhaustive]
+pub struct Access {
+    /// The kernel's place among the program's steps.
+    pub step: usize,
+    /// The workgroup's ids along x, y and z.
+    pub workgroup: [u32; 3],
+    /// The workitem's flat id, with x fastest.
+    pub workitem: u32,
+    /// The buffer.
+    pub buffer: Buffer,
+    /// Whether the element is written.
+    pub is_write: bool,
+    /// The element's index.
+    pub element: u64,
+}
+
 /// Why the reference evaluator stopped.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -65,6 +83,16 @@ impl Program {
     ///
     /// The workgroups of a kernel run one after another, and the workitems of each in lockstep.
     pub fn evaluate(&self, sizes: &Sizes, contents: &mut Contents) -> Result<(), ReferenceError> {
+        self.evaluate_observed(sizes, contents, &mut |_| {})
+    }
+
+    /// Like [`evaluate`](Self::evaluate), and shows `observe` every access that a kernel makes.
+    pub fn evaluate_observed(
+        &self,
+        sizes: &Sizes,
+        contents: &mut Contents,
+        observe: &mut dyn FnMut(Access),
+    ) -> Result<(), ReferenceError> {
         self.check_sizes(sizes)?;
         for (buffer, info) in self.buffers().filter(|(_, info)| info.role != BufferRole::Lds) {
             let expected = self.buffer_bytes(buffer, sizes)?;
@@ -75,9 +103,9 @@ impl Program {
         }
         let mut memory: Vec<Vec<u8>> =
             self.buffers().map(|(_, info)| contents.remove(&info.name).unwrap_or_default()).collect();
-        let outcome = self.steps().iter().try_for_each(|step| match step {
+        let outcome = self.steps().iter().enumerate().try_for_each(|(number, step)| match step {
             Step::Copy(step) => copy::run(self, step, sizes, &mut memory),
-            Step::Kernel(step) => kernel::run(self, step, sizes, &mut memory),
+            Step::Kernel(step) => kernel::run(self, (number, step), sizes, &mut memory, observe),
         });
         let named = self.buffers().zip(memory).filter(|((_, info), _)| info.role != BufferRole::Lds);
         contents.extend(named.map(|((_, info), bytes)| (info.name.clone(), bytes)));

@@ -1,9 +1,11 @@
 //! The text form of programs and index expressions. `docs/text-form.md` is its reference.
 
 mod lexer;
+mod parse_cute;
 mod parse_expr;
 mod parse_kernel;
 mod parse_program;
+mod parse_transform;
 mod print_expr;
 mod print_program;
 

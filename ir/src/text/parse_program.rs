@@ -1,11 +1,8 @@
-//! Parsing declarations, transforms and tensor operations.
+//! Parsing declarations, claims and tensor operations.
 
 use super::lexer::{Cursor, Parsed, Token};
-use super::{TEXT_VERSION, meaning_of, parse_expr, parse_kernel};
-use crate::{
-    Affine, Buffer, BufferRole, Dim, Expr, Exprs, InvalidProgram, Path, Piece, Program, Role, Scalar, Swizzle,
-    Transform, TransformKind, View,
-};
+use super::{TEXT_VERSION, meaning_of, parse_expr, parse_kernel, parse_transform};
+use crate::{Buffer, BufferRole, CoordGraph, Dim, Expr, Exprs, InvalidProgram, Path, Program, Role, Scalar, View};
 use std::str::FromStr;
 
 impl FromStr for Program {
@@ -62,9 +59,11 @@ fn statement(cursor: &mut Cursor<'_>, program: &mut Program) -> Parsed<()> {
         program.copy(source, destination);
     } else if keyword == "kernel" {
         parse_kernel::kernel(cursor, program)?;
+    } else if keyword == "bijection" {
+        let (from, to) = parse_transform::sides(cursor, program)?;
+        program.claim_bijection(from, to);
     } else {
-        let transform = transform(cursor, program, keyword)?;
-        program.add_transform(transform);
+        parse_transform::statement(cursor, program, keyword)?;
     }
     Ok(())
 }
@@ -99,8 +98,8 @@ fn parameter(cursor: &mut Cursor<'_>, program: &mut Program) -> Parsed<()> {
 }
 
 /// An expression over run-time sizes.
-pub(super) fn size(cursor: &mut Cursor<'_>, program: &mut Program) -> Parsed<Expr> {
-    let (exprs, parameters) = program.exprs_and_parameters();
+pub(super) fn size(cursor: &mut Cursor<'_>, graph: &mut CoordGraph) -> Parsed<Expr> {
+    let (exprs, parameters) = graph.exprs_and_parameters();
     parse_expr::expression(cursor, exprs, &mut |_, name| {
         Some(parameters.iter().find(|parameter| parameter.name == name)?.expr)
     })
@@ -149,54 +148,4 @@ pub(super) fn view(cursor: &mut Cursor<'_>, program: &Program) -> Parsed<View> {
         view.max_vector = Some(cursor.natural()?);
     }
     Ok(view)
-}
-
-type Attributes = fn(&mut Cursor<'_>, &mut Program) -> Parsed<TransformKind>;
-
-fn transform(cursor: &mut Cursor<'_>, program: &mut Program, keyword: &str) -> Parsed<Transform> {
-    let (keyword, inverted) = match keyword {
-        "inverse" => (cursor.word("a transform")?, true),
-        "tile" => ("flatten", true),
-        "split" => ("join", true),
-        _ => (keyword, false),
-    };
-    let attributes: Attributes = match keyword {
-        "pass" => |_, _| Ok(TransformKind::PassThrough),
-        "flatten" => |_, _| Ok(TransformKind::Flatten),
-        "join" => |cursor, program| affine(cursor, program).map(TransformKind::Join),
-        "swizzle" => |cursor, _| {
-            let mask = cursor.expect("mask").and_then(|()| cursor.natural())?;
-            let shift = cursor.expect("shift").and_then(|()| cursor.natural())?;
-            Ok(TransformKind::Swizzle(Swizzle { mask, shift }))
-        },
-        "piecewise" => |cursor, program| pieces(cursor, program).map(TransformKind::PiecewiseAffineJoin),
-        _ => return cursor.reject(format!("unknown statement `{keyword}`")),
-    };
-    let inputs = dims(cursor, program)?;
-    cursor.expect("->")?;
-    let outputs = dims(cursor, program)?;
-    Ok(Transform { inverted, ..Transform::new(attributes(cursor, program)?, &inputs, &outputs) })
-}
-
-fn affine(cursor: &mut Cursor<'_>, program: &mut Program) -> Parsed<Affine> {
-    cursor.expect("strides")?;
-    let strides = cursor.tuple(|cursor| size(cursor, program))?;
-    let offset = if cursor.eat("offset") { size(cursor, program)? } else { program.exprs_mut().constant(0) };
-    Ok(Affine { strides, offset })
-}
-
-fn pieces(cursor: &mut Cursor<'_>, program: &mut Program) -> Parsed<Vec<Piece>> {
-    cursor.expect("{")?;
-    cursor.skip_newlines();
-    let mut pieces = Vec::new();
-    while !cursor.eat("}") {
-        let ranges = cursor.tuple(|cursor| {
-            let start = size(cursor, program)?;
-            cursor.expect("..")?;
-            Ok(start..size(cursor, program)?)
-        })?;
-        pieces.push(Piece { ranges, map: affine(cursor, program)? });
-        cursor.end_statement()?;
-    }
-    Ok(pieces)
 }

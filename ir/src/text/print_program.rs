@@ -2,8 +2,8 @@
 
 use super::{TEXT_VERSION, keyword_of, quoted};
 use crate::{
-    Affine, Arithmetic, Block, BufferRole, Comparison, CoordGraph, Dim, Expr, Kernel, Op, OpKind, Path, Program, Step,
-    Swizzle, TensorCopy, TransformId, TransformKind, Value, View,
+    Affine, Arithmetic, Block, BufferRole, Comparison, CoordGraph, Dim, Expr, Formulas, Kernel, Op, OpKind, Path,
+    Program, Step, Swizzle, TensorCopy, TransformId, TransformKind, Value, View,
 };
 use rustc_hash::FxHashMap;
 use std::fmt;
@@ -44,7 +44,19 @@ impl CoordGraph {
     pub(crate) fn attribute_lines(&self, kind: &TransformKind) -> Vec<String> {
         let show = |expr: Expr| self.exprs().display(expr);
         match kind {
-            TransformKind::PassThrough | TransformKind::Flatten => Vec::new(),
+            TransformKind::PassThrough | TransformKind::Flatten | TransformKind::Broadcast | TransformKind::Flip => {
+                Vec::new()
+            }
+            TransformKind::Slice(slice) => vec![format!("offset {}", show(slice.offset))],
+            TransformKind::Rotate(rotate) => vec![format!("by {}", show(rotate.by))],
+            TransformKind::Custom(custom) => {
+                let inverse = custom.inverse.iter().map(|inverse| ("inverse", inverse));
+                let line = |(keyword, formulas): (&str, &Formulas)| match self.exprs().value(formulas.valid) {
+                    Some(1) => format!("{keyword} {}", self.sizes(&formulas.values)),
+                    _ => format!("{keyword} {} where {}", self.sizes(&formulas.values), show(formulas.valid)),
+                };
+                [("forward", &custom.forward)].into_iter().chain(inverse).map(line).collect()
+            }
             TransformKind::Swizzle(Swizzle { mask, shift }) => vec![format!("mask {mask:#x} shift {shift}")],
             TransformKind::Join(map) => vec![self.affine_text(map)],
             TransformKind::PiecewiseAffineJoin(pieces) => pieces
@@ -61,7 +73,9 @@ impl CoordGraph {
     fn transform_text(&self, id: TransformId) -> String {
         let (head, lines) = (self.describe(id), self.attribute_lines(&self[id].kind));
         match self[id].kind {
-            TransformKind::PiecewiseAffineJoin(_) => format!("{head} {{\n  {}\n}}", lines.join("\n  ")),
+            TransformKind::PiecewiseAffineJoin(_) | TransformKind::Custom(_) => {
+                format!("{head} {{\n  {}\n}}", lines.join("\n  "))
+            }
             _ => [vec![head], lines].concat().join(" "),
         }
     }
@@ -173,7 +187,7 @@ impl Program {
         write!(f, "{indent}}}")
     }
 
-    fn declarations(&self) -> [Vec<String>; 4] {
+    fn declarations(&self) -> [Vec<String>; 5] {
         let parameters = self.parameters().iter().map(|parameter| {
             let declared =
                 format!("param {}: {}..={}", quoted(&parameter.name), parameter.range.lo, parameter.range.hi);
@@ -187,12 +201,12 @@ impl Program {
         let dims = dims.map(|dim| {
             format!("{} {}: {}", self[dim].role.keyword(), self.names(&[dim]), self.sizes(&[self[dim].size]))
         });
-        [
-            parameters.collect(),
-            buffers.collect(),
-            dims.collect(),
-            self.transforms().map(|id| self.transform_text(id)).collect(),
-        ]
+        let transforms = self.transforms().map(|id| self.transform_text(id));
+        let claims = self
+            .claims()
+            .iter()
+            .map(|claim| format!("bijection {} -> {}", self.list(&claim.from), self.list(&claim.to)));
+        [parameters.collect(), buffers.collect(), dims.collect(), transforms.collect(), claims.collect()]
     }
 }
 

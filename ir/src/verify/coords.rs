@@ -1,7 +1,7 @@
 //! Checks of the coordinate graph.
 
 use super::Findings;
-use crate::{CoordGraph, Expr, Interval, Node, Origin, Stage, TransformId, limits};
+use crate::{CoordGraph, Dim, Expr, Formulas, Interval, Node, Origin, Stage, TransformId, TransformKind, limits};
 use rustc_hash::FxHashSet;
 
 impl Findings {
@@ -25,6 +25,11 @@ impl Findings {
         }
         if let Some(id) = graph.transform_on_cycle() {
             self.report(&graph[id].origin, format!("`{}` closes a cycle", graph.describe(id)));
+        }
+        if self.diagnostics.is_empty() {
+            for claim in graph.claims() {
+                self.check_path(graph, &claim.origin, &claim.from, &claim.to);
+            }
         }
     }
 
@@ -61,6 +66,18 @@ impl Findings {
         }
     }
 
+    fn check_formulas(&mut self, graph: &CoordGraph, origin: &Origin, formulas: &Formulas, dims: &[Dim]) {
+        let own: Vec<Expr> = dims.iter().map(|&dim| graph.index_variable(dim, &mut self.exprs)).collect();
+        let is_known = |symbol: &Expr| {
+            own.contains(symbol) || graph.parameters().iter().any(|parameter| parameter.expr == *symbol)
+        };
+        if formulas.variables != own
+            || !graph.exprs().symbols_in(&[&formulas.values[..], &[formulas.valid]].concat()).iter().all(is_known)
+        {
+            self.report(origin, format!("the expressions must be over {} and the run-time sizes", graph.list(dims)));
+        }
+    }
+
     fn check_transform(&mut self, graph: &CoordGraph, id: TransformId) {
         let transform = &graph[id];
         let origin = &transform.origin;
@@ -73,6 +90,11 @@ impl Findings {
         }
         for attribute in transform.kind.rules().attributes() {
             self.check_launch_time(graph, origin, attribute);
+        }
+        if let TransformKind::Custom(custom) = &transform.kind {
+            let (inputs, outputs) = transform.sides(transform.stated_direction());
+            self.check_formulas(graph, origin, &custom.forward, inputs);
+            custom.inverse.iter().for_each(|inverse| self.check_formulas(graph, origin, inverse, outputs));
         }
         if let Err(error) = graph.well_formed(id, &mut self.exprs) {
             self.report(origin, error.to_string());

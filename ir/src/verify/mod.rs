@@ -3,7 +3,8 @@
 //! In the coordinate graph:
 //! - run-time sizes have distinct names and at least one allowed value;
 //! - sizes and strides are known by launch time, and sizes are positive and within the limit;
-//! - each transform fits its dimensions, names none twice, and lies on no cycle.
+//! - each transform fits its dimensions, names none twice, and lies on no cycle;
+//! - each claim has a path.
 //!
 //! In a program, besides:
 //! - buffers have distinct names, a storable type and a positive shape, and LDS a constant size;
@@ -66,7 +67,7 @@ impl Findings {
         }
     }
 
-    fn check_path(&mut self, program: &Program, origin: &Origin, from: &[Dim], to: &[Dim]) {
+    fn check_path(&mut self, program: &CoordGraph, origin: &Origin, from: &[Dim], to: &[Dim]) {
         let followed = program.route(from, to).and_then(|route| program.follow_symbolically(&route, &mut self.exprs));
         if let Err(error) = followed {
             self.report(origin, error.to_string());

@@ -2,6 +2,7 @@
 
 mod coordinates;
 mod expressions;
+mod random_maps;
 mod reference;
 mod text;
 mod verifier;

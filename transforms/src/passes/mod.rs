@@ -1,9 +1,9 @@
 //! The passes, one module for each.
 
 mod exchange;
+mod remap;
 mod tile_copy;
-mod xcc;
 
 pub use exchange::LowerExchanges;
+pub use remap::*;
 pub use tile_copy::TileCopy;
-pub use xcc::{XccRemap, remap_xcc};

@@ -2,6 +2,8 @@
 
 mod files;
 mod pipeline;
+mod prover;
+mod remaps;
 mod simplify;
 mod tile_copy;
 mod xcc;

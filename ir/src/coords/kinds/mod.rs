@@ -1,9 +1,14 @@
 //! The meaning of each kind of transform, one file for each.
 
+mod broadcast;
+mod custom;
 mod flatten;
+mod flip;
 mod join;
 mod pass_through;
 mod piecewise;
+mod rotate;
+mod slice;
 mod swizzle;
 
 use super::TransformKind;
@@ -61,6 +66,11 @@ impl TransformKind {
             Self::Join(map) => map,
             Self::PiecewiseAffineJoin(pieces) => pieces,
             Self::Swizzle(swizzle) => swizzle,
+            Self::Slice(slice) => slice,
+            Self::Broadcast => &broadcast::Broadcast,
+            Self::Flip => &flip::Flip,
+            Self::Rotate(rotate) => rotate,
+            Self::Custom(custom) => &**custom,
         }
     }
 }
@@ -76,4 +86,10 @@ fn one_to_one(inputs: usize, outputs: usize) -> Result<(), String> {
 /// `a == b`, decided at once where the two are one product written in two orders.
 fn same_size<'a>(terms: Terms<'a>, a: Term<'a>, b: Term<'a>) -> Term<'a> {
     if terms.with_pool(|exprs| exprs.same_product(a.expr(), b.expr())) { terms.of(1) } else { a.equals(b) }
+}
+
+/// Each output has the size of the input in its place.
+fn same_sizes<'a>(shape: &Shape<'a>) -> Demand<'a> {
+    let pairs = shape.inputs.iter().zip(&shape.outputs);
+    (shape.terms.all(pairs.map(|(&a, &b)| same_size(shape.terms, a, b))), "the two sizes differ")
 }

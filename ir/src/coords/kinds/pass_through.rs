@@ -1,6 +1,6 @@
 //! PassThrough: the identity.
 
-use super::{Demand, Image, Rules, Shape, one_to_one, same_size};
+use super::{Demand, Image, Rules, Shape, one_to_one, same_sizes};
 use crate::Term;
 
 pub(super) struct PassThrough;
@@ -15,7 +15,7 @@ impl Rules for PassThrough {
     }
 
     fn well_formed<'a>(&self, shape: &Shape<'a>) -> Vec<Demand<'a>> {
-        vec![(same_size(shape.terms, shape.inputs[0], shape.outputs[0]), "the two sizes differ")]
+        vec![same_sizes(shape)]
     }
 
     fn invertible<'a>(&self, _: &Shape<'a>) -> Vec<Demand<'a>> {

@@ -1,6 +1,6 @@
 //! Swizzle: some bits of an index, XORed onto lower ones.
 
-use super::{Demand, Image, Rules, Shape, one_to_one, same_size};
+use super::{Demand, Image, Rules, Shape, one_to_one, same_sizes};
 use crate::{Swizzle, Term};
 
 impl Swizzle {
@@ -30,7 +30,7 @@ impl Rules for Swizzle {
     fn well_formed<'a>(&self, shape: &Shape<'a>) -> Vec<Demand<'a>> {
         let size = shape.inputs[0];
         vec![
-            (same_size(shape.terms, size, shape.outputs[0]), "the two sizes differ"),
+            same_sizes(shape),
             ((size % self.block()).equals(0), "the size is not a whole number of the blocks that it shuffles"),
         ]
     }

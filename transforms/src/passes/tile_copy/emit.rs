@@ -1,7 +1,7 @@
 //! Adding a tiling's transforms and kernel to a program.
 
 use super::tiling::{Group, Layout, Tiling};
-use ordinate_ir::{Axis, CoordGraph, Dim, Exchange, Expr, Program, Role, TensorCopy, View};
+use ordinate_ir::{Axis, CoordGraph, Dim, Exchange, Program, Role, TensorCopy, View};
 
 /// `whole` as the digits `parts`, or as itself if there is one part of the same size.
 fn spread(graph: &mut CoordGraph, whole: Dim, parts: &[Dim]) {
@@ -78,7 +78,7 @@ pub(super) fn layouts(
 fn cut(graph: &mut CoordGraph, group: &Group, place: Option<Dim>) -> Dim {
     let name = group_name(graph, group);
     let members: Vec<Dim> = group.members.iter().rev().map(|member| member.dim).collect();
-    let size = product_of_sizes(graph, &members);
+    let size = graph.product_of_sizes(&members);
     let whole = match members[..] {
         [only] => only,
         _ => {
@@ -94,17 +94,11 @@ fn cut(graph: &mut CoordGraph, group: &Group, place: Option<Dim>) -> Dim {
     number
 }
 
-fn product_of_sizes(graph: &mut CoordGraph, dims: &[Dim]) -> Expr {
-    let sizes: Vec<Expr> = dims.iter().map(|&dim| graph[dim].size).collect();
-    let terms = graph.exprs_mut().terms();
-    terms.product(sizes.into_iter().map(|size| terms.of(size))).expr()
-}
-
 pub(super) fn kernel(program: &mut Program, copy: &TensorCopy, tiling: &Tiling) {
     let (tile, exchange) = layouts(program, |graph, group| format!("{}.place", group_name(graph, group)), tiling);
     let numbers: Vec<Dim> =
         tiling.groups.iter().zip(tile.places).map(|(group, place)| cut(program, group, place)).collect();
-    let workgroups = product_of_sizes(program, &numbers);
+    let workgroups = program.product_of_sizes(&numbers);
     let workgroup = program.add_dim("workgroup", Role::Workgroup(Axis::X), workgroups);
     spread(program, workgroup, &numbers);
 

@@ -1,0 +1,52 @@
+//! The address check catches faults that leave every value right.
+
+use crate::program;
+use ordinate::ir::{Program, Scalar};
+use ordinate::runtime::Executable;
+use ordinate::transforms::Pipeline;
+use ordinate::{AddressMismatch, Compiler, Emulator, Inputs, Target, check_addresses, generate};
+
+fn after(passes: &str, original: &Program) -> Program {
+    let mut program = original.clone();
+    passes.parse::<Pipeline>().unwrap().run(&mut program, &Target::default().machine()).unwrap();
+    program
+}
+
+/// The address check's finding on code whose values are right.
+fn finding(graph: &Program, executable: &Executable) -> Option<AddressMismatch> {
+    assert_eq!(ordinate::run(graph, executable, &Emulator::new(), Inputs::default()).unwrap().mismatch, None);
+    check_addresses(graph, executable, Inputs::default()).unwrap()
+}
+
+#[test]
+fn a_dropped_or_wrong_remap_is_caught() {
+    let original = generate::permute(&[192, 256], &[1, 0], Scalar::F32).unwrap();
+    let graph = after("tile-copy,xcc-remap,lower-exchanges", &original);
+    let compiled = |passes: &str| ordinate::compile(&after(passes, &original), Target::default()).unwrap();
+    assert_eq!(finding(&graph, &compiled("tile-copy,xcc-remap")), None);
+    // Workgroup 0 gets tile 0 under any of them, and workgroup 1 is the first to differ.
+    for passes in ["tile-copy", "tile-copy,xcc-remap:dies=4"] {
+        let mismatch = finding(&graph, &compiled(passes)).unwrap();
+        assert_eq!((mismatch.workgroup, mismatch.buffer.as_str(), mismatch.is_write), ([1, 0, 0], "x", false));
+    }
+}
+
+#[test]
+fn scalar_loads_and_missing_writes_are_checked_too() {
+    let copy = |workgroups: &str, body: &str| {
+        program(&format!(
+            "input x: u32[64]\ninout y: u32[64]\nworkgroup g: 64\ndim at: 64\n{workgroups}\npass at -> x\npass at -> y
+             kernel k grid (64) block (1) {{\n{body}\n}}"
+        ))
+    };
+    let (moved, kept) = ("%v = load x[g]\nstore %v -> y[g]", "%v = load y[g]");
+    let compiled = |program: &Program| Compiler::new(Target::default()).compile(program).unwrap().executable;
+    let graph = copy("pass g -> at", moved);
+    assert_eq!(finding(&graph, &compiled(&graph)), None);
+    let stray = finding(&graph, &compiled(&copy("flip g -> at", moved))).unwrap();
+    assert_eq!((stray.workitem, stray.element), (None, 63));
+
+    let idle = compiled(&copy("pass g -> at", kept));
+    let missing = check_addresses(&graph, &idle, Inputs::default()).unwrap().unwrap();
+    assert!(missing.to_string().contains("workitem 0 of workgroup [0, 0, 0] does not write element 0 of `y`"));
+}

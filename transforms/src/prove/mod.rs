@@ -1,0 +1,56 @@
+//! The prover.
+//!
+//! It first composes the transforms' own conditions, each shown by ranges or by the solver, since
+//! that covers run-time sizes. If that fails it turns to the whole path: the solver again, then
+//! every point if there are few, and last a search for a counterexample. Every means is bounded
+//! by counts and none by the clock, so a verdict is the same on any machine.
+
+mod collisions;
+mod program;
+mod runs;
+mod search;
+mod solver;
+mod statements;
+mod verdict;
+mod walk;
+
+pub use program::prove;
+pub use verdict::{Counterexample, Finding, Point, Property, Verdict};
+
+use ordinate_ir::{Expr, Exprs, MapError, Program, Route};
+use rustc_hash::FxHashMap;
+
+/// Answers questions about the paths of one verified program. A bare graph becomes a program
+/// through `Program::from`.
+///
+/// ```
+/// use ordinate_transforms::{Prover, Verdict};
+///
+/// let program = "ordinate 1
+///     param N: 1..=1000000
+///     dim i: N
+///     dim j: N
+///     rotate i -> j by 3"
+///     .parse()?;
+/// let mut prover = Prover::new(&program)?;
+/// let [i, j] = ["i", "j"].map(|name| program.find(name).unwrap());
+/// assert_eq!(prover.bijection(&[i], &[j])?, Verdict::Proved);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct Prover<'p> {
+    program: &'p Program,
+    exprs: Exprs,
+    /// What a launch demands of the run-time sizes.
+    accepted: Vec<Expr>,
+    /// Every other property leans on bounds, so these verdicts are kept.
+    bounds: FxHashMap<Route, Verdict>,
+}
+
+impl<'p> Prover<'p> {
+    /// A prover for `program`.
+    pub fn new(program: &'p Program) -> Result<Self, MapError> {
+        let mut exprs = program.exprs().clone();
+        let accepted = program.launch_conditions(&mut exprs)?.into_iter().map(|condition| condition.holds).collect();
+        Ok(Self { program, exprs, accepted, bounds: FxHashMap::default() })
+    }
+}

@@ -1,0 +1,198 @@
+//! The questions that a whole program raises.
+
+use super::collisions::{Coordinate, Rivalry};
+use super::walk::Key;
+use super::{Finding, Property, Prover, Verdict};
+use ordinate_ir::{
+    Axis, Block, BufferRole, Dim, Kernel, MapError, Op, OpKind, Origin, Program, Role, Step, TransformKind, View,
+};
+use std::ops::RangeInclusive;
+
+/// Every two stores to one buffer are compared, up to this many.
+const MOST_STORES: usize = 32;
+
+/// An operation, and where it stands among the kernel's branches, loops and barriers.
+struct Site<'p> {
+    op: &'p Op,
+    is_conditional: bool,
+    /// The number of barriers before it in the text.
+    epoch: usize,
+    /// The enclosing loops that hold a barrier, each with the epochs that it spans.
+    loops: Vec<(Dim, RangeInclusive<usize>)>,
+}
+
+/// A barrier in a branch may not be reached, so it is not counted as separating anything.
+fn collect_sites<'p>(block: &'p Block, is_conditional: bool, epoch: &mut usize, sites: &mut Vec<Site<'p>>) {
+    for op in &block.ops {
+        let (first_site, first_epoch) = (sites.len(), *epoch);
+        sites.push(Site { op, is_conditional, epoch: *epoch, loops: Vec::new() });
+        *epoch += usize::from(matches!(op.kind, OpKind::Barrier) && !is_conditional);
+        for inner in op.kind.blocks() {
+            collect_sites(inner, is_conditional || matches!(op.kind, OpKind::If(..)), epoch, sites);
+        }
+        if let OpKind::For(dim, _) = op.kind
+            && *epoch > first_epoch
+        {
+            sites[first_site..].iter_mut().for_each(|site| site.loops.push((dim, first_epoch..=*epoch)));
+        }
+    }
+}
+
+/// The prover does not follow data, so it cannot tell that a branch is taken at its counterexample.
+fn unless_uncertain(verdict: Verdict, is_uncertain: bool) -> Verdict {
+    if is_uncertain && verdict != Verdict::Proved { Verdict::Unknown } else { verdict }
+}
+
+struct Audit<'p> {
+    prover: Prover<'p>,
+    findings: Vec<Finding>,
+}
+
+/// Asks every question of a verified program: its claims and custom inverses, and for each path
+/// its bounds, its divisors and, if it is written through, its collisions.
+pub fn prove(program: &Program) -> Result<Vec<Finding>, MapError> {
+    let mut audit = Audit { prover: Prover::new(program)?, findings: Vec::new() };
+    for claim in program.claims() {
+        let verdict = audit.prover.bijection(&claim.from, &claim.to)?;
+        audit.record(
+            Property::Bijection,
+            format!("{} -> {}", program.list(&claim.from), program.list(&claim.to)),
+            &claim.origin,
+            verdict,
+        );
+    }
+    for id in program
+        .transforms()
+        .filter(|&id| matches!(&program[id].kind, TransformKind::Custom(custom) if custom.inverse.is_some()))
+    {
+        let verdict = audit.prover.inverse(id)?;
+        audit.record(Property::Inverse, program.describe(id), &program[id].origin, verdict);
+    }
+    for step in program.steps() {
+        match step {
+            Step::Kernel(kernel) => audit.kernel(kernel)?,
+            Step::Copy(copy) => {
+                for view in [&copy.source, &copy.destination] {
+                    audit.path(program.view_text(view), &view.path.from, &[view.path.to], &copy.origin, false)?;
+                }
+                let verdict = audit.prover.injection(&copy.destination.path.from, &[copy.destination.path.to])?;
+                audit.record(Property::NoCollision, program.view_text(&copy.destination), &copy.origin, verdict);
+            }
+            other => audit.record(
+                Property::Bounds,
+                "a step that the prover does not know".to_owned(),
+                other.origin(),
+                Verdict::Unknown,
+            ),
+        }
+    }
+    Ok(audit.findings)
+}
+
+impl Audit<'_> {
+    fn record(&mut self, property: Property, subject: String, origin: &Origin, verdict: Verdict) {
+        self.findings.push(Finding { property, subject, position: origin.position, verdict });
+    }
+
+    fn path(
+        &mut self,
+        subject: String,
+        from: &[Dim],
+        to: &[Dim],
+        origin: &Origin,
+        is_conditional: bool,
+    ) -> Result<(), MapError> {
+        let verdicts = [
+            (Property::NoZeroDivisor, self.prover.no_zero_divisor(from, to)?),
+            (Property::Bounds, self.prover.bounds(from, to)?),
+        ];
+        for (property, verdict) in verdicts {
+            self.record(property, subject.clone(), origin, unless_uncertain(verdict, is_conditional));
+        }
+        Ok(())
+    }
+
+    fn kernel(&mut self, kernel: &Kernel) -> Result<(), MapError> {
+        let program = self.prover.program;
+        let mut sites = Vec::new();
+        collect_sites(&kernel.body, false, &mut 0, &mut sites);
+        let has_uncounted_barrier =
+            sites.iter().any(|site| site.is_conditional && matches!(site.op.kind, OpKind::Barrier));
+        let mut stores: Vec<(&Site<'_>, &View)> = Vec::new();
+        for site in &sites {
+            let (kind, origin) = (&site.op.kind, &site.op.origin);
+            let mut path = |from: &[Dim], to: &[Dim]| {
+                let subject = kind.view().map_or_else(
+                    || format!("{} -> {}", program.list(from), program.list(to)),
+                    |view| program.view_text(view),
+                );
+                self.path(subject, from, to, origin, site.is_conditional)
+            };
+            if let OpKind::Exchange(exchange) = kind {
+                path(&exchange.source, &exchange.tile).and_then(|()| path(&exchange.target, &exchange.tile))?;
+            }
+            kind.path().map_or(Ok(()), |ends| path(&ends.from, &[ends.to]))?;
+            let OpKind::Store(view) = kind else { continue };
+            stores.push((site, view));
+            let rivals: Vec<_> =
+                stores.iter().rev().filter(|(_, other)| other.buffer == view.buffer).take(MOST_STORES + 1).collect();
+            let mut verdict = if rivals.len() > MOST_STORES { Verdict::Unknown } else { Verdict::Proved };
+            for &&earlier in rivals.iter().take(MOST_STORES) {
+                verdict = verdict.and(|| self.stores(kernel, earlier, (site, view), has_uncounted_barrier))?;
+            }
+            self.record(Property::NoCollision, program.view_text(view), origin, verdict);
+        }
+        Ok(())
+    }
+
+    fn hardware(&mut self, kernel: &Kernel) -> [Vec<Coordinate>; 2] {
+        let coordinate = |role: Role, kind: &str, axis: Axis, size| Coordinate {
+            key: Key::Hardware(role),
+            name: format!("{kind}.{}", ["x", "y", "z"][axis as usize]),
+            size,
+        };
+        let exprs = &mut self.prover.exprs;
+        let workgroups =
+            Axis::ALL.map(|axis| coordinate(Role::Workgroup(axis), "workgroup", axis, kernel.grid[axis as usize]));
+        let workitems = Axis::ALL.map(|axis| {
+            coordinate(Role::Workitem(axis), "workitem", axis, exprs.constant(kernel.block[axis as usize].into()))
+        });
+        [workgroups, workitems].map(|axes| axes.into_iter().filter(|axis| exprs.value(axis.size) != Some(1)).collect())
+    }
+
+    /// Whether two workitems can write one element through these stores, with no barrier between.
+    fn stores(
+        &mut self,
+        kernel: &Kernel,
+        earlier: (&Site<'_>, &View),
+        later: (&Site<'_>, &View),
+        has_uncounted_barrier: bool,
+    ) -> Result<Verdict, MapError> {
+        let program = self.prover.program;
+        let [workgroups, workitems] = self.hardware(kernel);
+        let route = |view: &View| program.route(&view.path.from, &[view.path.to]);
+        let (first, second, is_conditional) =
+            (route(earlier.1)?, route(later.1)?, earlier.0.is_conditional || later.0.is_conditional);
+        let mut verdict = Verdict::Proved;
+        if program.buffer(later.1.buffer).role != BufferRole::Lds {
+            verdict = unless_uncertain(
+                self.prover.no_collision([&first, &second], &Rivalry { apart: &workgroups, shared: &[] })?,
+                is_conditional,
+            );
+        }
+        let common = || earlier.0.loops.iter().filter(|enclosing| later.0.loops.contains(enclosing));
+        let is_together = earlier.0.epoch == later.0.epoch;
+        // The end of one iteration also runs together with the start of the next.
+        let wraps_round = common().any(|(_, epochs)| (earlier.0.epoch..=later.0.epoch) == *epochs);
+        if !is_together && !wraps_round {
+            return Ok(verdict);
+        }
+        let iterations = common().filter(|_| is_together).map(|&(dim, _)| self.prover.coordinate(dim));
+        let shared: Vec<Coordinate> = workgroups.iter().cloned().chain(iterations).collect();
+        verdict.and(|| {
+            let within =
+                self.prover.no_collision([&first, &second], &Rivalry { apart: &workitems, shared: &shared })?;
+            Ok(unless_uncertain(within, is_conditional || has_uncounted_barrier || !is_together))
+        })
+    }
+}
