@@ -8,6 +8,7 @@ use inkwell::IntPredicate;
 use inkwell::types::IntType;
 use inkwell::values::IntValue;
 use ordinate_ir::{BinaryOp, Diagnostic, Expr, Exprs, Interval, Node, Position};
+use ordinate_transforms::LoweredKernel;
 use std::collections::HashMap;
 
 type Emitted<'c> = Result<IntValue<'c>, CodegenError>;
@@ -28,6 +29,7 @@ pub(crate) fn constant(ty: IntType<'_>, bits: u128) -> IntValue<'_> {
 #[derive(Clone)]
 pub(crate) struct Indices<'a, 'c> {
     emitter: &'a Emitter<'a, 'c>,
+    lowered: &'a LoweredKernel<'a>,
     exprs: &'a Exprs,
     values: HashMap<Expr, IntValue<'c>>,
     /// The operation being emitted, for errors.
@@ -35,8 +37,8 @@ pub(crate) struct Indices<'a, 'c> {
 }
 
 impl<'a, 'c> Indices<'a, 'c> {
-    pub fn new(emitter: &'a Emitter<'a, 'c>, exprs: &'a Exprs) -> Self {
-        Self { emitter, exprs, values: HashMap::new(), position: None }
+    pub fn new(emitter: &'a Emitter<'a, 'c>, lowered: &'a LoweredKernel<'a>) -> Self {
+        Self { emitter, lowered, exprs: lowered.exprs(), values: HashMap::new(), position: None }
     }
 
     pub fn type_for(&self, range: Interval) -> IntType<'c> {
@@ -58,8 +60,22 @@ impl<'a, 'c> Indices<'a, 'c> {
 
     /// `expr` in `ty`, wrapped if it does not fit.
     pub fn get(&mut self, expr: Expr, ty: IntType<'c>) -> Emitted<'c> {
-        for part in self.exprs.subexpressions_until(&[expr], |part| self.values.contains_key(&part)) {
-            let value = self.emit(part)?;
+        let mut pending = vec![expr];
+        while let Some(&part) = pending.last() {
+            if self.values.contains_key(&part) {
+                pending.pop();
+                continue;
+            }
+            let recipe = self.lowered.recipe(part);
+            let operands = self.exprs.node(part).operands().filter(|_| recipe.is_none());
+            if let Some(missing) = operands.chain(recipe).filter(|need| !self.values.contains_key(need)).min() {
+                pending.push(missing);
+                continue;
+            }
+            let value = match recipe {
+                Some(recipe) => self.operand(recipe, self.type_for(self.exprs.range(part)))?,
+                None => self.emit(part)?,
+            };
             self.bind(part, value)?;
         }
         self.operand(expr, ty)

@@ -79,7 +79,7 @@ pub(crate) fn emit<'c>(
         emitter,
         lowered,
         target,
-        indices: Indices::new(emitter, lowered.exprs()),
+        indices: Indices::new(emitter, lowered),
         buffers: HashMap::new(),
         values: vec![Vec::new(); kernel.value_count()],
     };

@@ -12,6 +12,7 @@ mod npy;
 mod opt;
 mod report;
 mod run;
+mod simplify;
 mod source;
 mod svg;
 
@@ -52,6 +53,8 @@ enum Verb {
     Opt(opt::Opt),
     /// Map indices between dimensions, on numbers or symbols
     Eval(eval::Eval),
+    /// Simplify an index expression
+    Simplify(simplify::Simplify),
     /// Print a program's graphs for Graphviz
     Dot(dot::Dot),
     /// Draw a small map as a coloured grid
@@ -72,6 +75,7 @@ impl Verb {
             Self::Check(check) => check.execute(),
             Self::Opt(opt) => opt.execute(),
             Self::Eval(eval) => eval.execute(),
+            Self::Simplify(simplify) => simplify.execute(),
             Self::Dot(dot) => dot.execute(),
             Self::Svg(svg) => svg.execute(),
             Self::Bench(suite) => suite.execute(),

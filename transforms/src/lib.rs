@@ -26,9 +26,9 @@ mod pipeline;
 mod prove;
 mod simplify;
 
-pub use lower::{Argument, Element, Input, LoweredKernel, Transfer, lower};
+pub use lower::{Argument, Element, Input, LoweredKernel, Transfer, lower, lower_with};
 pub use machine::{Banks, Machine};
 pub use passes::*;
 pub use pipeline::{Pass, PassError, Pipeline};
 pub use prove::{Counterexample, Finding, Point, Property, Prover, Verdict, prove};
-pub use simplify::simplify;
+pub use simplify::{Simplifier, instruction_cost, simplify};

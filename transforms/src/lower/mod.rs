@@ -1,15 +1,21 @@
 //! Lowering: from the paths of a kernel to the addresses, guards and vectors that a back end emits.
 
+mod recipes;
+mod reciprocal;
 mod vectorize;
 
-use crate::Machine;
 use crate::simplify::Normalizer;
-use indexmap::IndexMap;
+use crate::{Machine, Simplifier};
+use indexmap::{IndexMap, IndexSet};
 use ordinate_ir::{
     Axis, Buffer, BufferRole, Diagnostic, Dim, Expr, Exprs, Interval, Kernel, MapError, OpKind, Path, Program, Role,
     Step, View, try_for_each_point,
 };
+use recipes::Recipes;
 use rustc_hash::{FxHashMap, FxHashSet};
+
+/// The most arguments of a kernel. Each takes 8 bytes of 4 KiB, of which a driver may keep 256.
+const MOST_ARGUMENTS: usize = (4096 - 256) / 8;
 
 /// Where a kernel gets the value of a variable from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -68,13 +74,25 @@ pub struct LoweredKernel<'p> {
     arguments: Vec<Argument>,
     elements: FxHashMap<&'p Path, Vec<Element>>,
     transfers: FxHashMap<&'p View, Vec<Transfer>>,
+    recipes: FxHashMap<Expr, Expr>,
 }
 
 /// Lowers every kernel of a verified program that has no tensor operation or exchange left.
 pub fn lower<'p>(program: &'p Program, machine: &Machine) -> Result<Vec<LoweredKernel<'p>>, Diagnostic> {
+    lower_with(program, machine, &Simplifier::default())
+}
+
+/// Like [`lower`], with a simplifier that may have rules of the caller's own.
+pub fn lower_with<'p>(
+    program: &'p Program,
+    machine: &Machine,
+    simplifier: &Simplifier,
+) -> Result<Vec<LoweredKernel<'p>>, Diagnostic> {
     let mut symbols = FxHashSet::default();
     let lower_step = |step: &'p Step| match step {
-        Step::Kernel(kernel) => LoweredKernel::new(program, kernel, unique_symbol(&kernel.name, &mut symbols), machine),
+        Step::Kernel(kernel) => {
+            LoweredKernel::new(program, kernel, unique_symbol(&kernel.name, &mut symbols), machine, simplifier)
+        }
         _ => Err(Diagnostic::new(step.origin().position, "a tensor operation is left; run `tile-copy`")),
     };
     program.steps().iter().map(lower_step).collect()
@@ -91,7 +109,13 @@ fn unique_symbol(name: &str, taken: &mut FxHashSet<String>) -> String {
 }
 
 impl<'p> LoweredKernel<'p> {
-    fn new(program: &'p Program, kernel: &'p Kernel, symbol: String, machine: &Machine) -> Result<Self, Diagnostic> {
+    fn new(
+        program: &'p Program,
+        kernel: &'p Kernel,
+        symbol: String,
+        machine: &Machine,
+        simplifier: &Simplifier,
+    ) -> Result<Self, Diagnostic> {
         let mut lowered = Self {
             program,
             kernel,
@@ -101,6 +125,7 @@ impl<'p> LoweredKernel<'p> {
             arguments: Vec::new(),
             elements: FxHashMap::default(),
             transfers: FxHashMap::default(),
+            recipes: FxHashMap::default(),
         };
         lowered.check_fits(machine).map_err(|message| {
             Diagnostic::new(kernel.origin.position, format!("kernel `{}` {message}", kernel.name))
@@ -129,12 +154,50 @@ impl<'p> LoweredKernel<'p> {
                     .insert(view, vectorize::transfers(&lowered.elements[path], bytes, widest, &mut normalizer));
             }
         }
-        lowered.exprs = exprs;
+        let mut roots = lowered.simplify(simplifier, &mut normalizer);
         let buffers =
             lowered.buffers().filter(|&buffer| program.buffer(buffer).role != BufferRole::Lds).map(Argument::Buffer);
         let sizes = program.parameters().iter().map(|parameter| Argument::Size(parameter.expr));
         lowered.arguments = buffers.chain(sizes).collect();
+        roots.extend(kernel.body.all_ops().filter_map(|op| match op.kind {
+            OpKind::For(dim, _) => Some(program[dim].size),
+            _ => None,
+        }));
+        let recipes = Recipes::new(&mut exprs, &roots, MOST_ARGUMENTS.saturating_sub(lowered.arguments.len()));
+        lowered.arguments.extend(recipes.arguments.into_iter().map(Argument::Size));
+        (lowered.exprs, lowered.recipes) = (exprs, recipes.formulas);
         Ok(lowered)
+    }
+
+    /// Visits each base, guard and coordinate that a back end emits, once and in program order.
+    fn for_each_emitted(&mut self, mut visit: impl FnMut(&mut Expr)) {
+        let (mut views, mut paths) = (FxHashSet::default(), FxHashSet::default());
+        for op in self.kernel.body.all_ops() {
+            match (op.kind.view(), op.kind.path()) {
+                (Some(view), _) if views.insert(view) => {
+                    let transfers = self.transfers.get_mut(view).into_iter().flatten();
+                    transfers.flat_map(|transfer| [&mut transfer.base, &mut transfer.guard]).for_each(&mut visit);
+                }
+                (None, Some(path)) if paths.insert(path) => {
+                    let elements = self.elements.get_mut(path).into_iter().flatten();
+                    elements.flat_map(|element| [&mut element.index, &mut element.valid]).for_each(&mut visit);
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// Simplifies what a back end emits, and returns it.
+    fn simplify(&mut self, simplifier: &Simplifier, normalizer: &mut Normalizer<'_>) -> Vec<Expr> {
+        let mut distinct = IndexSet::new();
+        self.for_each_emitted(|expr| {
+            distinct.insert(*expr);
+        });
+        let roots: Vec<Expr> = distinct.into_iter().collect();
+        let simple = simplifier.simplify_together(normalizer, &roots);
+        let replacements: FxHashMap<Expr, Expr> = roots.into_iter().zip(simple.iter().copied()).collect();
+        self.for_each_emitted(|expr| *expr = replacements[expr]);
+        simple
     }
 
     fn check_fits(&self, machine: &Machine) -> Result<(), String> {
@@ -226,7 +289,16 @@ impl<'p> LoweredKernel<'p> {
         self.inputs.iter().map(|(&input, &variable)| (input, variable))
     }
 
-    /// The kernel's arguments, in order.
+    /// What a back end computes in place of `expr`, if not its own operator: multiplications and
+    /// shifts for a division, or an argument for what the host computes.
+    ///
+    /// The two are equal wherever `expr` is defined, so the value lies in the range of `expr`, which
+    /// is often the tighter. Parts of a recipe may have recipes too.
+    pub fn recipe(&self, expr: Expr) -> Option<Expr> {
+        self.recipes.get(&expr).copied()
+    }
+
+    /// The kernel's arguments, in order: buffers, run-time sizes, then what the host computes from those.
     pub fn arguments(&self) -> &[Argument] {
         &self.arguments
     }

@@ -94,7 +94,7 @@ impl<'e> Normalizer<'e> {
     }
 
     /// `(x, c)`, if `atom` is `x op c` for a positive constant.
-    fn by_constant(&self, op: BinaryOp, atom: Expr) -> Option<(Sum, i128)> {
+    pub(super) fn by_constant(&self, op: BinaryOp, atom: Expr) -> Option<(Sum, i128)> {
         let Node::Binary(found, x, constant) = self.exprs.node(atom) else { return None };
         let constant =
             self.exprs.value(constant).filter(|&constant| found == op && constant > 0 && is_small(constant))?;
@@ -132,7 +132,7 @@ impl<'e> Normalizer<'e> {
         })
     }
 
-    fn divide(&mut self, sum: &Sum, divisor: i128) -> Sum {
+    pub(super) fn divide(&mut self, sum: &Sum, divisor: i128) -> Sum {
         self.bounded(BinaryOp::Div, sum, divisor, |this, sum, divisor| {
             let (multiples, rest) = sum.split(divisor);
             Some(multiples.plus(1, &this.divide_rest(&rest, divisor)))
@@ -163,7 +163,7 @@ impl<'e> Normalizer<'e> {
         self.atom(BinaryOp::Div, rest, &Sum::constant(divisor))
     }
 
-    fn remainder(&mut self, sum: &Sum, divisor: i128) -> Sum {
+    pub(super) fn remainder(&mut self, sum: &Sum, divisor: i128) -> Sum {
         self.bounded(BinaryOp::Mod, sum, divisor, |this, sum, divisor| {
             let (_, rest) = sum.split(divisor);
             if let Some(quotient) = rest.fixed_quotient(this.exprs, divisor) {

@@ -1,0 +1,73 @@
+//! Division by a constant or a launch-time value, as multiplication and shifts.
+//!
+//! With `m = ceil(2^s / d)`, `x * m >> s` is `x / d` for all `0 <= x <= most` as long as
+//! `most * (m * d - 2^s) < 2^s`. The shift is always a constant: for a run-time divisor it suits the
+//! greatest one, so that the host needs no logarithm and `d == 1` is no special case.
+
+use crate::simplify::is_power_of_two;
+use ordinate_ir::{BinaryOp, Expr, Exprs, Term, Terms};
+
+/// A greater dividend could make a product exceed 128 bits.
+const GREATEST_DIVIDEND: i128 = (1 << 62) - 1;
+
+/// `x op divisor` without a division, except for `x / divisor` itself in a remainder, and in what
+/// depends on the divisor alone. A zero divisor gives some value.
+pub(super) fn without_division(exprs: &mut Exprs, op: BinaryOp, x: Expr, divisor: Expr) -> Option<Expr> {
+    let terms = exprs.terms();
+    let (x, divisor) = (terms.of(x), terms.of(divisor));
+    let (dividends, divisors) = (x.facts().range, divisor.facts().range);
+    let result = match (op, divisor.value().filter(|&value| is_power_of_two(value))) {
+        (BinaryOp::Div, Some(power)) => x.binary(BinaryOp::Shr, power.ilog2()),
+        (_, Some(power)) => x & (power - 1),
+        _ if dividends.lo < -GREATEST_DIVIDEND || dividends.hi > GREATEST_DIVIDEND => return None,
+        _ if i64::try_from(divisors.lo).and(i64::try_from(divisors.hi)).is_err() => return None,
+        (BinaryOp::Div, None) => {
+            let negated = |term| terms.of(0) - term;
+            let (x, magnitude) = match (divisors.lo, divisors.hi) {
+                (0.., _) => (x, divisor),
+                (_, ..=0) => (negated(x), negated(divisor)),
+                _ => (divisor.lt(0).select(negated(x), x), divisor.max(negated(divisor))),
+            };
+            // For a negative `x`, `x / d == -1 - (-1 - x) / d`.
+            let mirrored = |term| terms.of(-1) - term;
+            let quotient = unsigned_quotient(terms, x.max(mirrored(x)).max(0), magnitude);
+            x.lt(0).select(mirrored(quotient), quotient)
+        }
+        (_, None) => x - x / divisor * divisor,
+    };
+    Some(result.expr())
+}
+
+/// The least shift that is exact for dividends up to `most`.
+fn least_shift(most: i128, divisor: Term<'_>) -> u32 {
+    let excess = |shift: u32| match divisor.value() {
+        Some(divisor) => (-1i128 << shift).rem_euclid(divisor),
+        None => divisor.facts().range.hi - 1,
+    };
+    // Neither factor has more than 62 bits, so the last shift always serves.
+    (0..124).find(|&shift| most * excess(shift) < 1 << shift).unwrap_or(124)
+}
+
+fn unsigned_quotient<'t>(terms: Terms<'t>, x: Term<'t>, divisor: Term<'t>) -> Term<'t> {
+    let most = x.facts().range.hi;
+    // Every divisor above the dividends gives zero.
+    let divisor = divisor.max(1).min(most + 1);
+    let multiplier = |shift: u32| terms.of((1i128 << shift) - 1) / divisor + 1;
+    let greatest = |shift: u32| ((1i128 << shift) - 1) / divisor.facts().range.lo + 1;
+    let fits = |shift: u32, bits: u32| most.saturating_mul(greatest(shift)) < 1 << bits;
+    let right = |term: Term<'t>, bits: u32| term.binary(BinaryOp::Shr, bits);
+
+    let mut shift = least_shift(most, divisor);
+    if !fits(shift, 32) && shift < 32 && greatest(32) < 1 << 32 {
+        // The high half of a 32-bit product is one instruction, and needs no shift.
+        shift = 32;
+    }
+    let is_narrow = most < 1 << 32;
+    if greatest(shift) < 1 << 63 && (!is_narrow || fits(shift, 64)) {
+        return right(x * multiplier(shift), shift);
+    }
+    // The multiplier is split so that each part fits an argument, and narrow products fit 64 bits.
+    let low_bits = if is_narrow { 32 } else { 62 };
+    let (high, low) = (right(multiplier(shift), low_bits), multiplier(shift) & ((1i128 << low_bits) - 1));
+    right(x * high + right(x * low, low_bits), shift - low_bits)
+}
