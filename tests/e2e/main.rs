@@ -5,6 +5,7 @@
 mod addresses;
 mod checking;
 mod cli;
+mod division;
 mod examples;
 mod faults;
 mod gpu;

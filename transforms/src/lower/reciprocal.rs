@@ -54,20 +54,78 @@ fn unsigned_quotient<'t>(terms: Terms<'t>, x: Term<'t>, divisor: Term<'t>) -> Te
     let divisor = divisor.max(1).min(most + 1);
     let multiplier = |shift: u32| terms.of((1i128 << shift) - 1) / divisor + 1;
     let greatest = |shift: u32| ((1i128 << shift) - 1) / divisor.facts().range.lo + 1;
-    let fits = |shift: u32, bits: u32| most.saturating_mul(greatest(shift)) < 1 << bits;
     let right = |term: Term<'t>, bits: u32| term.binary(BinaryOp::Shr, bits);
 
     let mut shift = least_shift(most, divisor);
-    if !fits(shift, 32) && shift < 32 && greatest(32) < 1 << 32 {
+    if shift < 32 && greatest(32) < 1 << 32 {
         // The high half of a 32-bit product is one instruction, and needs no shift.
         shift = 32;
     }
     let is_narrow = most < 1 << 32;
-    if greatest(shift) < 1 << 63 && (!is_narrow || fits(shift, 64)) {
+    if greatest(shift) < 1 << 63 && (!is_narrow || most * greatest(shift) < 1 << 64) {
         return right(x * multiplier(shift), shift);
     }
     // The multiplier is split so that each part fits an argument, and narrow products fit 64 bits.
     let low_bits = if is_narrow { 32 } else { 62 };
     let (high, low) = (right(multiplier(shift), low_bits), multiplier(shift) & ((1i128 << low_bits) - 1));
     right(x * high + right(x * low, low_bits), shift - low_bits)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::without_division;
+    use ordinate_ir::{BinaryOp, Evaluator, Exprs, Facts, Interval, Node, Sizes, Stage};
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    /// Numbers of every length, many of them next to a power of two.
+    fn magnitudes() -> impl Strategy<Value = i128> {
+        (0..62u32, any::<u64>(), -1..4i128).prop_map(|(bits, random, near)| match near {
+            ..2 => (1i128 << bits) + near,
+            _ => i128::from(random) >> (63 - bits),
+        })
+    }
+
+    fn ranges() -> impl Strategy<Value = Interval> {
+        (magnitudes(), magnitudes(), 0..7).prop_map(|(a, b, kind)| match kind {
+            0 => Interval::new(a, a),
+            1 => Interval::new(-a, -a),
+            2 => Interval::new(-a, b),
+            3 => Interval::new(-a.max(b), -a.min(b)),
+            4 => Interval::new(a.min(b), a.max(b)),
+            _ => Interval::new(0, a),
+        })
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            cases: 5000,
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn quotients_are_exact(dividends in ranges(), divisors in ranges(), inner in magnitudes()) {
+            let mut exprs = Exprs::new();
+            let x = exprs.variable("x", dividends);
+            let d = exprs.symbol("d", Facts::new(divisors, 1, Stage::Launch));
+            let quotient = without_division(&mut exprs, BinaryOp::Div, x, d).unwrap();
+            for part in exprs.subexpressions(&[quotient]) {
+                let divides = matches!(exprs.node(part), Node::Binary(BinaryOp::Div | BinaryOp::Mod, ..));
+                prop_assert!(!divides || exprs.facts(part).stage == Stage::Launch);
+                prop_assert_ne!(exprs.range(part), Interval::UNBOUNDED);
+            }
+            let mut evaluator = Evaluator::new(&exprs, &[x, d], &[quotient], &Sizes::new()).unwrap();
+            let tried = [divisors.lo, divisors.hi, divisors.hi - 1, -1, 1, 3, inner, -inner, dividends.hi];
+            for d in tried.into_iter().filter(|&d| d != 0 && divisors.contains(d)) {
+                // The error is greatest beside the multiples that are furthest from zero.
+                let centres = [0, dividends.lo, dividends.hi, dividends.lo / d * d, dividends.hi / d * d];
+                for x in centres.into_iter().flat_map(|x| x - 1..=x + 1).filter(|&x| dividends.contains(x)) {
+                    let expected = (x * d.signum()).div_euclid(d.abs());
+                    prop_assert_eq!(evaluator.eval(&[x, d]), Ok(&[expected][..]), "{} / {}", x, d);
+                }
+            }
+        }
+    }
 }

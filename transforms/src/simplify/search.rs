@@ -72,6 +72,19 @@ impl<'n, 'e> Search<'n, 'e> {
         roots.iter().map(|root| built[root]).collect()
     }
 
+    /// Each form that `rule` alone finds for the first root.
+    #[cfg(test)]
+    pub fn equals_of_root(mut self, rule: &Rule) -> Vec<Expr> {
+        self.saturate(std::slice::from_ref(rule), &[]);
+        let root = self.graph.find(self.roots[0]);
+        let mut equals: Vec<Expr> =
+            self.classes.iter().filter(|(_, class)| self.graph.find(**class) == root).map(|(&expr, _)| expr).collect();
+        let classes: Vec<Id> = self.graph.classes().map(|class| class.id).collect();
+        let cheapest = Choice::of_trees(&self.graph).build(self.normalizer.exprs, &classes);
+        equals.extend(self.graph[root].iter().map(|node| node.build(self.normalizer.exprs, |id| cheapest[&id])));
+        equals
+    }
+
     fn saturate(&mut self, rules: &[Rule], trusted: &[PatternRule]) {
         self.most_nodes = 2 * self.graph.nodes().len() + MOST_ADDED_NODES;
         self.graph.rebuild();
