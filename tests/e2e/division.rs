@@ -25,8 +25,8 @@ fn assert_digits(program: &Program, inputs: Inputs, first: i128, stride: i128, d
     let contents = run_checked(program, &Emulator::new(), inputs);
     for lane in 0..LANES {
         let x = first + lane * stride;
-        let found = ["q", "r"].map(|name| Scalar::U64.read(&contents[name], lane as usize).cast_signed());
-        assert_eq!(found, [x / divisor, x % divisor], "{x} by {divisor}");
+        let found = ["q", "r"].map(|name| Scalar::U64.read(&contents[name], lane as usize) as i64);
+        assert_eq!(found, [x.div_euclid(divisor) as i64, x.rem_euclid(divisor) as i64], "{x} by {divisor}");
     }
 }
 
@@ -39,12 +39,13 @@ fn assert_no_division(program: &Program) {
     }
 }
 
-/// The first dividend and the step between lanes: small, filling 32 bits, and far beyond.
-const DIVIDENDS: [(i128, i128); 4] = [(0, 1), (98_304, 191), (62, 68_174_084), ((1 << 32) - 5, (1 << 50) + 12_345)];
+/// The first dividend and the step between lanes: small, partly negative, filling 32 bits, and far beyond.
+const DIVIDENDS: [(i128, i128); 5] =
+    [(0, 1), (-63, 32), (98_304, 191), (62, 68_174_084), ((1 << 32) - 5, (1 << 50) + 12_345)];
 
 #[test]
 fn constant_divisors_are_exact() {
-    for ((first, stride), divisor) in DIVIDENDS.into_iter().flat_map(|x| [1, 7, 192, 1_000_003].map(|d| (x, d))) {
+    for ((first, stride), divisor) in DIVIDENDS.into_iter().flat_map(|x| [1, 7, 32, 192, 1_000_003].map(|d| (x, d))) {
         assert_digits(&digits("", first, stride, &divisor.to_string()), Inputs::default(), first, stride, divisor);
     }
 }
@@ -54,7 +55,7 @@ fn run_time_divisors_are_exact_without_a_division() {
     for ((first, stride), most) in DIVIDENDS.into_iter().flat_map(|x| [200, 1 << 40].map(|most| (x, most))) {
         let program = digits(&format!("param D: 1..={most}"), first, stride, "D");
         assert_no_division(&program);
-        for divisor in [1, 7, 192, most - 1] {
+        for divisor in [1, 32, 192, most - 1] {
             assert_digits(&program, Inputs::default().size("D", divisor), first, stride, divisor);
         }
     }

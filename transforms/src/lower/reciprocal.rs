@@ -78,6 +78,24 @@ mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
+    #[test]
+    fn known_hard_cases_are_exact() {
+        for (x, d, quotient, remainder) in
+            [(98_304, 192, 512, 0), (4_294_967_295, 1, 4_294_967_295, 0), (-63, 32, -2, 1), (63, -32, -2, -1)]
+        {
+            for divisors in [Interval::new(d, d), Interval::new(d.min(0), 200)] {
+                let mut exprs = Exprs::new();
+                let dividend = exprs.variable("x", Interval::new(x.min(0), x.abs()));
+                let divisor = exprs.symbol("d", Facts::new(divisors, 1, Stage::Launch));
+                let point = Sizes::from([("x".to_owned(), x), ("d".to_owned(), d)]);
+                for (op, expected) in [(BinaryOp::Div, quotient), (BinaryOp::Mod, remainder)] {
+                    let recipe = without_division(&mut exprs, op, dividend, divisor).unwrap();
+                    assert_eq!(exprs.eval(recipe, &point), Ok(expected));
+                }
+            }
+        }
+    }
+
     /// Numbers of every length, many of them next to a power of two.
     fn magnitudes() -> impl Strategy<Value = i128> {
         (0..62u32, any::<u64>(), -1..4i128).prop_map(|(bits, random, near)| match near {

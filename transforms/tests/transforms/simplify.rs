@@ -117,6 +117,26 @@ fn lowering_trusts_an_added_rule() {
     assert_eq!(last(&Simplifier::default().with_rule("wrong", "a / 3", "a / 4").unwrap()), 11 / 4);
 }
 
+#[test]
+fn multipliers_leave_the_arguments_within_4_kib() {
+    let (mut head, mut body) = ("param D: 1..=9\nworkitem lane: 1024\n".to_owned(), String::new());
+    for at in 0..600 {
+        head += &format!("dim high{at}: 1024\ndim low{at}: D + {at}\ntile lane -> (high{at}, low{at})\n");
+        body += &format!("%v{at} = coordinate u32 high{at}[lane]\n");
+    }
+    let program = crate::program(&format!("{head}kernel many grid (1) block (1024) {{\n{body}}}"));
+    let lowered = lower_with(&program, &Machine::gfx942(), &Simplifier::default()).unwrap();
+    assert!((400..=4096 / 8).contains(&lowered[0].arguments().len()));
+}
+
+#[test]
+fn a_simplifier_can_be_shared_between_threads() {
+    let simplifier = Simplifier::default().with_rule("extremes", "min(a, b) + max(a, b)", "a + b").unwrap();
+    let (mut exprs, expr) = with_sizes("min(x, y) + max(x, y)");
+    let simple = std::thread::scope(|scope| scope.spawn(|| simplifier.simplify(&mut exprs, expr)).join().unwrap());
+    assert_eq!(exprs.display(simple).to_string(), "x + y");
+}
+
 fn expressions() -> impl Strategy<Value = String> {
     let numbers =
         || prop::sample::select(vec![1i64, 2, 3, 4, 5, 6, 8, 7, 12, 13, 16, 24, -1, -2, -4, 1 << 40, 1 << 61]);

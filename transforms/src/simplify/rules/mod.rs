@@ -76,14 +76,18 @@ fn is_flag(facts: Facts) -> bool {
     facts.range.lo >= 0 && facts.range.hi <= 1
 }
 
+fn is_step(facts: Facts) -> bool {
+    facts.range.single().is_some_and(is_power_of_two)
+}
+
 /// Whether `step` is a power of two, and `value` has only bits below it.
 fn is_low(value: Facts, step: Facts) -> bool {
-    step.range.single().is_some_and(|step| is_power_of_two(step) && value.range.lo >= 0 && value.range.hi < step)
+    is_step(step) && value.range.lo >= 0 && value.range.hi < step.range.lo
 }
 
 /// Whether `step` is a power of two, and `value` has no bits below it.
 fn is_high(value: Facts, step: Facts) -> bool {
-    step.range.single().is_some_and(|step| is_power_of_two(step) && value.divisor.is_multiple_of(step.unsigned_abs()))
+    is_step(step) && value.divisor.is_multiple_of(step.range.lo.unsigned_abs())
 }
 
 /// A guard sees the facts of the variables in the order in which the pattern first names them.
@@ -105,6 +109,11 @@ const PATTERNS: &[(&str, &str, &str, Guard)] = &[
     ("or-low-left", "(a | b) / c", "b / c", |of| is_low(of[0], of[2])),
     ("or-high-right", "(a | b) % c", "a % c", |of| is_high(of[1], of[2])),
     ("or-high-left", "(a | b) % c", "b % c", |of| is_high(of[0], of[2])),
+    ("mask-under-quotient", "(x & m) / c", "x / c & m / c", |of| is_constant(of[1]) && is_step(of[2])),
+    ("mask-under-remainder", "(x & m) % c", "x & m % c", |of| is_constant(of[1]) && is_step(of[2])),
+    ("quotient-below", "x / n < m", "x < m * n", |of| of[1].range.lo > 0),
+    ("below-both", "(x < a) & (x < b)", "x < min(a, b)", ALWAYS),
+    ("below-either", "(x < a) | (x < b)", "x < max(a, b)", ALWAYS),
     ("select-flag", "select(c, 1, 0)", "c", |of| is_flag(of[0])),
     ("select-not", "select(c, 0, 1)", "c == 0", ALWAYS),
     ("select-on-zero", "select(c == 0, a, b)", "select(c, b, a)", ALWAYS),
