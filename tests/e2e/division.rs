@@ -9,11 +9,13 @@ use serde_json::{Value, json};
 const LANES: i128 = 64;
 
 /// Stores the quotient and remainder of `first + lane * stride` by `divisor`.
+///
+/// `high` has a spare index, since the coordinate of a dimension of size 1 needs no division.
 fn digits(parameters: &str, first: i128, stride: i128, divisor: &str) -> Program {
     let size = first + LANES * stride;
     program(&format!(
         "{parameters}\noutput q: u64[{LANES}]\noutput r: u64[{LANES}]\nworkitem lane: {LANES}\ndim x: {size}
-         dim high: ({size} - 1) / ({divisor}) + 1\ndim low: {divisor}
+         dim high: ({size} - 1) / ({divisor}) + 2\ndim low: {divisor}
          join lane -> x strides ({stride}) offset {first}\ntile x -> (high, low)\npass lane -> q\npass lane -> r
          kernel digits grid (1) block ({LANES}) {{
            %q = coordinate u64 high[lane]\nstore %q -> q[lane]\n%r = coordinate u64 low[lane]\nstore %r -> r[lane]
