@@ -3,7 +3,7 @@
 use crate::{Error, Target, manifest};
 use ordinate_ir::Program;
 use ordinate_runtime::Executable;
-use ordinate_transforms::{Finding, LowerExchanges, Pipeline, TileCopy, Verdict, lower, prove};
+use ordinate_transforms::{Finding, LowerExchanges, Pipeline, Simplifier, TileCopy, Verdict, lower_with, prove};
 
 /// A module's code as text.
 #[derive(Clone, Debug)]
@@ -35,6 +35,7 @@ pub struct Compiler {
     target: Target,
     proves: bool,
     listings: bool,
+    simplifier: Simplifier,
 }
 
 /// Verifies and proves a program, runs the standard passes on a copy, and generates its module and
@@ -46,7 +47,7 @@ pub fn compile(program: &Program, target: Target) -> Result<Executable, Error> {
 impl Compiler {
     /// The default settings for `target`.
     pub fn new(target: Target) -> Self {
-        Self { target, proves: true, listings: false }
+        Self { target, proves: true, listings: false, simplifier: Simplifier::default() }
     }
 
     /// Whether to run the prover, and refuse what it refutes. It is on by default.
@@ -59,6 +60,12 @@ impl Compiler {
     #[must_use]
     pub fn listings(self, listings: bool) -> Self {
         Self { listings, ..self }
+    }
+
+    /// The simplifier for addresses and guards, if it is to have rules of your own.
+    #[must_use]
+    pub fn simplifier(self, simplifier: Simplifier) -> Self {
+        Self { simplifier, ..self }
     }
 
     /// The findings that are unknown, or an error with those that are refuted.
@@ -88,7 +95,7 @@ impl Compiler {
         }
         // Placements in LDS are checked point by point as they are chosen, so they need no proof.
         Pipeline::new().then(LowerExchanges).run(&mut program, &machine)?;
-        let kernels = lower(&program, &machine)?;
+        let kernels = lower_with(&program, &machine, &self.simplifier)?;
         let output = ordinate_codegen::generate(&kernels, self.target.0, self.listings)?;
         let manifest = manifest::describe(&program, &kernels, self.target, &output.image)?;
         let listings = output.llvm.zip(output.assembly).map(|(llvm, assembly)| Listings { llvm, assembly });

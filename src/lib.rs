@@ -52,4 +52,6 @@ pub use target::Target;
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/coordinates.md")]
 #[doc = include_str!("../docs/passes.md")]
+#[doc = include_str!("../docs/prover.md")]
+#[doc = include_str!("../docs/simplifier.md")]
 struct Manual;

@@ -3,7 +3,7 @@
 use crate::program;
 use ordinate::ir::{Program, Scalar};
 use ordinate::runtime::Executable;
-use ordinate::transforms::Pipeline;
+use ordinate::transforms::{Pipeline, Simplifier};
 use ordinate::{AddressMismatch, Compiler, Emulator, Inputs, Target, check_addresses, generate};
 
 fn after(passes: &str, original: &Program) -> Program {
@@ -49,4 +49,22 @@ fn scalar_loads_and_missing_writes_are_checked_too() {
     let idle = compiled(&copy("pass g -> at", kept));
     let missing = check_addresses(&graph, &idle, Inputs::default()).unwrap().unwrap();
     assert!(missing.to_string().contains("workitem 0 of workgroup [0, 0, 0] does not write element 0 of `y`"));
+}
+
+#[test]
+fn a_wrong_rewrite_rule_is_caught() {
+    let graph = program(
+        "input x: u32[16, 64]\noutput y: u32[16, 64]\nworkgroup w: 16\nworkitem lane: 64\ndim row: 16
+         swizzle w -> row mask 0xc shift 2\nflatten (row, lane) -> x\nflatten (row, lane) -> y
+         kernel k grid (16) block (64) {\n%v = load x[w, lane]\nstore %v -> y[w, lane]\n}",
+    );
+    let compiled = |simplifier: Simplifier| {
+        Compiler::new(Target::default()).simplifier(simplifier).compile(&graph).unwrap().executable
+    };
+    assert_eq!(finding(&graph, &compiled(Simplifier::default())), None);
+    // Without the XOR every row is still copied, but rows 4 to 15 by the wrong workgroups.
+    let planted = Simplifier::default().with_rule("planted", "a % 4 ^ a / 4", "a % 4").unwrap();
+    let planted = planted.with_rule("planted-mirror", "a / 4 ^ a % 4", "a % 4").unwrap();
+    let mismatch = finding(&graph, &compiled(planted)).unwrap();
+    assert_eq!((mismatch.workgroup, mismatch.element), ([4, 0, 0], 4 * 64));
 }

@@ -3,20 +3,21 @@
 use crate::cli::Shell;
 use crate::{program, run_checked};
 use ordinate::ir::{Program, Scalar};
-use ordinate::{Emulator, Inputs, Target};
+use ordinate::{Compiler, Emulator, Inputs, Target};
 use serde_json::{Value, json};
 
 const LANES: i128 = 64;
 
+/// Added to each quotient, since no index is negative.
+const BIAS: i128 = 64;
+
 /// Stores the quotient and remainder of `first + lane * stride` by `divisor`.
-///
-/// `high` has a spare index, since the coordinate of a dimension of size 1 needs no division.
 fn digits(parameters: &str, first: i128, stride: i128, divisor: &str) -> Program {
-    let size = first + LANES * stride;
+    let x = format!("({first} + lane * {stride})");
     program(&format!(
-        "{parameters}\noutput q: u64[{LANES}]\noutput r: u64[{LANES}]\nworkitem lane: {LANES}\ndim x: {size}
-         dim high: ({size} - 1) / ({divisor}) + 2\ndim low: {divisor}
-         join lane -> x strides ({stride}) offset {first}\ntile x -> (high, low)\npass lane -> q\npass lane -> r
+        "{parameters}\noutput q: u64[{LANES}]\noutput r: u64[{LANES}]\nworkitem lane: {LANES}
+         dim high: 1 << 58\ndim low: {divisor}\npass lane -> q\npass lane -> r
+         custom lane -> (high, low) {{\nforward {x} / ({divisor}) + {BIAS}, {x} % ({divisor})\n}}
          kernel digits grid (1) block ({LANES}) {{
            %q = coordinate u64 high[lane]\nstore %q -> q[lane]\n%r = coordinate u64 low[lane]\nstore %r -> r[lane]
          }}"
@@ -28,13 +29,13 @@ fn assert_digits(program: &Program, inputs: Inputs, first: i128, stride: i128, d
     for lane in 0..LANES {
         let x = first + lane * stride;
         let found = ["q", "r"].map(|name| Scalar::U64.read(&contents[name], lane as usize) as i64);
-        assert_eq!(found, [x.div_euclid(divisor) as i64, x.rem_euclid(divisor) as i64], "{x} by {divisor}");
+        assert_eq!(found, [(x.div_euclid(divisor) + BIAS) as i64, x.rem_euclid(divisor) as i64], "{x} by {divisor}");
     }
 }
 
 fn assert_no_division(program: &Program) {
     for target in Target::all() {
-        let (_, listings) = ordinate::compile_with_listings(program, target).unwrap();
+        let listings = Compiler::new(target).listings(true).compile(program).unwrap().listings.unwrap();
         for division in ["v_rcp", "div.", "rem."] {
             assert!(!listings.assembly.contains(division), "{division} in\n{}", listings.assembly);
         }

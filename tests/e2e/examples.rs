@@ -1,9 +1,9 @@
 //! The programs in `graphs/` run, and their pictures are current. `UPDATE_GRAPHS=1` redraws them.
 
 use crate::{run_checked, words};
-use ordinate::ir::{Picture, Program};
-use ordinate::transforms::Pipeline;
-use ordinate::{Emulator, Inputs, Target};
+use ordinate::ir::{Picture, Program, Sizes};
+use ordinate::transforms::{GroupAxis, Pipeline};
+use ordinate::{Emulator, Inputs, Target, generate};
 use std::path::{Path, PathBuf};
 
 fn folder() -> PathBuf {
@@ -14,13 +14,13 @@ fn example(name: &str) -> Program {
     std::fs::read_to_string(folder().join(name).with_extension("ord")).unwrap().parse().unwrap()
 }
 
-fn check_picture(file: &str, program: &Program) {
-    let (path, dot) = (folder().join(file), program.dot(Picture::Both));
+fn check_current(file: &str, picture: &str) {
+    let path = folder().join(file);
     if std::env::var_os("UPDATE_GRAPHS").is_some() {
-        std::fs::write(&path, &dot).unwrap();
+        std::fs::write(&path, picture).unwrap();
     }
     assert!(
-        std::fs::read_to_string(&path).is_ok_and(|stored| stored == dot),
+        std::fs::read_to_string(&path).is_ok_and(|stored| stored == picture),
         "graphs/{file} is stale; rerun with UPDATE_GRAPHS=1"
     );
 }
@@ -29,12 +29,33 @@ fn check_picture(file: &str, program: &Program) {
 fn pictures_are_current() {
     for path in std::fs::read_dir(folder()).unwrap().map(|entry| entry.unwrap().path()) {
         if let Some(name) = path.file_name().unwrap().to_str().unwrap().strip_suffix(".ord") {
-            check_picture(&format!("{name}.dot"), &example(name));
+            check_current(&format!("{name}.dot"), &example(name).dot(Picture::Both));
         }
     }
     let mut tiled = example("transpose");
     Pipeline::standard().run(&mut tiled, &Target::default().machine()).unwrap();
-    check_picture("transpose.tiled.dot", &tiled);
+    check_current("transpose.tiled.dot", &tiled.dot(Picture::Both));
+}
+
+#[test]
+fn the_picture_of_dies_is_current() {
+    let program = generate::workgroup_map([6, 8], GroupAxis::P, &"3".parse().unwrap(), 4.try_into().ok()).unwrap();
+    let [from, to] =
+        [["p", "q"], ["tile.hw.die", "tile.hw.turn"]].map(|names| names.map(|name| program.find(name).unwrap()));
+    check_current("dies.svg", &program.reverse(&from, &to).unwrap().svg(&Sizes::new()).unwrap());
+}
+
+#[test]
+fn four_lanes_share_a_row_of_the_accumulator() {
+    let program = example("lanes");
+    let [from, to] = [["lane", "slot"], ["row", "column"]].map(|names| names.map(|name| program.find(name).unwrap()));
+    let map = program.forward(&from, &to).unwrap();
+    for (lane, slot) in (0..32).flat_map(|lane| (0..4).map(move |slot| (lane, slot))) {
+        assert_eq!(
+            map.eval(&[lane, slot], &Sizes::new()),
+            Ok(Some(vec![lane / 4 + slot / 2 * 8, lane % 4 * 2 + slot % 2]))
+        );
+    }
 }
 
 #[test]

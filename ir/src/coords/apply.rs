@@ -42,6 +42,17 @@ impl CoordGraph {
     /// `exprs` is a clone of [`exprs`](Self::exprs), perhaps with more added since. Working in a
     /// clone leaves the graph unchanged, and free to be shared between threads.
     pub fn follow(&self, route: &Route, point: &[Expr], exprs: &mut Exprs) -> Result<Mapped, MapError> {
+        self.follow_assuming(route, point, exprs, |_| false)
+    }
+
+    /// Like [`follow`](Self::follow), without the validity test of each transform that `is_valid`.
+    pub fn follow_assuming(
+        &self,
+        route: &Route,
+        point: &[Expr],
+        exprs: &mut Exprs,
+        mut is_valid: impl FnMut(TransformId) -> bool,
+    ) -> Result<Mapped, MapError> {
         if point.len() != route.from.len() {
             return Err(EvalError::Arity { expected: route.from.len(), found: point.len() }.into());
         }
@@ -55,7 +66,9 @@ impl CoordGraph {
             for (&dim, value) in far.iter().zip(step.values) {
                 indices.entry(dim).or_insert(value);
             }
-            valid = exprs.binary(BinaryOp::And, valid, step.valid);
+            if exprs.value(step.valid) != Some(1) && !is_valid(id) {
+                valid = exprs.binary(BinaryOp::And, valid, step.valid);
+            }
             conditions.extend(step.conditions);
         }
         Ok(Mapped { values: route.to.iter().map(|dim| indices[dim]).collect(), valid, conditions })

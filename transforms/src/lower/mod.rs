@@ -5,7 +5,7 @@ mod reciprocal;
 mod vectorize;
 
 use crate::simplify::Normalizer;
-use crate::{Machine, Simplifier};
+use crate::{Machine, Prover, Simplifier};
 use indexmap::{IndexMap, IndexSet};
 use ordinate_ir::{
     Axis, Buffer, BufferRole, Diagnostic, Dim, Expr, Exprs, Interval, Kernel, MapError, OpKind, Path, Program, Role,
@@ -89,10 +89,16 @@ pub fn lower_with<'p>(
     simplifier: &Simplifier,
 ) -> Result<Vec<LoweredKernel<'p>>, Diagnostic> {
     let mut symbols = FxHashSet::default();
+    let mut prover = Prover::new(program).map_err(|error| Diagnostic::new(None, error.to_string()))?;
     let lower_step = |step: &'p Step| match step {
-        Step::Kernel(kernel) => {
-            LoweredKernel::new(program, kernel, unique_symbol(&kernel.name, &mut symbols), machine, simplifier)
-        }
+        Step::Kernel(kernel) => LoweredKernel::new(
+            program,
+            kernel,
+            unique_symbol(&kernel.name, &mut symbols),
+            machine,
+            simplifier,
+            &mut prover,
+        ),
         _ => Err(Diagnostic::new(step.origin().position, "a tensor operation is left; run `tile-copy`")),
     };
     program.steps().iter().map(lower_step).collect()
@@ -115,6 +121,7 @@ impl<'p> LoweredKernel<'p> {
         symbol: String,
         machine: &Machine,
         simplifier: &Simplifier,
+        prover: &mut Prover<'_>,
     ) -> Result<Self, Diagnostic> {
         let mut lowered = Self {
             program,
@@ -142,7 +149,8 @@ impl<'p> LoweredKernel<'p> {
             }
             let Some(path) = op.kind.path() else { continue };
             if !lowered.elements.contains_key(path) {
-                let elements = lowered.lower_path(path, &mut normalizer).map_err(|error| fail(error.to_string()))?;
+                let elements =
+                    lowered.lower_path(path, &mut normalizer, prover).map_err(|error| fail(error.to_string()))?;
                 lowered.elements.insert(path, elements);
             }
             if let Some(view) = op.kind.view() {
@@ -239,10 +247,16 @@ impl<'p> LoweredKernel<'p> {
         *self.inputs.entry(input).or_insert_with(|| exprs.variable(&format!("{input:?}"), Interval::new(0, greatest)))
     }
 
-    fn lower_path(&mut self, path: &Path, normalizer: &mut Normalizer<'_>) -> Result<Vec<Element>, MapError> {
+    fn lower_path(
+        &mut self,
+        path: &Path,
+        normalizer: &mut Normalizer<'_>,
+        prover: &mut Prover<'_>,
+    ) -> Result<Vec<Element>, MapError> {
         let program = self.program;
         let point: Vec<Expr> = path.from.iter().map(|&dim| self.variable(dim, normalizer.exprs)).collect();
-        let mapped = program.follow(&program.route(&path.from, &[path.to])?, &point, normalizer.exprs)?;
+        let route = program.route(&path.from, &[path.to])?;
+        let mapped = program.follow_assuming(&route, &point, normalizer.exprs, prover.needless_guards(&route))?;
         // Simplifying once with the registers as variables leaves little to do for each element.
         let general = [mapped.values[0], mapped.valid].map(|expr| normalizer.normalize(expr));
         let registers = program.registers(&path.from);

@@ -4,6 +4,7 @@ use super::search::{Effort, Searched};
 use super::walk::{Crossing, Step, Variable, Walk, named};
 use super::{Counterexample, Prover, Verdict, solver};
 use ordinate_ir::{Dim, Evaluator, Expr, MapError, Route, Sizes, TransformId};
+use rustc_hash::FxHashMap;
 
 /// How many earlier transforms a transform's own condition may lean on. A piecewise map that
 /// covers exactly a ragged tile needs one.
@@ -71,23 +72,27 @@ impl Prover<'_> {
         Evaluator::new(&self.exprs, &inputs, &[expr], sizes).ok()?.eval(point).ok().map(|values| values[0])
     }
 
-    /// Whether each transform meets `condition` on its own, given that the few before it were
-    /// valid and in bounds. This takes linear time, and covers run-time sizes.
-    fn holds_at_each(&mut self, steps: &[Step], condition: fn(&mut Self, &Crossing) -> Expr) -> Result<bool, MapError> {
-        'steps: for end in 0..steps.len() {
-            for start in (end.saturating_sub(MOST_CONTEXT)..=end).rev() {
-                let walk = self.walk(&[], &steps[start..=end], 0)?;
-                let (earlier, last) = walk.crossings.split_at(end - start);
-                let premise = self.all(earlier.iter().flat_map(|crossing| [crossing.valid, crossing.within]));
-                let conclusion = condition(self, &last[0]);
-                let statement = self.exprs.select(premise, conclusion, 1);
-                if matches!(self.settle(&walk, statement, Effort::AllOrNothing), Searched::Exhausted) {
-                    continue 'steps;
-                }
+    /// Whether the last of `steps` meets `condition`, given that the few before it were valid and in
+    /// bounds. Proving a route step by step takes linear time, and covers run-time sizes.
+    fn holds_at_last(&mut self, steps: &[Step], condition: fn(&mut Self, &Crossing) -> Expr) -> Result<bool, MapError> {
+        for context in 0..steps.len().min(MOST_CONTEXT + 1) {
+            let walk = self.walk(&[], &steps[steps.len() - 1 - context..], 0)?;
+            let (earlier, last) = walk.crossings.split_at(context);
+            let premise = self.all(earlier.iter().flat_map(|crossing| [crossing.valid, crossing.within]));
+            let conclusion = condition(self, &last[0]);
+            let statement = self.exprs.select(premise, conclusion, 1);
+            if matches!(self.settle(&walk, statement, Effort::AllOrNothing), Searched::Exhausted) {
+                return Ok(true);
             }
-            return Ok(false);
         }
-        Ok(true)
+        Ok(false)
+    }
+
+    /// A test of whether a transform of `route` is valid wherever those before it are.
+    pub(crate) fn needless_guards(&mut self, route: &Route) -> impl FnMut(TransformId) -> bool {
+        let steps = self.steps_of(route);
+        let places: FxHashMap<TransformId, usize> = steps.iter().map(|step| step.id).zip(0..).collect();
+        move |id| self.holds_at_last(&steps[..=places[&id]], |_, crossing| crossing.valid) == Ok(true)
     }
 
     /// The whole route as one walk, unless the transforms' own conditions make that needless.
@@ -97,7 +102,12 @@ impl Prover<'_> {
         condition: fn(&mut Self, &Crossing) -> Expr,
     ) -> Result<Option<Walk>, MapError> {
         let steps = self.steps_of(route);
-        if self.holds_at_each(&steps, condition)? { Ok(None) } else { self.walk(route.from(), &steps, 0).map(Some) }
+        for end in 1..=steps.len() {
+            if !self.holds_at_last(&steps[..end], condition)? {
+                return self.walk(route.from(), &steps, 0).map(Some);
+            }
+        }
+        Ok(None)
     }
 
     /// Whether, wherever the path is valid, each index along it lies within its dimension.

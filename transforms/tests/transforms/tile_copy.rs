@@ -66,7 +66,16 @@ fn declared_multiples_give_vectors_at_run_time_sizes() {
         ))
     };
     assert_eq!(global_accesses(&tiled(transpose(4), &Machine::gfx942())), [(16, true); 2]);
+    assert_eq!(global_accesses(&tiled(transpose(64), &Machine::gfx942())), [(16, false); 2]);
     assert_eq!(global_accesses(&tiled(transpose(1), &Machine::gfx942())), [(4, true); 2]);
+}
+
+#[test]
+fn remaps_add_no_guard() {
+    let mut program = permutation(&[64 * 13, 64 * 7], &[1, 0], "f32");
+    let pipeline: Pipeline = "tile-copy,workgroup-map:group=G,xcc-remap,lower-exchanges".parse().unwrap();
+    pipeline.run(&mut program, &Machine::gfx942()).unwrap();
+    assert_eq!(global_accesses(&program), [(16, false); 2]);
 }
 
 /// A view with these dimensions in any order, with gaps, reversed axes and an offset. Returns its
