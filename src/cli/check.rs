@@ -1,9 +1,9 @@
 //! `ordinate check`
 
 use super::arguments::{ProgramArguments, find_dims};
-use super::report::{Failure, Report, number};
+use super::report::{Failure, Report, number, tell};
 use super::source::Source;
-use ordinate::transforms::{Finding, Pipeline, Point, Verdict, prove};
+use ordinate::transforms::{Finding, Pipeline, Point, Prover, Verdict, prove};
 use serde_json::{Map, Value, json};
 
 #[derive(clap::Args)]
@@ -58,9 +58,17 @@ impl Check {
         let refuted = findings.len() - proved - unknown;
         let lines: String =
             findings.iter().map(|finding| format!("{}{finding}\n", source.place(finding.position))).collect();
+        let left_out = match Prover::new(&program)?.accepts_all_sizes() {
+            Verdict::Proved => None,
+            Verdict::Refuted(example) => {
+                Some(format!("the verdicts leave out the sizes that a launch refuses: {example}"))
+            }
+            Verdict::Unknown => Some("the verdicts leave out any sizes that a launch refuses".to_owned()),
+        };
+        left_out.iter().for_each(|note| tell(&format!("warning: {note}")));
         Ok(Report {
             text: format!("{lines}{proved} proved, {refuted} refuted, {unknown} unknown\n"),
-            json: json!({ "proved": proved, "refuted": refuted, "unknown": unknown, "findings": findings.iter().map(finding_json).collect::<Vec<_>>() }),
+            json: json!({ "proved": proved, "refuted": refuted, "unknown": unknown, "sizes_left_out": left_out, "findings": findings.iter().map(finding_json).collect::<Vec<_>>() }),
             ok: refuted == 0,
         })
     }

@@ -109,6 +109,9 @@ fn bad_input_exits_with_2_and_names_the_cause() {
     let shell = Shell::new();
     shell.save("small.npy", "<f8", &[3], Order::C, [0f64; 3]);
     std::fs::write(shell.0.path().join("text.npy"), "1,2,3").unwrap();
+    let header = "{'descr': '<f4', 'fortran_order': False, 'shape': (99999999999, 99999999999), }\n";
+    let huge = [b"\x93NUMPY\x01\x00", &[header.len() as u8, 0][..], header.as_bytes()].concat();
+    std::fs::write(shell.0.path().join("huge.npy"), huge).unwrap();
     let transpose = shell.generate(TRANSPOSE);
     for (arguments, stdin, expected) in [
         ("gen permute --shape 4x0 --axes 1,0 --type f32", "", "a size is at least 1"),
@@ -122,6 +125,7 @@ fn bad_input_exits_with_2_and_names_the_cause() {
         ("run - --set N=5", "ordinate 1\nparam N: 1..=4", "must be in 1..=4"),
         ("run - --in x=small.npy", &transpose, "float64 of shape (3,), and `x` (f32) needs float32 of shape (129, 67)"),
         ("run - --in x=text.npy", &transpose, "text.npy: it is not a .npy file"),
+        ("run - --in x=huge.npy", &transpose, "float32 of shape (99999999999, 99999999999)"),
         ("run - --out z=z.npy", &transpose, "no input or output `z`; it has x, y"),
         ("run - --target sm_90", &transpose, "no device here runs sm_90"),
         ("run - --device cuda", &transpose, "cuda is not available"),
@@ -237,6 +241,9 @@ fn check_exits_with_1_only_for_a_refutation() {
 
     let proved = shell.run("check - --json", &shell.generate("wgm --tiles 5x7 --group G --axis 1 --xccs 8"));
     assert_eq!((proved.status, &proved.json()["unknown"], proved.stderr.as_str()), (0, &json!(0), ""));
+    let narrowed =
+        shell.run("check -", "ordinate 1\nparam N: 1..=9\ndim a: N\ndim b: 1\npass a -> b\nbijection a -> b");
+    assert!(narrowed.status == 0 && narrowed.stderr.contains("a launch refuses: with N = 2, `pass a -> b`"));
     let gray = "ordinate 1\ndim a: 1 << 30\ndim b: 1 << 30\ncustom a -> b {\nforward a ^ a >> 1\n}";
     let unknown = shell.run("check - --from a --to b", gray);
     assert!(

@@ -73,7 +73,7 @@ impl Comparison {
 ///
 /// A layout is the path from Workitem and Register dimensions to the tile's. Each element of the
 /// result is the element that `source` held at the same point of the tile. The source must hold
-/// every point that the target asks for; where the target's own path is not valid, it gets zero.
+/// every point that the target asks for, and none twice; where the target's own path is not valid, it gets zero.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Exchange {

@@ -6,10 +6,10 @@ use indexmap::IndexSet;
 use rustc_hash::FxHashSet;
 
 impl Program {
-    /// The two ends of every path that a step follows.
+    /// The two ends of every path that a step follows or a claim is about.
     fn path_ends(&self) -> IndexSet<(&[Dim], &[Dim])> {
         let mut paths = Vec::new();
-        let mut ends = IndexSet::new();
+        let mut ends: IndexSet<_> = self.claims().iter().map(|claim| (&claim.from[..], &claim.to[..])).collect();
         for step in self.steps() {
             match step {
                 Step::Copy(copy) => paths.extend([&copy.source.path, &copy.destination.path]),

@@ -4,7 +4,7 @@ use super::search::{Effort, Sample, Searched};
 use super::verdict::point_text;
 use super::walk::{Key, Step, Variable, Walk, named};
 use super::{Counterexample, Prover, Verdict};
-use ordinate_ir::{Dim, Evaluator, Expr, MapError, Route, Sizes, TransformKind, unflatten};
+use ordinate_ir::{BinaryOp, Dim, Evaluator, Expr, MapError, Route, Sizes, TransformKind, unflatten};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
@@ -20,6 +20,8 @@ pub(super) struct Coordinate {
 pub(super) struct Rivalry<'a> {
     pub apart: &'a [Coordinate],
     pub shared: &'a [Coordinate],
+    /// One of `shared` in which the first point is one ahead of the second, and not level with it.
+    pub ahead: Option<Key>,
 }
 
 /// One of the two points.
@@ -73,6 +75,10 @@ impl Prover<'_> {
             |coordinate: &Coordinate| self.variable(&mut walk, coordinate.key, &coordinate.name, coordinate.size, copy);
         let identity = rivalry.apart.iter().map(&mut variable).collect();
         let shared: Vec<Expr> = rivalry.shared.iter().map(variable).collect();
+        let level = |(index, coordinate): (Expr, &Coordinate)| {
+            self.exprs.binary(BinaryOp::Add, index, i32::from(copy == 1 && rivalry.ahead == Some(coordinate.key)))
+        };
+        let shared: Vec<Expr> = shared.into_iter().zip(rivalry.shared).map(level).collect();
         let place = to.iter().map(|dim| walk.indices[dim]).chain(shared).collect();
         Ok(Rival { valid: self.validity(&walk), walk, place, identity })
     }
@@ -138,7 +144,7 @@ impl Prover<'_> {
         }
         let apart: Vec<Coordinate> =
             near.iter().map(|&dim| Coordinate { key: Key::Dim(dim), ..self.coordinate(dim) }).collect();
-        let rivalry = Rivalry { apart: &apart, shared: &[] };
+        let rivalry = Rivalry { apart: &apart, shared: &[], ahead: None };
         let rivals = [self.rival(&[], &whole, far, &rivalry, 0)?, self.rival(&[], &whole, far, &rivalry, 1)?];
         Ok(matches!(self.settle_pair(&rivals, Effort::AllOrNothing), Searched::Exhausted))
     }
@@ -197,7 +203,7 @@ impl Prover<'_> {
     pub fn injection(&mut self, from: &[Dim], to: &[Dim]) -> Result<Verdict, MapError> {
         let route = self.program.route(from, to)?;
         let apart: Vec<Coordinate> = from.iter().map(|&dim| self.coordinate(dim)).collect();
-        self.no_collision([&route, &route], &Rivalry { apart: &apart, shared: &[] })
+        self.no_collision([&route, &route], &Rivalry { apart: &apart, shared: &[], ahead: None })
     }
 
     /// Whether every point of `from` is valid, and each point of `to` is the image of exactly one.

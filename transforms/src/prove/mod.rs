@@ -9,6 +9,7 @@ mod collisions;
 mod program;
 mod runs;
 mod search;
+mod sizes;
 mod solver;
 mod statements;
 mod verdict;
@@ -17,7 +18,7 @@ mod walk;
 pub use program::prove;
 pub use verdict::{Counterexample, Finding, Point, Property, Verdict};
 
-use ordinate_ir::{Expr, Exprs, MapError, Program, Route};
+use ordinate_ir::{Condition, Exprs, MapError, Program, Route};
 use rustc_hash::FxHashMap;
 
 /// Answers questions about the paths of one verified program. A bare graph becomes a program
@@ -41,7 +42,7 @@ pub struct Prover<'p> {
     program: &'p Program,
     exprs: Exprs,
     /// What a launch demands of the run-time sizes.
-    accepted: Vec<Expr>,
+    accepted: Vec<Condition>,
     /// Every other property leans on bounds, so these verdicts are kept.
     bounds: FxHashMap<Route, Verdict>,
 }
@@ -50,7 +51,7 @@ impl<'p> Prover<'p> {
     /// A prover for `program`.
     pub fn new(program: &'p Program) -> Result<Self, MapError> {
         let mut exprs = program.exprs().clone();
-        let accepted = program.launch_conditions(&mut exprs)?.into_iter().map(|condition| condition.holds).collect();
+        let accepted = program.launch_conditions(&mut exprs)?;
         Ok(Self { program, exprs, accepted, bounds: FxHashMap::default() })
     }
 }

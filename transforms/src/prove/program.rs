@@ -2,9 +2,10 @@
 
 use super::collisions::{Coordinate, Rivalry};
 use super::walk::Key;
-use super::{Finding, Property, Prover, Verdict};
+use super::{Counterexample, Finding, Property, Prover, Verdict};
 use ordinate_ir::{
-    Axis, Block, BufferRole, Dim, Kernel, MapError, Op, OpKind, Origin, Program, Role, Step, TransformKind, View,
+    Axis, Block, BufferRole, Dim, Exchange, Kernel, MapError, Op, OpKind, Origin, Program, Role, Sizes, Step,
+    TransformKind, View,
 };
 use std::ops::RangeInclusive;
 
@@ -52,6 +53,11 @@ struct Audit<'p> {
 /// its bounds, its divisors and, if it is written through, its collisions.
 pub fn prove(program: &Program) -> Result<Vec<Finding>, MapError> {
     let mut audit = Audit { prover: Prover::new(program)?, findings: Vec::new() };
+    if !audit.prover.accepted.is_empty() {
+        let verdict = audit.prover.accepts_some_sizes();
+        let names: Vec<&str> = program.parameters().iter().map(|parameter| parameter.name.as_str()).collect();
+        audit.record(Property::Launchable, names.join(", "), &program.parameters()[0].origin, verdict);
+    }
     for claim in program.claims() {
         let verdict = audit.prover.bijection(&claim.from, &claim.to)?;
         audit.record(
@@ -128,10 +134,11 @@ impl Audit<'_> {
                 );
                 self.path(subject, from, to, origin, site.is_conditional)
             };
+            kind.path().map_or(Ok(()), |ends| path(&ends.from, &[ends.to]))?;
             if let OpKind::Exchange(exchange) = kind {
                 path(&exchange.source, &exchange.tile).and_then(|()| path(&exchange.target, &exchange.tile))?;
+                self.exchange(kernel, exchange, origin)?;
             }
-            kind.path().map_or(Ok(()), |ends| path(&ends.from, &[ends.to]))?;
             let OpKind::Store(view) = kind else { continue };
             stores.push((site, view));
             let rivals: Vec<_> =
@@ -142,6 +149,28 @@ impl Audit<'_> {
             }
             self.record(Property::NoCollision, program.view_text(view), origin, verdict);
         }
+        Ok(())
+    }
+
+    fn exchange(&mut self, kernel: &Kernel, exchange: &Exchange, origin: &Origin) -> Result<(), MapError> {
+        let program = self.prover.program;
+        let subject = format!("{} -> {}", program.list(&exchange.source), program.list(&exchange.tile));
+        let [_, mut holders] = self.hardware(kernel);
+        holders.extend(program.registers(&exchange.source).into_iter().map(|dim| self.prover.coordinate(dim)));
+        let route = program.route(&exchange.source, &exchange.tile)?;
+        let verdict =
+            self.prover.no_collision([&route, &route], &Rivalry { apart: &holders, shared: &[], ahead: None })?;
+        self.record(Property::NoCollision, subject.clone(), origin, verdict);
+        let verdict = match program.layouts(kernel, exchange) {
+            Ok(_) => Verdict::Proved,
+            Err(MapError::NotHeld { point, .. }) => Verdict::Refuted(Counterexample {
+                sizes: Sizes::new(),
+                points: vec![exchange.tile.iter().map(|&dim| program[dim].name.clone()).zip(point).collect()],
+                consequence: "is asked for, and no workitem holds it".to_owned(),
+            }),
+            Err(_) => Verdict::Unknown,
+        };
+        self.record(Property::Coverage, subject, origin, verdict);
         Ok(())
     }
 
@@ -176,23 +205,32 @@ impl Audit<'_> {
         let mut verdict = Verdict::Proved;
         if program.buffer(later.1.buffer).role != BufferRole::Lds {
             verdict = unless_uncertain(
-                self.prover.no_collision([&first, &second], &Rivalry { apart: &workgroups, shared: &[] })?,
+                self.prover
+                    .no_collision([&first, &second], &Rivalry { apart: &workgroups, shared: &[], ahead: None })?,
                 is_conditional,
             );
         }
-        let common = || earlier.0.loops.iter().filter(|enclosing| later.0.loops.contains(enclosing));
-        let is_together = earlier.0.epoch == later.0.epoch;
-        // The end of one iteration also runs together with the start of the next.
-        let wraps_round = common().any(|(_, epochs)| (earlier.0.epoch..=later.0.epoch) == *epochs);
-        if !is_together && !wraps_round {
-            return Ok(verdict);
-        }
-        let iterations = common().filter(|_| is_together).map(|&(dim, _)| self.prover.coordinate(dim));
+        let common: Vec<_> = earlier.0.loops.iter().filter(|enclosing| later.0.loops.contains(enclosing)).collect();
+        // Of a loop that holds only one of the stores, just the first or the last iteration meets the other.
+        let is_uncertain =
+            is_conditional || has_uncounted_barrier || earlier.0.loops.len().max(later.0.loops.len()) > common.len();
+        let iterations = common.iter().map(|&&(dim, _)| self.prover.coordinate(dim));
         let shared: Vec<Coordinate> = workgroups.iter().cloned().chain(iterations).collect();
-        verdict.and(|| {
-            let within =
-                self.prover.no_collision([&first, &second], &Rivalry { apart: &workitems, shared: &shared })?;
-            Ok(unless_uncertain(within, is_conditional || has_uncounted_barrier || !is_together))
-        })
+        let mut within = |shared: &[Coordinate], ahead: Option<Key>, is_uncertain: bool| {
+            let verdict = self.prover.no_collision([&first, &second], &Rivalry { apart: &workitems, shared, ahead });
+            verdict.map(|verdict| unless_uncertain(verdict, is_uncertain))
+        };
+        if earlier.0.epoch == later.0.epoch {
+            return verdict.and(|| within(&shared, None, is_uncertain));
+        }
+        // The end of one iteration runs together with the start of the next. Inner loops come first.
+        let mut wrapping = common.iter().filter(|(_, epochs)| (earlier.0.epoch..=later.0.epoch) == *epochs);
+        if let Some(&&(dim, _)) = wrapping.next() {
+            verdict = verdict.and(|| within(&shared, Some(Key::Dim(dim)), is_uncertain))?;
+        }
+        if wrapping.next().is_some() {
+            verdict = verdict.and(|| within(&workgroups, None, true))?;
+        }
+        Ok(verdict)
     }
 }

@@ -130,7 +130,7 @@ impl Prover<'_> {
                 || self
                     .accepted
                     .iter()
-                    .all(|&condition| self.exprs.eval(condition, sizes).is_ok_and(|holds| holds != 0));
+                    .all(|condition| self.exprs.eval(condition.holds, sizes).is_ok_and(|holds| holds != 0));
             if !is_accepted {
                 continue;
             }

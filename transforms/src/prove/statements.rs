@@ -183,21 +183,4 @@ impl Prover<'_> {
         let statement = self.exprs.select(walk.crossings[0].within, comes_back, 1);
         Ok(self.decide(&walk, statement, |_, _, _| "does not come back".to_owned()))
     }
-
-    /// Whether a launch accepts every combination of the declared run-time sizes. The other
-    /// verdicts speak only of those that it accepts.
-    pub fn accepts_all_sizes(&mut self) -> Verdict {
-        let accepted = std::mem::take(&mut self.accepted);
-        let each = |verdict: Verdict, &holds: &Expr| {
-            let Ok(verdict) = verdict.and(|| {
-                Ok::<_, std::convert::Infallible>(
-                    self.decide(&Walk::default(), holds, |_, _, _| "the launch is refused".to_owned()),
-                )
-            });
-            verdict
-        };
-        let verdict = accepted.iter().fold(Verdict::Proved, each);
-        self.accepted = accepted;
-        verdict
-    }
 }

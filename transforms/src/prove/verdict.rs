@@ -65,10 +65,14 @@ pub enum Property {
     Inverse,
     /// Wherever a path is valid, each index along it lies within its dimension.
     Bounds,
-    /// No two workitems, and no two points of a copy, write one element.
+    /// No two workitems or points of a copy write one element, or hand one to an exchange.
     NoCollision,
     /// A path never divides by zero or shifts by a negative amount.
     NoZeroDivisor,
+    /// The operand of an exchange holds every point that the result asks for.
+    Coverage,
+    /// A launch accepts some run-time sizes. Otherwise every other verdict would be empty.
+    Launchable,
 }
 
 impl fmt::Display for Property {
@@ -79,6 +83,8 @@ impl fmt::Display for Property {
             Self::Bounds => "bounds",
             Self::NoCollision => "no-collision",
             Self::NoZeroDivisor => "no-zero-divisor",
+            Self::Coverage => "coverage",
+            Self::Launchable => "launchable",
         })
     }
 }

@@ -158,6 +158,7 @@ fn stores_collide_unless_a_barrier_or_their_addresses_part_them() {
         let text = format!(
             "output y: u8[2, 4]\nlds l: u8[4]\nworkgroup g: 2\nworkgroup h: 2\nworkitem a: 4\nworkitem b: 4\nloop k: 3\nworkitem c: 4
              flatten (g, a) -> y\njoin h -> y strides (4)\npass a -> l\nflip b -> l\njoin c -> y strides (1)
+             workitem d: 4\ncustom (k, d) -> l {{\nforward (d + k + 1) % 4\n}}
              custom (k, c) -> l {{\nforward (c + k) % 4\n}}\nkernel f grid (2) block (4) {{\n%v = const u8 1\n%c = lt %v, %v\n{body}\n}}"
         );
         let findings = prove(&program(&text)).unwrap();
@@ -175,7 +176,9 @@ fn stores_collide_unless_a_barrier_or_their_addresses_part_them() {
         ("store %v -> l[a]\nbarrier\nstore %v -> l[b]", "proved"),
         ("for k {\nstore %v -> l[k, c]\n}", "refuted"),
         ("for k {\nstore %v -> l[k, c]\nbarrier\n}", "proved"),
-        ("for k {\nstore %v -> l[a]\nbarrier\nstore %v -> l[b]\n}", "unknown"),
+        ("for k {\nstore %v -> l[a]\nbarrier\nstore %v -> l[b]\n}", "refuted"),
+        ("for k {\nstore %v -> l[k, c]\nbarrier\nstore %v -> l[k, d]\n}", "proved"),
+        ("store %v -> l[a]\nfor k {\nstore %v -> l[k, c]\nbarrier\n}", "unknown"),
         ("for k {\nstore %v -> l[a]\nbarrier\nstore %v -> l[b]\nbarrier\n}", "proved"),
     ] {
         assert_eq!(collisions(body), expected, "{body}");
@@ -212,4 +215,23 @@ fn the_widest_run_is_contiguous_aligned_and_valid_as_a_whole() {
             "{declarations}"
         );
     }
+}
+
+#[test]
+fn an_exchange_needs_each_point_held_exactly_once() {
+    let exchange = |formula: &str| {
+        complaints(&format!(
+            "workitem a: 4\nworkitem b: 4\ndim t: 8\ncustom a -> t {{\nforward {formula}\n}}\nslice b -> t offset 0
+             kernel f grid (1) block (4) {{\n%v = const u8 1\n%w = exchange %v over t from [a] to [b]\n}}"
+        ))
+    };
+    assert_eq!(exchange("3 - a"), [""; 0]);
+    assert_eq!(exchange("a + 1"), ["refuted: coverage of `a -> t`: t = 0 is asked for, and no workitem holds it"]);
+    assert_eq!(exchange("a / 2")[0], "refuted: no-collision of `a -> t`: a = 0 and a = 1 both reach t = 0");
+}
+
+#[test]
+fn a_program_that_no_launch_accepts_proves_nothing() {
+    let found = complaints("param N: 1..=1000000\ndim a: N\ndim b: N + 1\npass a -> b\nbijection a -> b");
+    assert!(found[0].starts_with("refuted: launchable of `N`: with N = 1, `pass a -> b` is malformed"), "{found:?}");
 }

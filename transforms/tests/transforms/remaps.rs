@@ -77,7 +77,7 @@ fn remaps_are_proved_bijective_for_all_sizes_from_their_text_alone() {
             (Ok(Verdict::Proved), Ok(Verdict::Proved))
         );
         let verdicts: Vec<Verdict> = prove(&program).unwrap().into_iter().map(|finding| finding.verdict).collect();
-        assert_eq!(verdicts, [const { Verdict::Proved }; 3]);
+        assert_eq!(verdicts, [const { Verdict::Proved }; 4], "three claims, and that a launch accepts the sizes");
     }
 }
 
