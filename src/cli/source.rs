@@ -19,7 +19,7 @@ pub fn read_text(path: &Path) -> Result<String, Failure> {
             return Err(format!("it is larger than the limit of {} MiB", MOST_BYTES >> 20).into());
         }
         let text = String::from_utf8(bytes).map_err(|_| "it is not UTF-8 text")?;
-        Ok(text.trim_start_matches('\u{feff}').to_owned())
+        Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
     };
     read().map_err(|error| Failure::bad_input(error.to_string()).about(path.display()))
 }

@@ -61,7 +61,7 @@ fn unquote(text: &str) -> Result<(String, usize), &'static str> {
     let mut chars = text[1..].chars();
     loop {
         match chars.next() {
-            None | Some('\n') => return Err("the closing quote is missing"),
+            None | Some('\n' | '\r') => return Err("the closing quote is missing"),
             Some('"') => return Ok((name, text.len() - chars.as_str().len())),
             Some('\\') => match chars.next() {
                 Some(c @ ('"' | '\\')) => name.push(c),
@@ -94,9 +94,11 @@ impl<'t> Cursor<'t> {
         let mut open_brackets = 0usize;
         while let Some(first) = rest.chars().next() {
             let fail = |message: &str| Diagnostic::new(Some(position), message);
+            // A carriage return on its own ends a line too, or a comment would swallow the file.
+            let ends_line = first == '\n' || (first == '\r' && !rest.starts_with("\r\n"));
             let (token, length) = match (first, word_length(rest)) {
-                ('\n', _) => ((open_brackets == 0).then_some(Token::Newline), 1),
-                ('#', _) => (None, rest.find('\n').unwrap_or(rest.len())),
+                _ if ends_line => ((open_brackets == 0).then_some(Token::Newline), 1),
+                ('#', _) => (None, rest.find(['\n', '\r']).unwrap_or(rest.len())),
                 ('"', _) => unquote(rest).map(|(name, length)| (Some(Token::Quoted(name)), length)).map_err(fail)?,
                 ('0'..='9', _) => {
                     let length = number_length(rest);
@@ -117,7 +119,7 @@ impl<'t> Cursor<'t> {
             };
             tokens.extend(token.map(|token| (token, position)));
             position = match first {
-                '\n' => Position { line: position.line.saturating_add(1), column: 1 },
+                _ if ends_line => Position { line: position.line.saturating_add(1), column: 1 },
                 _ => Position {
                     column: position.column.saturating_add(rest[..length].chars().count() as u32),
                     ..position

@@ -65,7 +65,9 @@ fn every_construct_prints_as_it_was_written() {
 fn layout_and_comments_do_not_matter() {
     let messy =
         format!("\u{feff}\n# a title\n{}", EVERY_CONSTRUCT.replace(" = ", "\t=  ").replace('\n', " # note\r\n\r\n"));
-    assert_eq!(messy.trim_end().parse::<Program>().unwrap().to_string(), EVERY_CONSTRUCT);
+    for text in [messy.trim_end(), &messy.replace("\r\n", "\r")] {
+ assert_eq!(text.parse::<Program>().unwrap().to_string(), EVERY_CONSTRUCT);
+}
 }
 
 #[test]
