@@ -26,7 +26,7 @@ pub use coords::*;
 pub use diagnostic::{Diagnostic, InvalidProgram, Origin, Position};
 pub use dot::Picture;
 pub use expr::*;
-pub use points::{try_for_each_point, unflatten};
+pub use points::{count_points, try_for_each_point, unflatten};
 pub use program::*;
 pub use reference::{Access, Contents, ReferenceError};
 pub use text::TEXT_VERSION;

@@ -18,6 +18,11 @@ pub fn try_for_each_point<E>(shape: &[i128], mut visit: impl FnMut(&[i128]) -> R
     }
 }
 
+/// The number of points of `shape`, or `i128::MAX` if there are more.
+pub fn count_points(shape: &[i128]) -> i128 {
+    shape.iter().fold(1, |count, &size| count.saturating_mul(size.max(0)))
+}
+
 /// The point of `shape` that comes at `position` in row-major order. Every size must be positive.
 pub fn unflatten(mut position: i128, shape: &[i128]) -> Vec<i128> {
     let mut point = vec![0; shape.len()];

@@ -1,6 +1,6 @@
 //! A small map, drawn as a coloured grid.
 
-use crate::{IndexMap, MapError, Node, Sizes, limits, try_for_each_point};
+use crate::{IndexMap, MapError, Node, Sizes, count_points, limits, try_for_each_point};
 use std::collections::BTreeSet;
 
 const CELL_HEIGHT: usize = 24;
@@ -52,7 +52,7 @@ impl IndexMap {
     pub fn svg(&self, sizes: &Sizes) -> Result<String, MapError> {
         let mut map = self.bind(sizes)?;
         let shape = map.shape().to_vec();
-        let count = shape.iter().copied().fold(1, i128::saturating_mul);
+        let count = count_points(&shape);
         let Some((&columns @ 1.., _)) = shape.split_last().filter(|_| (1..=limits::PICTURE_CELLS).contains(&count))
         else {
             let allowed = format!("from 1 to {} in a picture", limits::PICTURE_CELLS);

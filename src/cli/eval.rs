@@ -3,7 +3,7 @@
 use super::arguments::{ProgramArguments, SizeArguments, find_dim, find_dims};
 use super::report::{Failure, Report, number};
 use super::source::Source;
-use ordinate::ir::{Dim, Direction, Expr, IndexMap, MapError, Program, Sizes, try_for_each_point};
+use ordinate::ir::{Dim, Direction, Expr, IndexMap, MapError, Program, Sizes, count_points, try_for_each_point};
 use ordinate::transforms::{Pipeline, simplify};
 use serde_json::{Map, Value, json};
 
@@ -134,7 +134,7 @@ impl Eval {
         let mut map = map.bind(sizes)?;
         let shape: Vec<i128> =
             map.shape().iter().zip(given).map(|(&size, index)| if index.is_some() { 1 } else { size }).collect();
-        if shape.iter().copied().fold(1, i128::saturating_mul) > MOST_PRINTED.into() {
+        if count_points(&shape) > MOST_PRINTED.into() {
             return Err(Failure::bad_input(format!("--all lists at most {MOST_PRINTED} points")));
         }
         let spaced = |values: &[Value]| values.iter().map(plain).collect::<Vec<_>>().join(" ");

@@ -50,6 +50,12 @@ impl CoordGraph {
 }
 
 impl Parameter {
+    /// The allowed values, each divided by [`multiple`](Self::multiple).
+    pub fn counts(&self) -> std::ops::RangeInclusive<i128> {
+        let step = i128::from(self.multiple.max(1));
+        -(-self.range.lo).div_euclid(step)..=self.range.hi.div_euclid(step)
+    }
+
     /// Checks a value against the declaration.
     pub fn check(&self, value: i128) -> Result<(), MapError> {
         let allowed = if !self.range.contains(value) {

@@ -1,7 +1,7 @@
 //! Undoing a route, and testing the inverses that custom transforms claim.
 
 use super::{CoordGraph, Dim, Direction, MapError, Mapped, Route, TransformId, TransformKind};
-use crate::{Evaluator, Expr, Exprs, Sizes, try_for_each_point};
+use crate::{Evaluator, Expr, Exprs, Sizes, count_points, try_for_each_point};
 use rustc_hash::FxHashMap;
 use std::collections::hash_map::Entry;
 
@@ -57,9 +57,7 @@ impl CoordGraph {
         let inputs = self[id].sides(stated).0;
         let is_claim = matches!(&self[id].kind, TransformKind::Custom(custom) if custom.inverse.is_some());
         let shape: Option<Vec<i128>> = inputs.iter().map(|&dim| self.static_size(dim).map(i128::from)).collect();
-        let Some(shape) =
-            shape.filter(|shape| is_claim && shape.iter().copied().fold(1, i128::saturating_mul) <= MOST_TRIED)
-        else {
+        let Some(shape) = shape.filter(|shape| is_claim && count_points(shape) <= MOST_TRIED) else {
             return Ok(());
         };
         let variables: Vec<Expr> = inputs.iter().map(|&dim| self.index_variable(dim, exprs)).collect();

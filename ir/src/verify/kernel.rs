@@ -1,7 +1,7 @@
 //! Checks of the control graph.
 
 use super::Findings;
-use crate::{Block, Dim, Exchange, Kernel, Op, OpKind, Origin, Program, Role, Value, limits};
+use crate::{Block, Dim, Exchange, Kernel, Op, OpKind, Origin, Program, Role, Value, count_points, limits};
 use rustc_hash::FxHashSet;
 
 impl Findings {
@@ -119,7 +119,7 @@ impl Scope<'_> {
         {
             self.findings.report(origin, "an exchanged tile has distinct dimensions, at least one, of constant size");
         }
-        let points = program.static_shape(&exchange.tile).into_iter().fold(1, i128::saturating_mul);
+        let points = count_points(&program.static_shape(&exchange.tile));
         if points > limits::TILE_POINTS {
             self.findings.report(origin, format!("an exchanged tile has at most {} points", limits::TILE_POINTS));
         }

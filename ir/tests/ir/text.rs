@@ -66,8 +66,8 @@ fn layout_and_comments_do_not_matter() {
     let messy =
         format!("\u{feff}\n# a title\n{}", EVERY_CONSTRUCT.replace(" = ", "\t=  ").replace('\n', " # note\r\n\r\n"));
     for text in [messy.trim_end(), &messy.replace("\r\n", "\r")] {
- assert_eq!(text.parse::<Program>().unwrap().to_string(), EVERY_CONSTRUCT);
-}
+        assert_eq!(text.parse::<Program>().unwrap().to_string(), EVERY_CONSTRUCT);
+    }
 }
 
 #[test]

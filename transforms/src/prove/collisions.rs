@@ -4,7 +4,7 @@ use super::search::{Effort, Sample, Searched};
 use super::verdict::point_text;
 use super::walk::{Key, Step, Variable, Walk, named};
 use super::{Counterexample, Prover, Verdict};
-use ordinate_ir::{BinaryOp, Dim, Evaluator, Expr, MapError, Route, Sizes, TransformKind, unflatten};
+use ordinate_ir::{BinaryOp, Dim, Evaluator, Expr, MapError, Route, Sizes, TransformKind, count_points, unflatten};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
@@ -241,16 +241,15 @@ impl Prover<'_> {
     fn first_missed(&self, route: &Route, sizes: &Sizes) -> Option<Vec<i128>> {
         const MOST_TRIED: i128 = 1 << 20;
         let mut map = self.program.map(route).ok()?.bind(sizes).ok()?;
-        let count = |shape: &[i128]| shape.iter().copied().fold(1, i128::saturating_mul);
-        let starts = Some(map.shape().to_vec()).filter(|shape| count(shape) <= MOST_TRIED)?;
+        let starts = Some(map.shape().to_vec()).filter(|shape| count_points(shape) <= MOST_TRIED)?;
         let ends = route
             .to()
             .iter()
             .map(|&dim| self.exprs.eval(self.program[dim].size, sizes).ok())
             .collect::<Option<Vec<_>>>()?;
-        let reached: FxHashSet<Vec<i128>> = (0..count(&starts))
+        let reached: FxHashSet<Vec<i128>> = (0..count_points(&starts))
             .filter_map(|at| map.eval(&unflatten(at, &starts)).ok()?.map(<[i128]>::to_vec))
             .collect();
-        (0..count(&ends)).map(|at| unflatten(at, &ends)).find(|point| !reached.contains(point))
+        (0..count_points(&ends)).map(|at| unflatten(at, &ends)).find(|point| !reached.contains(point))
     }
 }

@@ -2,7 +2,7 @@
 
 use super::Prover;
 use super::walk::Variable;
-use ordinate_ir::{Expr, Parameter, Sizes, Stage, try_for_each_point};
+use ordinate_ir::{Expr, Parameter, Sizes, Stage, count_points, try_for_each_point};
 
 /// About how many expression nodes a search may evaluate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,7 +35,7 @@ impl Sample {
     }
 
     fn count(&self) -> i128 {
-        self.shape.iter().map(|&size| size.max(0)).fold(1, i128::saturating_mul)
+        count_points(&self.shape)
     }
 
     /// Visits the whole box, or else the points near its corners and then scattered ones.
@@ -44,7 +44,7 @@ impl Sample {
             return try_for_each_point(&self.shape, visit);
         }
         let mut kept = self.shape.clone();
-        while kept.iter().copied().fold(1, i128::saturating_mul) > (self.quota / 2).max(1)
+        while count_points(&kept) > (self.quota / 2).max(1)
             && let Some(longest) = kept.iter_mut().max()
         {
             *longest /= 2;
@@ -72,7 +72,7 @@ impl Sample {
 /// Up to `most` values: the least ones, and the greatest. Also whether that is all of them.
 fn values_of(parameter: &Parameter, most: i128) -> (Vec<i128>, bool) {
     let step = i128::from(parameter.multiple);
-    let (least, greatest) = (-(-parameter.range.lo).div_euclid(step), parameter.range.hi.div_euclid(step));
+    let (least, greatest) = parameter.counts().into_inner();
     let counts = (least..greatest).take(most as usize - 1).chain([greatest]);
     (counts.map(|count| count * step).collect(), greatest - least < most)
 }

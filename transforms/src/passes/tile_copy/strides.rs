@@ -39,7 +39,7 @@ pub(super) struct Strides {
 fn typical(parameter: &Parameter) -> i128 {
     const LARGE: i128 = 4099;
     let step = i128::from(parameter.multiple);
-    let (least, greatest) = (-(-parameter.range.lo).div_euclid(step), parameter.range.hi.div_euclid(step));
+    let (least, greatest) = parameter.counts().into_inner();
     let count = LARGE.min(greatest).max(least);
     step * [count, count - 1, count + 1]
         .into_iter()

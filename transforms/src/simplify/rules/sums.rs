@@ -5,7 +5,7 @@ use super::offer;
 use crate::simplify::Normalizer;
 use crate::simplify::cost::scaling;
 use crate::simplify::sum::{Sum, is_small};
-use ordinate_ir::{BinaryOp, Evaluator, Expr, Exprs, Node, Sizes, gcd, try_for_each_point};
+use ordinate_ir::{BinaryOp, Evaluator, Expr, Exprs, Node, Sizes, count_points, gcd, try_for_each_point};
 use std::cell::Cell;
 
 /// The most points, and the most nodes, of an expression that is enumerated.
@@ -81,7 +81,7 @@ pub(super) fn affine_by_enumeration(normalizer: &mut Normalizer<'_>, expr: Expr,
     let ranges: Vec<_> = variables.iter().map(|&variable| exprs.range(variable)).collect();
     ranges.iter().all(|range| is_small(range.lo) && is_small(range.hi)).then_some(())?;
     let shape: Vec<i128> = ranges.iter().map(|range| range.hi - range.lo + 1).collect();
-    (shape.iter().copied().fold(1, i128::saturating_mul) <= MOST_POINTS).then_some(())?;
+    (count_points(&shape) <= MOST_POINTS).then_some(())?;
 
     let mut evaluator = Evaluator::new(exprs, &variables, &[expr], &Sizes::new()).ok()?;
     let mut at = |offsets: &[i128]| {
