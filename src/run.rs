@@ -27,16 +27,18 @@ impl Expectation {
     pub fn new(program: &Program, inputs: Inputs) -> Result<Self, Error> {
         program.verify()?;
         let sizes = inputs.sizes.clone();
-        Self::from_contents(program, &sizes, inputs.complete(program)?)
+        let first_contents = inputs.complete(program)?;
+        let evaluated = Self::evaluate(program, &sizes, first_contents.clone())?;
+        Ok(Self { first_contents, ..evaluated })
     }
 
-    fn from_contents(program: &Program, sizes: &Sizes, first_contents: Contents) -> Result<Self, Error> {
-        let mut last_contents = first_contents.clone();
-        program.evaluate(sizes, &mut last_contents)?;
+    /// Evaluates in place, so the result can [`check`](Self::check) but has nothing to prepare.
+    fn evaluate(program: &Program, sizes: &Sizes, mut contents: Contents) -> Result<Self, Error> {
+        program.evaluate(sizes, &mut contents)?;
         let computed = program.computed_buffers();
         let mut buffers = Vec::new();
         for (buffer, info) in program.buffers().filter(|(_, info)| info.role != BufferRole::Scratch) {
-            let Some(bytes) = last_contents.remove(&info.name) else { continue };
+            let Some(bytes) = contents.remove(&info.name) else { continue };
             let shape = program.buffer_shape(buffer, sizes)?;
             buffers.push(Expected {
                 name: info.name.clone(),
@@ -46,7 +48,7 @@ impl Expectation {
                 bytes,
             });
         }
-        Ok(Self { first_contents, buffers })
+        Ok(Self { first_contents: Contents::new(), buffers })
     }
 
     /// Gives every buffer of `session` its first contents.
@@ -86,5 +88,5 @@ pub fn run(program: &Program, executable: &Executable, device: &dyn Device, inpu
     let contents = inputs.complete(program)?;
     upload(&contents, &session)?;
     session.launch()?;
-    Expectation::from_contents(program, &sizes, contents)?.check(&session)
+    Expectation::evaluate(program, &sizes, contents)?.check(&session)
 }

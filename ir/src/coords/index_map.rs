@@ -95,11 +95,6 @@ impl IndexMap {
         self.image.valid
     }
 
-    /// The size of each starting dimension.
-    pub fn input_sizes(&self) -> &[Expr] {
-        &self.from.sizes
-    }
-
     pub(crate) fn output_variables(&self) -> &[Expr] {
         &self.to.variables
     }

@@ -153,7 +153,7 @@ impl<'p> LoweredKernel<'p> {
                     lowered.lower_path(path, &mut normalizer, prover).map_err(|error| fail(error.to_string()))?;
                 lowered.elements.insert(path, elements);
             }
-            if let Some(view) = op.kind.view() {
+            if let Some(view) = op.kind.view().filter(|view| !lowered.transfers.contains_key(view)) {
                 let bytes = program.buffer(view.buffer).scalar.bytes();
                 let widest =
                     machine.vector_elements(bytes).min(view.max_vector.map_or(usize::MAX, |most| most as usize));

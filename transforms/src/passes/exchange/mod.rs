@@ -7,9 +7,7 @@ mod swizzles;
 pub(crate) use placement::Placement;
 
 use crate::{Machine, Pass};
-use ordinate_ir::{
-    BufferRole, CoordGraph, Diagnostic, Dim, Exchange, KernelBuilder, OpKind, Program, Transform, TransformKind, Value,
-};
+use ordinate_ir::{BufferRole, CoordGraph, Diagnostic, Dim, Exchange, KernelBuilder, OpKind, Program, Value};
 use placement::Spread;
 
 /// Turns each exchange into a write to LDS, a barrier and a read.
@@ -62,12 +60,12 @@ fn lay_out(graph: &mut CoordGraph, tile: &[Dim], address: Dim, placement: &Place
         Spread::Swizzled { ref swizzles, .. } => {
             if placement.elements() != points {
                 let in_whole_rows = part(graph, "position", placement.elements());
-                graph.join([position], in_whole_rows, [1], 0);
+                graph.slice(position, in_whole_rows, 0);
                 position = in_whole_rows;
             }
             for (done, &swizzle) in (1..).zip(swizzles) {
                 let next = if done == swizzles.len() { address } else { part(graph, "swizzled", placement.elements()) };
-                graph.add_transform(Transform::new(TransformKind::Swizzle(swizzle), &[position], &[next]));
+                graph.swizzle(position, next, swizzle.mask, swizzle.shift);
                 position = next;
             }
         }
