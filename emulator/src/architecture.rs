@@ -1,5 +1,27 @@
 //! What differs between GPUs, as data.
 
+/// The GPUs that the emulator models, by their names in LLVM.
+pub const TARGETS: &[&str] = &{
+    let mut names = [""; ARCHITECTURES.len()];
+    let mut index = 0;
+    while index < names.len() {
+        names[index] = ARCHITECTURES[index].name;
+        index += 1;
+    }
+    names
+};
+
+/// A family of GPUs with one instruction encoding.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Generation {
+    /// CDNA 2 to 4.
+    Gfx9,
+    /// RDNA 3.
+    Gfx11,
+    /// RDNA 4.
+    Gfx12,
+}
+
 /// The properties of one GPU that the emulator depends on.
 #[derive(Debug)]
 pub(crate) struct Architecture {
@@ -7,31 +29,37 @@ pub(crate) struct Architecture {
     pub name: &'static str,
     /// Its value in the `EF_AMDGPU_MACH` field of the ELF header.
     pub elf_machine: u32,
-    pub wave_size: u32,
-    /// The unit of the kernel descriptor's VGPR count.
-    pub vgpr_granule: u32,
-    pub addressable_sgprs: u32,
-    pub max_workgroup_size: u32,
+    pub generation: Generation,
+    /// Whether the hardware locates scratch memory itself. If not, a kernel adds its wave's offset.
+    pub architected_scratch: bool,
     pub max_lds_bytes: u32,
     pub banks: BankRules,
 }
 
-/// How LDS serves a wave. Each phase is a mask of the lanes that are served together.
+pub(crate) const MAX_WORKGROUP_SIZE: u32 = 1024;
+
+/// How LDS serves accesses of up to 4, of 8, of 12 and of 16 bytes for each lane.
 #[derive(Debug)]
 pub(crate) struct BankRules {
-    /// The number of 4-byte banks: a power of two, at most 64.
-    pub count: u32,
-    pub up_to_4_bytes: &'static [u64],
-    pub of_8_bytes: &'static [u64],
-    pub wide_reads: &'static [u64],
-    pub wide_writes: &'static [u64],
+    pub reads: [Phases; 4],
+    pub writes: [Phases; 4],
 }
 
-const fn consecutive<const PHASES: usize>(lanes: usize) -> [u64; PHASES] {
+/// How LDS serves one kind of access.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Phases {
+    /// The number of 4-byte banks: a power of two, at most 64.
+    pub banks: u32,
+    /// Masks of the lanes that are served together. A wave of 32 lanes has no use for the upper half.
+    pub lanes: &'static [u64],
+}
+
+const fn consecutive<const PHASES: usize>() -> [u64; PHASES] {
+    let lanes = 64 / PHASES;
     let mut phases = [0; PHASES];
     let mut phase = 0;
     while phase < PHASES {
-        phases[phase] = ((1 << lanes) - 1) << (phase * lanes);
+        phases[phase] = u64::MAX >> (64 - lanes) << (phase * lanes);
         phase += 1;
     }
     phases
@@ -42,36 +70,104 @@ const fn quads(first: u32, second: u32) -> u64 {
     0xf << first | 0xf << second
 }
 
-pub(crate) static ARCHITECTURES: &[Architecture] = &[Architecture {
-    name: "gfx942",
-    elf_machine: 0x4c,
-    wave_size: 64,
-    vgpr_granule: 8,
-    addressable_sgprs: 102,
-    max_workgroup_size: 1024,
-    max_lds_bytes: 64 << 10,
-    banks: BankRules {
-        count: 32,
-        up_to_4_bytes: &consecutive::<2>(32),
-        of_8_bytes: &consecutive::<4>(16),
-        wide_reads: &[
-            quads(0, 20),
-            quads(4, 16),
-            quads(8, 28),
-            quads(12, 24),
-            quads(32, 52),
-            quads(36, 48),
-            quads(40, 60),
-            quads(44, 56),
-        ],
-        wide_writes: &consecutive::<8>(8),
+const RUNS_OF_32: Phases = Phases { banks: 32, lanes: &consecutive::<2>() };
+const RUNS_OF_16: Phases = Phases { banks: 32, lanes: &consecutive::<4>() };
+const RUNS_OF_8: Phases = Phases { banks: 32, lanes: &consecutive::<8>() };
+const PAIRED_QUADS: Phases = Phases {
+    banks: 32,
+    lanes: &[
+        quads(0, 20),
+        quads(4, 16),
+        quads(8, 28),
+        quads(12, 24),
+        quads(32, 52),
+        quads(36, 48),
+        quads(40, 60),
+        quads(44, 56),
+    ],
+};
+
+// `docs/emulator.md` gives the source of each rule, and says which are inferred.
+const IN_LANE_ORDER: [Phases; 4] = [RUNS_OF_32, RUNS_OF_16, RUNS_OF_8, RUNS_OF_8];
+const WIDE_READS_IN_QUADS: BankRules =
+    BankRules { reads: [RUNS_OF_32, RUNS_OF_16, PAIRED_QUADS, PAIRED_QUADS], writes: IN_LANE_ORDER };
+/// CDNA 4 doubles the rate of reads alone. Writes, and reads of 12 bytes, behave as with 32 banks.
+const READS_FROM_64_BANKS: BankRules = BankRules {
+    reads: [
+        Phases { banks: 64, lanes: &consecutive::<1>() },
+        Phases { banks: 64, lanes: &consecutive::<2>() },
+        PAIRED_QUADS,
+        Phases {
+            banks: 64,
+            lanes: &[
+                quads(0, 20) | quads(12, 24),
+                quads(4, 16) | quads(8, 28),
+                quads(32, 52) | quads(44, 56),
+                quads(36, 48) | quads(40, 60),
+            ],
+        },
+    ],
+    writes: IN_LANE_ORDER,
+};
+
+pub(crate) static ARCHITECTURES: [Architecture; 5] = [
+    Architecture {
+        name: "gfx90a",
+        elf_machine: 0x3f,
+        generation: Generation::Gfx9,
+        architected_scratch: false,
+        max_lds_bytes: 64 << 10,
+        banks: WIDE_READS_IN_QUADS,
     },
-}];
+    Architecture {
+        name: "gfx942",
+        elf_machine: 0x4c,
+        generation: Generation::Gfx9,
+        architected_scratch: true,
+        max_lds_bytes: 64 << 10,
+        banks: WIDE_READS_IN_QUADS,
+    },
+    Architecture {
+        name: "gfx950",
+        elf_machine: 0x4f,
+        generation: Generation::Gfx9,
+        architected_scratch: true,
+        max_lds_bytes: 160 << 10,
+        banks: READS_FROM_64_BANKS,
+    },
+    Architecture {
+        name: "gfx1100",
+        elf_machine: 0x41,
+        generation: Generation::Gfx11,
+        architected_scratch: true,
+        max_lds_bytes: 64 << 10,
+        banks: WIDE_READS_IN_QUADS,
+    },
+    Architecture {
+        name: "gfx1201",
+        elf_machine: 0x4e,
+        generation: Generation::Gfx12,
+        architected_scratch: true,
+        max_lds_bytes: 64 << 10,
+        banks: BankRules { reads: IN_LANE_ORDER, writes: IN_LANE_ORDER },
+    },
+];
 
 /// The GPU that a code object was built for, with the features that change semantics.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Target {
     pub architecture: &'static Architecture,
+    pub wave_size: u32,
     /// With ECC on its registers, a GPU zeroes the half that a `d16` load does not fill.
     pub sram_ecc: bool,
+}
+
+impl Target {
+    pub fn generation(self) -> Generation {
+        self.architecture.generation
+    }
+
+    pub fn is_rdna(self) -> bool {
+        self.generation() != Generation::Gfx9
+    }
 }

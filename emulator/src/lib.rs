@@ -28,7 +28,8 @@ mod machine;
 mod memory;
 mod report;
 
-pub use code_object::{CodeObject, DisassembledInstruction, KernelInfo};
+pub use architecture::TARGETS;
+pub use code_object::{ArgumentInfo, CodeObject, DisassembledInstruction, KernelInfo};
 pub use error::{DecodeError, Fault, FaultKind, LoadError, MemoryError, RunError};
 pub use launch::Launch;
 pub use memory::Memory;

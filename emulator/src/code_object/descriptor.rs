@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::LoadError;
-use crate::architecture::Architecture;
+use crate::architecture::{Architecture, Generation};
 use crate::decode::RegisterCounts;
 
 /// Firmware that preloads arguments skips the prologue that would otherwise load them.
@@ -18,6 +18,7 @@ pub(crate) struct Descriptor {
     pub lds_bytes: u32,
     pub scratch_bytes: u32,
     pub uses_dynamic_stack: bool,
+    pub wave_size: u32,
     pub registers: RegisterCounts,
     pub float_mode: FloatMode,
     /// What fills the first SGPRs, in order.
@@ -28,6 +29,7 @@ pub(crate) struct Descriptor {
     pub system_sgpr_start: u32,
     pub wants_workgroup_id: [bool; 3],
     pub wants_workgroup_info: bool,
+    pub wants_scratch_offset: bool,
     pub workitem_id_dimensions: usize,
 }
 
@@ -72,6 +74,15 @@ pub(crate) struct FloatMode {
     pub clamp_nan_to_zero: bool,
 }
 
+impl FloatMode {
+    /// Replaces the `changed` ones of the four bits that choose the subnormal modes.
+    pub fn set_subnormals(&mut self, bits: u32, changed: u32) {
+        let bits = (self.single.field() | self.half_and_double.field() << 2) & !changed | bits & changed;
+        self.single = Flush::from_field(bits);
+        self.half_and_double = Flush::from_field(bits >> 2);
+    }
+}
+
 /// Which subnormal numbers become zero.
 #[derive(Clone, Copy)]
 pub(crate) struct Flush {
@@ -83,10 +94,25 @@ impl Flush {
     fn from_field(field: u32) -> Self {
         Self { inputs: field & 1 == 0, results: field & 2 == 0 }
     }
+
+    fn field(self) -> u32 {
+        u32::from(!self.inputs) | u32::from(!self.results) << 1
+    }
 }
 
 fn field(word: u32, first: u32, bits: u32) -> u32 {
     word >> first & ((1 << bits) - 1)
+}
+
+fn register_counts(generation: Generation, wave_size: u32, rsrc1: u32, rsrc3: u32) -> RegisterCounts {
+    let granules = field(rsrc1, 0, 6) + 1;
+    if generation != Generation::Gfx9 {
+        // Every wave has all the scalar registers.
+        return RegisterCounts { sgprs: 106, vgprs: (granules * 256 / wave_size).min(256), agprs: 0 };
+    }
+    // Accumulation registers take the part of the vector file above the ordinary ones.
+    let vgprs = ((field(rsrc3, 0, 6) + 1) * 4).min(8 * granules);
+    RegisterCounts { sgprs: ((field(rsrc1, 6, 4) + 1) * 8).min(102), vgprs, agprs: (8 * granules - vgprs).min(256) }
 }
 
 impl Descriptor {
@@ -109,31 +135,29 @@ impl Descriptor {
             return Err(LoadError::malformed("a kernel descriptor enables more user SGPRs than it counts"));
         }
 
-        // Accumulation registers take the part of the vector file above the ordinary ones.
-        let all_vgprs = (field(rsrc1, 0, 6) + 1) * architecture.vgpr_granule;
-        let vgprs = ((field(rsrc3, 0, 6) + 1) * 4).min(all_vgprs);
+        let generation = architecture.generation;
+        let wave_size = if generation != Generation::Gfx9 && set(properties, 10) { 32 } else { 64 };
         Ok(Self {
             entry,
             start: entry.wrapping_add(if preloaded > 0 { PRELOAD_PROLOGUE_BYTES } else { 0 }),
             lds_bytes: word(0),
             scratch_bytes: word(4),
             uses_dynamic_stack: set(properties, 11),
-            registers: RegisterCounts {
-                sgprs: ((field(rsrc1, 6, 4) + 1) * 8).min(architecture.addressable_sgprs),
-                vgprs,
-                agprs: (all_vgprs - vgprs).min(256),
-            },
+            wave_size,
+            registers: register_counts(generation, wave_size, rsrc1, rsrc3),
             float_mode: FloatMode {
                 single: Flush::from_field(field(rsrc1, 16, 2)),
                 half_and_double: Flush::from_field(field(rsrc1, 18, 2)),
-                clamp_nan_to_zero: set(rsrc1, 21),
-                ieee: set(rsrc1, 23),
+                // GFX12 has neither mode, and gives their bits other meanings.
+                clamp_nan_to_zero: generation == Generation::Gfx12 || set(rsrc1, 21),
+                ieee: generation != Generation::Gfx12 && set(rsrc1, 23),
             },
             user_sgprs,
             preloaded_dwords: first_preloaded..first_preloaded + preloaded,
             system_sgpr_start,
             wants_workgroup_id: [7, 8, 9].map(|bit| set(rsrc2, bit)),
             wants_workgroup_info: set(rsrc2, 10),
+            wants_scratch_offset: set(rsrc2, 0) && !architecture.architected_scratch,
             workitem_id_dimensions: field(rsrc2, 11, 2) as usize + 1,
         })
     }

@@ -10,7 +10,7 @@ use object::{
 };
 
 use crate::LoadError;
-use crate::architecture::{ARCHITECTURES, Target};
+use crate::architecture::{ARCHITECTURES, Architecture, TARGETS};
 use crate::decode::FunctionCode;
 use crate::memory::{IMAGE_BASE, Region};
 
@@ -18,8 +18,8 @@ const MAX_IMAGE_BYTES: u64 = 1 << 30;
 const ABI_VERSION_OF_V4: u8 = 2;
 const NT_AMDGPU_METADATA: u32 = 32;
 const MACHINE_MASK: u32 = 0xff;
-const SRAM_ECC_MASK: u32 = 0xc00;
-const SRAM_ECC_OFF: u32 = 0x800;
+/// Set for `sramecc` on and for either, and clear for off and for a GPU without it.
+const MAY_HAVE_SRAM_ECC: u32 = 0x400;
 const R_AMDGPU_ABS64: u32 = 3;
 const R_AMDGPU_RELATIVE64: u32 = 13;
 
@@ -79,20 +79,23 @@ impl<'data> Elf<'data> {
         Ok(Self { file, segments })
     }
 
-    /// The target in the header. `processor`, from the metadata, names one that is not modelled.
-    pub fn target(&self, processor: Option<&str>) -> Result<Target, LoadError> {
-        let flags = self.file.elf_header().e_flags(LittleEndian);
-        let machine = flags & MACHINE_MASK;
-        let is_supported = |name: &&str| ARCHITECTURES.iter().any(|known| known.name == *name);
-        let architecture = ARCHITECTURES.iter().find(|known| known.elf_machine == machine).ok_or_else(|| {
-            LoadError::UnsupportedTarget {
-                target: processor
-                    .filter(|name| !is_supported(name))
-                    .map_or_else(|| format!("{machine:#x}"), str::to_owned),
-                supported: Vec::from_iter(ARCHITECTURES.iter().map(|known| known.name)).join(", "),
-            }
-        })?;
-        Ok(Target { architecture, sram_ecc: flags & SRAM_ECC_MASK != SRAM_ECC_OFF })
+    /// The GPU in the header. `processor`, from the metadata, names one that is not modelled.
+    pub fn architecture(&self, processor: Option<&str>) -> Result<&'static Architecture, LoadError> {
+        let machine = self.flags() & MACHINE_MASK;
+        ARCHITECTURES.iter().find(|known| known.elf_machine == machine).ok_or_else(|| LoadError::UnsupportedTarget {
+            target: processor
+                .filter(|name| !TARGETS.contains(name))
+                .map_or_else(|| format!("{machine:#x}"), str::to_owned),
+            supported: TARGETS.join(", "),
+        })
+    }
+
+    pub fn may_have_sram_ecc(&self) -> bool {
+        self.flags() & MAY_HAVE_SRAM_ECC != 0
+    }
+
+    fn flags(&self) -> u32 {
+        self.file.elf_header().e_flags(LittleEndian)
     }
 
     pub fn metadata_note(&self) -> Result<&'data [u8], LoadError> {
@@ -172,7 +175,7 @@ impl<'data> Elf<'data> {
                 .iter()
                 .find(|region| region.check(address, 8, false).is_ok())
                 .ok_or_else(|| LoadError::malformed("a relocation lies outside its segments"))?
-                .store(address, 8, value.into());
+                .write(address, &value.to_le_bytes());
         }
         Ok(regions)
     }

@@ -51,6 +51,10 @@ impl Argument {
     pub fn hidden(&self) -> Option<&str> {
         self.kind.strip_prefix("hidden_")
     }
+
+    pub fn is_global_pointer(&self) -> bool {
+        self.kind == "global_buffer"
+    }
 }
 
 impl Metadata {

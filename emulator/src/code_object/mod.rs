@@ -9,7 +9,7 @@ use std::fmt;
 pub(crate) use descriptor::{Descriptor, FloatMode, Flush, UserSgpr};
 pub(crate) use metadata::KernelMetadata;
 
-use crate::architecture::Target;
+use crate::architecture::{Architecture, Target};
 use crate::decode::Program;
 use crate::memory::Region;
 use crate::{Launch, LoadError, Memory, Report, RunError, machine};
@@ -39,6 +39,20 @@ pub struct KernelInfo {
     pub lds_bytes: u32,
     /// Scratch memory of each workitem.
     pub scratch_bytes: u32,
+    /// Lanes of each wave.
+    pub wave_size: u32,
+    /// The arguments that a launch must pass, in order.
+    pub arguments: Vec<ArgumentInfo>,
+}
+
+/// One explicit argument of a kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ArgumentInfo {
+    /// Its length in bytes.
+    pub size: u32,
+    /// Whether it is an address in global memory. An OpenCL `local` pointer is an offset, and is not.
+    pub is_pointer: bool,
 }
 
 /// One instruction of a kernel, in LLVM's syntax.
@@ -68,12 +82,18 @@ impl CodeObject {
     pub fn load(bytes: &[u8]) -> Result<Self, LoadError> {
         let elf = Elf::parse(bytes)?;
         let metadata = metadata::parse(elf.metadata_note()?)?;
-        let target = elf.target(metadata.processor())?;
+        let architecture = elf.architecture(metadata.processor())?;
         let kernels = metadata
             .kernels
             .into_iter()
-            .map(|metadata| Kernel::load(&elf, target, metadata))
+            .map(|metadata| Kernel::load(&elf, architecture, metadata))
             .collect::<Result<Vec<_>, _>>()?;
+        // Kernels share device functions, whose instructions depend on the wave size.
+        let wave_size = kernels.first().map_or(64, |kernel| kernel.info.wave_size);
+        if kernels.iter().any(|kernel| kernel.info.wave_size != wave_size) {
+            return Err(LoadError::Unsupported("a code object with kernels of both wave sizes".to_owned()));
+        }
+        let target = Target { architecture, wave_size, sram_ecc: elf.may_have_sram_ecc() };
         let entries = kernels.iter().map(|kernel| (kernel.descriptor.entry, &*kernel.info.name));
         let program = Program::decode(target, &elf.functions(entries)?)?;
         if let Some(kernel) = kernels.iter().find(|k| program.at(k.descriptor.start).is_none()) {
@@ -124,15 +144,20 @@ impl fmt::Debug for CodeObject {
 }
 
 impl Kernel {
-    fn load(elf: &Elf, target: Target, metadata: KernelMetadata) -> Result<Self, LoadError> {
+    fn load(elf: &Elf, architecture: &Architecture, metadata: KernelMetadata) -> Result<Self, LoadError> {
         let (address, bytes) = elf.descriptor(&metadata.symbol)?;
-        let descriptor = Descriptor::parse(bytes, address, target.architecture)?;
+        let descriptor = Descriptor::parse(bytes, address, architecture)?;
+        let explicit = metadata.arguments.iter().filter(|argument| argument.hidden().is_none());
         let info = KernelInfo {
             name: metadata.name.clone(),
             vgprs: metadata.vgpr_count,
             sgprs: metadata.sgpr_count,
             lds_bytes: descriptor.lds_bytes,
             scratch_bytes: descriptor.scratch_bytes,
+            wave_size: descriptor.wave_size,
+            arguments: explicit
+                .map(|argument| ArgumentInfo { size: argument.size, is_pointer: argument.is_global_pointer() })
+                .collect(),
         };
         Ok(Self { info, metadata, descriptor })
     }

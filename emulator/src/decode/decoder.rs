@@ -4,10 +4,10 @@
 
 use std::collections::VecDeque;
 
-use super::registers::{File, Footprint, Registers};
+use super::registers::{DISCARD, File, Footprint, M0, Registers, TTMP};
 use super::syntax::{self, Operand, Statement, Term};
 use crate::DecodeError;
-use crate::architecture::Target;
+use crate::architecture::{Generation, Target};
 
 /// What an instruction does with a register.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -19,15 +19,21 @@ pub(crate) enum Use {
 
 pub(crate) struct Decoder<'a> {
     pub target: Target,
+    /// The instruction's first 16 bits, for the immediates that are printed symbolically.
+    pub low_bits: u32,
+    /// The second mnemonic of a dual instruction.
+    pub partner: Option<&'a str>,
     operands: VecDeque<Operand<'a>>,
     modifiers: Vec<&'a str>,
     footprint: Footprint,
 }
 
 impl<'a> Decoder<'a> {
-    pub(super) fn new(target: Target, statement: Statement<'a>) -> Self {
+    pub(super) fn new(target: Target, low_bits: u32, statement: Statement<'a>) -> Self {
         Self {
             target,
+            low_bits,
+            partner: statement.partner,
             operands: statement.operands.into(),
             modifiers: statement.modifiers,
             footprint: Footprint::default(),
@@ -44,9 +50,15 @@ impl<'a> Decoder<'a> {
         Ok(self.footprint)
     }
 
+    /// Takes all that is left, for an instruction that is a hint or is decoded from its bits.
+    pub fn skip_text(&mut self) {
+        self.operands.clear();
+        self.modifiers.clear();
+    }
+
     /// How many scalar registers hold one bit for each lane.
     pub fn mask_dwords(&self) -> usize {
-        self.target.architecture.wave_size as usize / 32
+        self.target.wave_size as usize / 32
     }
 
     /// Records a use of registers that no operand names.
@@ -69,6 +81,10 @@ impl<'a> Decoder<'a> {
     pub fn modified_operand(&mut self, usage: Use) -> Result<Operand<'a>, DecodeError> {
         let operand = self.operands.pop_front().ok_or(DecodeError::MissingOperand)?;
         if let Term::Registers(Registers { file, first, count }) = operand.term {
+            // Before GFX12, these belong to the trap handler alone.
+            if file == File::Scalar && (TTMP..M0).contains(&first) && self.target.generation() != Generation::Gfx12 {
+                return Err(operand.unsupported());
+            }
             self.implicit(file, first, count, usage);
         }
         Ok(operand)
@@ -77,7 +93,7 @@ impl<'a> Decoder<'a> {
     /// The next operand, which must have no modifiers.
     pub fn operand(&mut self, usage: Use) -> Result<Operand<'a>, DecodeError> {
         let operand = self.modified_operand(usage)?;
-        if operand.negate || operand.absolute || operand.sign_extend {
+        if operand.negate || operand.absolute || operand.sign_extend || operand.half.is_some() {
             return Err(operand.unsupported());
         }
         Ok(operand)
@@ -88,15 +104,22 @@ impl<'a> Decoder<'a> {
         let operand = self.operand(usage)?;
         match operand.term {
             Term::Registers(found) if found.file == file && found.count == count => Ok(found.first),
+            Term::Null if file == File::Scalar && usage == Use::Write && count <= 2 => Ok(DISCARD),
             _ => Err(operand.unsupported()),
         }
+    }
+
+    /// The next operand, which must be `count` vector registers or half of one, and which half.
+    pub fn vector_or_half(&mut self, count: usize, usage: Use) -> Result<(usize, Option<bool>), DecodeError> {
+        let half = self.operands.front_mut().and_then(|operand| operand.half.take());
+        Ok((self.registers(File::Vector, count, usage)?, half))
     }
 
     /// The next operand, which must be registers of `file` or the word `off`.
     pub fn registers_or_off(&mut self, file: File) -> Result<Option<Registers>, DecodeError> {
         let operand = self.operand(Use::Read)?;
         match operand.term {
-            Term::Off => Ok(None),
+            Term::Off | Term::Null => Ok(None),
             Term::Registers(found) if found.file == file && found.count <= 2 => Ok(Some(found)),
             _ => Err(operand.unsupported()),
         }
@@ -132,6 +155,14 @@ impl<'a> Decoder<'a> {
     /// Takes `name:number`, which is zero when absent.
     pub fn number(&mut self, name: &str) -> i64 {
         self.setting(name, syntax::integer).unwrap_or(0)
+    }
+
+    /// Takes a list such as `quad_perm:[1,0,3,2]`.
+    pub fn list<const N: usize>(&mut self, name: &str) -> Option<[usize; N]> {
+        self.setting(name, |list| {
+            let entries = list.strip_prefix('[')?.strip_suffix(']')?.split(',');
+            entries.map(|entry| entry.parse().ok()).collect::<Option<Vec<_>>>()?.try_into().ok()
+        })
     }
 
     /// Takes a list such as `op_sel:[0,1]` as a mask, with the first entry in bit 0.

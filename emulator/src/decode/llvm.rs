@@ -6,11 +6,12 @@ use std::ptr;
 use std::sync::Once;
 
 use inkwell::llvm_sys::disassembler::{
-    LLVMCreateDisasmCPU, LLVMDisasmContextRef, LLVMDisasmDispose, LLVMDisasmInstruction,
+    LLVMCreateDisasmCPUFeatures, LLVMDisasmContextRef, LLVMDisasmDispose, LLVMDisasmInstruction,
 };
-use inkwell::targets::{InitializationConfig, Target};
+use inkwell::targets::{InitializationConfig, Target as LlvmTarget};
 
-use super::screen::would_crash_llvm;
+use super::screen::{Hazard, hazard};
+use crate::architecture::{Generation, Target};
 
 const MAX_INSTRUCTION_BYTES: usize = 20;
 
@@ -19,24 +20,42 @@ unsafe extern "C" {
     fn LLVMInitializeAMDGPUDisassembler();
 }
 
-pub(super) struct Disassembler(LLVMDisasmContextRef);
+pub(super) struct Disassembler {
+    context: LLVMDisasmContextRef,
+    generation: Generation,
+}
 
 impl Disassembler {
-    pub fn new(processor: &str) -> Option<Self> {
+    pub fn new(target: Target) -> Option<Self> {
         static INITIALISE: Once = Once::new();
         INITIALISE.call_once(|| {
-            Target::initialize_amd_gpu(&InitializationConfig::default());
+            LlvmTarget::initialize_amd_gpu(&InitializationConfig::default());
             // SAFETY: it takes no arguments, the target is registered, and `Once` keeps this
             // crate's other threads out until it returns.
             unsafe { LLVMInitializeAMDGPUDisassembler() };
         });
 
-        let processor = CString::new(processor).ok()?;
-        // SAFETY: both strings end in NUL and outlive the call, and the callbacks are optional.
-        let context = unsafe {
-            LLVMCreateDisasmCPU(c"amdgcn-amd-amdhsa".as_ptr(), processor.as_ptr(), ptr::null_mut(), 0, None, None)
+        let processor = CString::new(target.architecture.name).ok()?;
+        // Without `real-true16`, the high half of a register is printed as another register.
+        let features = match (target.is_rdna(), target.wave_size) {
+            (false, _) => c"",
+            (true, 32) => c"+real-true16,+wavefrontsize32",
+            (true, _) => c"+real-true16,+wavefrontsize64",
         };
-        (!context.is_null()).then(|| Self(context))
+        let triple = c"amdgcn-amd-amdhsa";
+        // SAFETY: the strings end in NUL and outlive the call, and the callbacks are optional.
+        let context = unsafe {
+            LLVMCreateDisasmCPUFeatures(
+                triple.as_ptr(),
+                processor.as_ptr(),
+                features.as_ptr(),
+                ptr::null_mut(),
+                0,
+                None,
+                None,
+            )
+        };
+        (!context.is_null()).then(|| Self { context, generation: target.generation() })
     }
 
     /// The size and text of the instruction that `code` starts with, if it is valid.
@@ -46,14 +65,21 @@ impl Disassembler {
         let available = code.len().min(padded.len());
         padded[..available].copy_from_slice(&code[..available]);
         let word = |index: usize| u32::from_le_bytes(padded.as_chunks().0[index]);
-        if would_crash_llvm(word(0), word(1)) {
-            return None;
+        match hazard(self.generation, word(0), word(1)) {
+            None => {}
+            Some(Hazard::Invalid) => return None,
+            Some(Hazard::Matrix(size)) => return (size <= available).then(|| (size, "v_mfma_f8f6f4".to_owned())),
+            Some(Hazard::Constant255) => {
+                // Nothing else in the instruction is printed as this stand-in is.
+                padded[4] = 0xfe;
+                return self.instruction(&padded[..available]).map(|(size, text)| (size, text.replace("0xfe", "0xff")));
+            }
         }
         let mut text = [0u8; 512];
         // SAFETY: the context is live, and each pointer comes with its buffer's length.
         let size = unsafe {
             LLVMDisasmInstruction(
-                self.0,
+                self.context,
                 padded.as_mut_ptr(),
                 padded.len() as u64,
                 0,
@@ -68,7 +94,7 @@ impl Disassembler {
 
 impl Drop for Disassembler {
     fn drop(&mut self) {
-        // SAFETY: the context came from `LLVMCreateDisasmCPU`, and this is its last use.
-        unsafe { LLVMDisasmDispose(self.0) }
+        // SAFETY: the context came from `LLVMCreateDisasmCPUFeatures`, and this is its last use.
+        unsafe { LLVMDisasmDispose(self.context) }
     }
 }

@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 
 pub(crate) use decoder::{Decoder, Use};
 pub(crate) use registers::{
-    EXEC, FIRST_AGPR, File, M0, RegisterCounts, Registers, SCALAR_SLOTS, SCC, VCC, VECTOR_SLOTS,
+    EXEC, FIRST_AGPR, File, M0, RegisterCounts, Registers, SCALAR_SLOTS, SCC, TTMP, VCC, VECTOR_SLOTS,
 };
 pub(crate) use syntax::{Operand, Term};
 
@@ -58,7 +58,7 @@ impl Program {
     /// Decodes `functions`, which are in order of address and do not overlap.
     pub fn decode(target: Target, functions: &[FunctionCode]) -> Result<Self, LoadError> {
         let processor = target.architecture.name;
-        let mut disassembler = Disassembler::new(processor)
+        let mut disassembler = Disassembler::new(target)
             .ok_or_else(|| LoadError::Unsupported(format!("disassembling {processor} with this build of LLVM")))?;
         let mut program = Self {
             instructions: Vec::new(),
@@ -107,7 +107,7 @@ fn decode_one(target: Target, disassembler: &mut Disassembler, function: &Functi
     let code = &function.bytes[offset..];
     let (size, text, decoded) = match disassembler.instruction(code) {
         Some((size, text)) => {
-            let decoded = decode_text(target, &text);
+            let decoded = decode_text(target, u16::from_le_bytes([code[0], code[1]]).into(), &text);
             (size, text, decoded)
         }
         None => {
@@ -132,14 +132,14 @@ fn decode_one(target: Target, disassembler: &mut Disassembler, function: &Functi
     }
 }
 
-fn decode_text(target: Target, text: &str) -> Result<(Action, RegisterCounts), DecodeError> {
+fn decode_text(target: Target, low_bits: u32, text: &str) -> Result<(Action, RegisterCounts), DecodeError> {
     // The disassembler prints an illegal operand, such as a misaligned pair, with a comment.
     if text.contains("/*") || text.contains(';') {
         return Err(DecodeError::Encoding);
     }
     let statement = syntax::parse(text);
     let mnemonic = statement.mnemonic;
-    let mut decoder = Decoder::new(target, statement);
+    let mut decoder = Decoder::new(target, low_bits, statement);
     let action = isa::decode(mnemonic, &mut decoder)?;
     Ok((action, decoder.finish()?.needs()))
 }

@@ -6,10 +6,15 @@ use crate::FaultKind;
 
 // Special registers are slots of the scalar file, with their hardware numbers where they have one.
 pub(crate) const VCC: usize = 106;
+/// The trap handler's 16 registers, in some of which GFX12 passes a wave its position.
+pub(crate) const TTMP: usize = 108;
 pub(crate) const M0: usize = 124;
 pub(crate) const EXEC: usize = 126;
 pub(crate) const SCC: usize = 128;
-pub(crate) const SCALAR_SLOTS: usize = 130;
+pub(crate) const FLAT_SCRATCH: usize = 130;
+/// Receives what is written to `null`.
+pub(crate) const DISCARD: usize = 132;
+pub(crate) const SCALAR_SLOTS: usize = 134;
 
 /// Accumulation registers are the upper slots of the vector file.
 pub(crate) const FIRST_AGPR: usize = 256;

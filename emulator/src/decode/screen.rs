@@ -1,11 +1,37 @@
-//! Finds the invalid GFX9 encodings that crash LLVM 22's disassembler instead of being refused.
+//! Finds the encodings that crash LLVM 22's disassembler instead of being refused.
+
+use crate::architecture::Generation;
 
 const SDWA: u32 = 0xf9;
 const LITERAL: u32 = 0xff;
 
+/// How to keep an encoding from LLVM.
+pub(super) enum Hazard {
+    Invalid,
+    /// One of gfx950's `f8f6f4` matrix instructions, of this many bytes. Many register choices crash.
+    Matrix(usize),
+    /// A valid f16 multiply-add with the constant 255, which LLVM takes for the mark of a further literal.
+    Constant255,
+}
+
 /// Judges an instruction by its first two dwords.
-pub(super) fn would_crash_llvm(first: u32, second: u32) -> bool {
-    has_reserved_selector(first, second) || has_impossible_literal(first, second)
+pub(super) fn hazard(generation: Generation, first: u32, second: u32) -> Option<Hazard> {
+    let half_multiply_adds = if generation == Generation::Gfx9 { [0x24, 0x25] } else { [0x37, 0x38] };
+    Some(match generation {
+        _ if half_multiply_adds.contains(&(first >> 25)) && second == LITERAL => Hazard::Constant255,
+        Generation::Gfx9 if first >> 16 == 0xd3ac => Hazard::Matrix(16),
+        Generation::Gfx9 if matches!(first >> 16, 0xd3ad | 0xd3ae) => Hazard::Matrix(8),
+        Generation::Gfx9 if has_reserved_selector(first, second) || has_impossible_literal(first, second) => {
+            Hazard::Invalid
+        }
+        Generation::Gfx12 if names_barrier_by_literal(first) => Hazard::Invalid,
+        _ => return None,
+    })
+}
+
+fn names_barrier_by_literal(first: u32) -> bool {
+    const SOP1: u32 = 0x17d;
+    first >> 23 == SOP1 && (0x4e..=0x52).contains(&(first >> 8 & 0xff)) && first & 0xff == LITERAL
 }
 
 /// The printer takes the reserved values of SDWA's selectors to be unreachable.

@@ -1,11 +1,13 @@
 //! Parses the text that LLVM's disassembler prints.
 
-use super::registers::{EXEC, FIRST_AGPR, File, M0, Registers, SCC, VCC};
+use super::registers::{EXEC, FIRST_AGPR, FLAT_SCRATCH, File, M0, Registers, SCC, TTMP, VCC};
 use crate::DecodeError;
 use crate::memory::{LDS_APERTURE, SCRATCH_APERTURE};
 
 pub(super) struct Statement<'a> {
     pub mnemonic: &'a str,
+    /// The second mnemonic of a dual instruction, whose operands follow those of the first.
+    pub partner: Option<&'a str>,
     pub operands: Vec<Operand<'a>>,
     pub modifiers: Vec<&'a str>,
 }
@@ -17,6 +19,8 @@ pub(crate) struct Operand<'a> {
     pub negate: bool,
     pub absolute: bool,
     pub sign_extend: bool,
+    /// For a 16-bit register such as `v1.h`, whether it is the high half.
+    pub half: Option<bool>,
 }
 
 /// An operand without its modifiers.
@@ -32,6 +36,8 @@ pub(crate) enum Term {
     /// The base address of a flat aperture.
     Aperture(u64),
     Off,
+    /// Reads as zero, and discards what is written.
+    Null,
     Unknown,
 }
 
@@ -42,22 +48,36 @@ impl Operand<'_> {
 }
 
 pub(super) fn parse(text: &str) -> Statement<'_> {
-    let mut words = text.split_whitespace();
+    let mut words = words(text);
     let mnemonic = words.next().unwrap_or_default();
-    let mut statement = Statement { mnemonic, operands: Vec::new(), modifiers: Vec::new() };
+    let mut statement = Statement { mnemonic, partner: None, operands: Vec::new(), modifiers: Vec::new() };
     // Commas separate operands, and only spaces separate the modifiers after them.
-    let mut after_comma = false;
-    for (index, word) in words.enumerate() {
+    let (mut is_first, mut after_comma) = (true, false);
+    while let Some(word) = words.next() {
+        if word == "::" {
+            statement.partner = words.next();
+            continue;
+        }
         let before_comma = word.ends_with(',');
         let operand = operand(word.trim_end_matches(','));
-        if after_comma || before_comma || (index == 0 && operand.term != Term::Unknown) {
+        if after_comma || before_comma || (is_first && operand.term != Term::Unknown) {
             statement.operands.push(operand);
         } else {
             statement.modifiers.push(word);
         }
-        after_comma = before_comma;
+        (is_first, after_comma) = (false, before_comma);
     }
     statement
+}
+
+/// Splits at the spaces outside parentheses, which keeps `hwreg(HW_REG_MODE, 4, 2)` whole.
+fn words(text: &str) -> impl Iterator<Item = &str> {
+    let mut depth = 0;
+    let separates = move |c: char| {
+        depth += i32::from(c == '(') - i32::from(c == ')');
+        depth == 0 && c.is_whitespace()
+    };
+    text.split(separates).filter(|word| !word.is_empty())
 }
 
 fn operand(text: &str) -> Operand<'_> {
@@ -72,24 +92,29 @@ fn operand(text: &str) -> Operand<'_> {
     let absolute = unwrap("|", "|");
     // Marks a literal that an inline constant could have expressed, as a relocation may leave.
     unwrap("lit(", ")");
-    Operand { text, term: term(rest).unwrap_or(Term::Unknown), negate, absolute, sign_extend }
+    let half = unwrap("", ".h").then_some(true).or_else(|| unwrap("", ".l").then_some(false));
+    Operand { text, term: term(rest).unwrap_or(Term::Unknown), negate, absolute, sign_extend, half }
 }
 
 fn term(text: &str) -> Option<Term> {
     let special = |first, count| Term::Registers(Registers { file: File::Scalar, first, count });
     Some(match text {
         "off" => Term::Off,
+        "null" => Term::Null,
         "vcc" => special(VCC, 2),
         "vcc_lo" => special(VCC, 1),
         "vcc_hi" => special(VCC + 1, 1),
         "exec" => special(EXEC, 2),
         "exec_lo" => special(EXEC, 1),
         "exec_hi" => special(EXEC + 1, 1),
+        "flat_scratch" => special(FLAT_SCRATCH, 2),
+        "flat_scratch_lo" => special(FLAT_SCRATCH, 1),
+        "flat_scratch_hi" => special(FLAT_SCRATCH + 1, 1),
         "m0" => special(M0, 1),
         "src_scc" => special(SCC, 1),
         "src_shared_base" => Term::Aperture(LDS_APERTURE),
         "src_private_base" => Term::Aperture(SCRATCH_APERTURE),
-        _ if text.starts_with(['s', 'v', 'a']) => Term::Registers(registers(text)?),
+        _ if text.starts_with(['s', 'v', 'a', 't']) => Term::Registers(registers(text)?),
         _ if text.contains("0x") => Term::Literal(integer(text)?),
         _ if text.contains('.') => Term::Float(text.parse().ok()?),
         _ => Term::Integer(integer(text)?),
@@ -97,12 +122,15 @@ fn term(text: &str) -> Option<Term> {
 }
 
 fn registers(text: &str) -> Option<Registers> {
-    let (file, base, limit) = match text.get(..1)? {
+    let (prefix, numbers) = text.split_at(text.find(|c: char| !c.is_ascii_alphabetic())?);
+    let (file, base, limit) = match prefix {
         "s" => (File::Scalar, 0, VCC),
         "v" => (File::Vector, 0, FIRST_AGPR),
-        _ => (File::Vector, FIRST_AGPR, FIRST_AGPR),
+        "a" => (File::Vector, FIRST_AGPR, FIRST_AGPR),
+        "ttmp" => (File::Scalar, TTMP, M0 - TTMP),
+        _ => return None,
     };
-    let numbers = text[1..].trim_matches(['[', ']']);
+    let numbers = numbers.trim_matches(['[', ']']);
     let (first, last) = numbers.split_once(':').unwrap_or((numbers, numbers));
     let (first, last): (usize, usize) = (first.parse().ok()?, last.parse().ok()?);
     (first <= last && last < limit).then(|| Registers { file, first: base + first, count: last - first + 1 })

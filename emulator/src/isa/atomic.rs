@@ -1,8 +1,9 @@
 //! The read-modify-write operations of global memory and LDS.
 
-use half::f16;
+use half::{bf16, f16};
 
 use super::value::{Class, Value};
+use crate::machine::{Access, Context, Trap, Wave};
 
 #[derive(Clone, Copy)]
 pub(super) struct Atomic {
@@ -10,32 +11,48 @@ pub(super) struct Atomic {
     /// Whether there is a value to compare with, besides the data.
     pub compares: bool,
     /// From the old value, the data and the value to compare with, to the new value.
-    pub apply: fn(u64, u64, u64) -> u64,
+    apply: fn(u64, u64, u64) -> u64,
+}
+
+/// The first vector register of each operand of an atomic.
+#[derive(Clone, Copy)]
+pub(super) struct AtomicRegisters {
+    /// Where the old value goes, if it is wanted.
+    pub result: Option<usize>,
+    pub data: usize,
+    pub expected: usize,
+}
+
+impl AtomicRegisters {
+    /// Outside LDS, the value to compare with follows the data in one operand.
+    pub fn joined(atomic: Atomic, result: Option<usize>, data: usize) -> Self {
+        Self { result, data, expected: data + atomic.data_dwords() - atomic.dwords() }
+    }
 }
 
 impl Atomic {
-    /// Parses what follows `global_atomic_`, such as `smin_x2` or `add_f32`.
+    /// Parses what follows `global_atomic_`, such as `smin_x2`, `min_i64` or `add_f32`.
     pub fn global(name: &str) -> Option<Self> {
         let (name, bits) = name.strip_suffix("_x2").map_or((name, 32), |name| (name, 64));
-        match name {
-            "add_f32" => Self::new("add", Class::Float, 32),
-            "add_f64" | "min_f64" | "max_f64" => Self::new(&name[..3], Class::Float, 64),
-            "pk_add_f16" => Self::new("pk_add", Class::Float, 32),
-            "smin" | "smax" => Self::new(&name[1..], Class::Signed, bits),
-            "umin" | "umax" => Self::new(&name[1..], Class::Unsigned, bits),
+        match (name, name.rsplit_once('_')) {
+            (_, Some((name, of_type))) => Self::typed(name, of_type),
+            ("smin" | "smax", _) => Self::new(&name[1..], Class::Signed, bits),
+            ("umin" | "umax", _) => Self::new(&name[1..], Class::Unsigned, bits),
             _ => Self::new(name, Class::Unsigned, bits),
         }
     }
 
-    /// Parses the operation and type of an LDS atomic, such as `min` and `i64`.
-    pub fn lds(name: &str, of_type: &str) -> Option<Self> {
+    /// Parses an operation and its type, such as `min` and `i64`.
+    pub fn typed(name: &str, of_type: &str) -> Option<Self> {
         let name = match name {
-            "wrxchg" => "swap",
-            "cmpst" => "cmpswap",
+            "wrxchg" | "storexchg" => "swap",
+            "cmpst" | "cmpstore" => "cmpswap",
+            "min_num" | "max_num" => &name[..3],
             _ => name,
         };
         match of_type.split_at_checked(1)? {
             ("f", "16") if name == "pk_add" => Self::new(name, Class::Float, 32),
+            ("b", "f16") => Self::new(name, Class::Brain, 32),
             ("f", bits) => Self::new(name, Class::Float, bits.parse().ok()?),
             ("i", bits) => Self::new(name, Class::Signed, bits.parse().ok()?),
             (_, bits) => Self::new(name, Class::Unsigned, bits.parse().ok()?),
@@ -52,6 +69,10 @@ impl Atomic {
             ("max", Class::Float, 64) => |a, b, _| f64::decode(a).max(f64::decode(b)).encode(),
             ("pk_add", Class::Float, 32) => |a, b, _| {
                 let [a, b] = [a, b].map(<[f16; 2]>::decode);
+                [a[0] + b[0], a[1] + b[1]].encode()
+            },
+            ("pk_add", Class::Brain, 32) => |a, b, _| {
+                let [a, b] = [a, b].map(<[bf16; 2]>::decode);
                 [a[0] + b[0], a[1] + b[1]].encode()
             },
             ("min", Class::Signed, 32) => |a, b, _| i32::decode(a).min(i32::decode(b)).encode(),
@@ -81,5 +102,27 @@ impl Atomic {
 
     pub fn dwords(self) -> usize {
         self.bytes as usize / 4
+    }
+
+    /// The length of the data and the value to compare with, together.
+    pub fn data_dwords(self) -> usize {
+        self.dwords() << usize::from(self.compares)
+    }
+
+    /// Applies the operation for each lane of `access`, in rising order.
+    pub fn execute(
+        self,
+        wave: &mut Wave,
+        context: &mut Context,
+        access: Access,
+        registers: AtomicRegisters,
+    ) -> Result<(), Box<Trap>> {
+        context.update(wave, access, |wave, lane, old| {
+            let [data, expected] = [registers.data, registers.expected].map(|at| wave.lane(at, self.dwords(), lane));
+            if let Some(result) = registers.result {
+                wave.set_lane(result, self.dwords(), lane, old);
+            }
+            (self.apply)(old, data, expected)
+        })
     }
 }

@@ -1,17 +1,19 @@
-//! Program flow: branches, calls, barriers, waits and changes to EXEC.
+//! Program flow: branches, calls, barriers, and changes to EXEC and to modes.
 
 use super::source::Uniform;
 use super::value::Value;
 use super::{Decoded, on_wave};
 use crate::FaultKind;
-use crate::decode::{Decoder, EXEC, File, M0, SCC, Use, VCC};
+use crate::decode::{Decoder, EXEC, File, M0, SCC, Term, Use, VCC};
 use crate::machine::{Status, Trap};
 
 pub(super) fn decode(mnemonic: &str, decoder: &mut Decoder) -> Option<Decoded> {
     let mask = decoder.mask_dwords();
     Some(match mnemonic {
         "s_endpgm" => on_wave(|wave| wave.status = Status::Ended),
-        "s_barrier" => on_wave(|wave| wave.status = Status::AtBarrier),
+        "s_barrier" => barrier(true, true),
+        "s_barrier_signal" => split_barrier(decoder, true),
+        "s_barrier_wait" => split_barrier(decoder, false),
         "s_trap" => trap(decoder),
 
         "s_branch" => jump(decoder),
@@ -25,33 +27,75 @@ pub(super) fn decode(mnemonic: &str, decoder: &mut Decoder) -> Option<Decoded> {
         "s_setpc_b64" => program_counter(decoder, false, true),
         "s_swappc_b64" => program_counter(decoder, true, true),
 
-        "s_and_saveexec_b64" => save_exec(decoder, |source, exec| source & exec),
-        "s_or_saveexec_b64" => save_exec(decoder, |source, exec| source | exec),
-        "s_xor_saveexec_b64" => save_exec(decoder, |source, exec| source ^ exec),
-        "s_andn1_saveexec_b64" => save_exec(decoder, |source, exec| !source & exec),
-        "s_andn2_saveexec_b64" => save_exec(decoder, |source, exec| source & !exec),
-        "s_orn1_saveexec_b64" => save_exec(decoder, |source, exec| !source | exec),
-        "s_orn2_saveexec_b64" => save_exec(decoder, |source, exec| source | !exec),
-        "s_nand_saveexec_b64" => save_exec(decoder, |source, exec| !(source & exec)),
-        "s_nor_saveexec_b64" => save_exec(decoder, |source, exec| !(source | exec)),
-        "s_xnor_saveexec_b64" => save_exec(decoder, |source, exec| !(source ^ exec)),
-
         "s_set_gpr_idx_on" => start_indexing(decoder),
         "s_set_gpr_idx_off" => on_wave(|wave| wave.indexes_vgprs = false),
+        "s_denorm_mode" => subnormal_mode(decoder),
+        "s_setreg_b32" | "s_setreg_imm32_b32" => set_register(decoder),
+        _ => {
+            let (operation, dwords) = match mnemonic.strip_prefix("s_")?.split_once("_saveexec_")? {
+                (operation, "b32") => (operation, 1),
+                (operation, _) => (operation, 2),
+            };
+            save_exec(decoder, dwords, combination(operation)?)
+        }
+    })
+}
 
-        // Accesses complete at once and there are no caches, so these have nothing to do.
-        "s_nop" | "s_sleep" | "s_setprio" => decoder.immediate().and_then(|_| on_wave(|_| {})),
-        "s_waitcnt" => {
-            for counter in ["vmcnt(", "expcnt(", "lgkmcnt("] {
-                decoder.modifier(|text| text.strip_prefix(counter));
-            }
-            on_wave(|_| {})
-        }
-        "buffer_wbl2" | "buffer_inv" | "s_dcache_inv" | "s_dcache_wb" | "s_icache_inv" => {
-            super::transfer::take_cache_policy(decoder);
-            on_wave(|_| {})
-        }
+/// How a `saveexec` instruction combines its source with EXEC.
+fn combination(operation: &str) -> Option<fn(u64, u64) -> u64> {
+    Some(match operation {
+        "and" => |source, exec| source & exec,
+        "or" => |source, exec| source | exec,
+        "xor" => |source, exec| source ^ exec,
+        "andn1" => |source, exec| !source & exec,
+        "andn2" => |source, exec| source & !exec,
+        "orn1" => |source, exec| !source | exec,
+        "orn2" => |source, exec| source | !exec,
+        "nand" => |source, exec| !(source & exec),
+        "nor" => |source, exec| !(source | exec),
+        "xnor" => |source, exec| !(source ^ exec),
         _ => return None,
+    })
+}
+
+fn barrier(signals: bool, waits: bool) -> Decoded {
+    Ok(Box::new(move |wave, context| {
+        if signals {
+            context.barrier.signal();
+        }
+        if waits {
+            wave.status = Status::AtBarrier;
+        }
+        Ok(())
+    }))
+}
+
+/// GFX12 numbers its barriers. Only the workgroup's own, which is -1, is modelled.
+fn split_barrier(decoder: &mut Decoder, signals: bool) -> Decoded {
+    let operand = decoder.operand(Use::Read)?;
+    match operand.term {
+        Term::Integer(-1) | Term::Literal(0xffff) => barrier(signals, !signals),
+        _ => Err(operand.unsupported()),
+    }
+}
+
+fn subnormal_mode(decoder: &mut Decoder) -> Decoded {
+    let bits = decoder.immediate()? as u32;
+    on_wave(move |wave| wave.float_mode.set_subnormals(bits, 0xf))
+}
+
+/// Of all the hardware registers, only the subnormal modes in bits 4 to 7 of MODE are modelled.
+fn set_register(decoder: &mut Decoder) -> Decoded {
+    const MODE: u32 = 1;
+    let (register, first, bits) = (decoder.low_bits & 0x3f, decoder.low_bits >> 6 & 0x1f, (decoder.low_bits >> 11) + 1);
+    let field = decoder.operand(Use::Read)?;
+    if register != MODE || first < 4 || first + bits > 8 {
+        return Err(field.unsupported());
+    }
+    let value = Uniform::decode(decoder, u32::TYPE)?;
+    on_wave(move |wave| {
+        let value = (value.read(wave) as u32) << (first - 4);
+        wave.float_mode.set_subnormals(value, ((1 << bits) - 1) << (first - 4));
     })
 }
 
@@ -92,17 +136,17 @@ fn program_counter(decoder: &mut Decoder, saves: bool, jumps: bool) -> Decoded {
     })
 }
 
-fn save_exec(decoder: &mut Decoder, combine: fn(u64, u64) -> u64) -> Decoded {
-    let saved = decoder.registers(File::Scalar, 2, Use::Write)?;
-    let source = Uniform::decode(decoder, u64::TYPE)?;
-    decoder.implicit_mask(EXEC, Use::Update);
+fn save_exec(decoder: &mut Decoder, dwords: usize, combine: fn(u64, u64) -> u64) -> Decoded {
+    let saved = decoder.registers(File::Scalar, dwords, Use::Write)?;
+    let source = Uniform::decode(decoder, if dwords == 2 { u64::TYPE } else { u32::TYPE })?;
+    decoder.implicit(File::Scalar, EXEC, dwords, Use::Update);
     decoder.implicit(File::Scalar, SCC, 1, Use::Write);
     on_wave(move |wave| {
-        let old = wave.exec();
+        let old = wave.scalar(EXEC, dwords);
         let new = combine(source.read(wave), old);
-        wave.set_mask(saved, old);
-        wave.set_mask(EXEC, new);
-        wave.set_scc(new != 0);
+        wave.set_scalar(saved, dwords, old);
+        wave.set_scalar(EXEC, dwords, new);
+        wave.set_scc(wave.scalar(EXEC, dwords) != 0);
     })
 }
 

@@ -1,11 +1,11 @@
 //! The `global_`, `scratch_` and `flat_` loads, stores and atomics.
 
 use super::Decoded;
-use super::atomic::Atomic;
-use super::transfer::{Data, Format, take_cache_policy};
+use super::atomic::{Atomic, AtomicRegisters};
+use super::transfer::{CachePolicy, Data, Format};
 use crate::DecodeError;
 use crate::decode::{Decoder, EXEC, File, Registers, Use};
-use crate::machine::{Context, MAX_LANES, Space, Trap, Wave, lanes_of};
+use crate::machine::{Access, MAX_LANES, Space, Trap, Wave, lanes_of};
 use crate::memory::{LDS_APERTURE, SCRATCH_APERTURE};
 
 pub(super) fn decode(mnemonic: &str, decoder: &mut Decoder) -> Option<Decoded> {
@@ -25,102 +25,88 @@ pub(super) fn decode(mnemonic: &str, decoder: &mut Decoder) -> Option<Decoded> {
 }
 
 fn load(decoder: &mut Decoder, space: Option<Space>, format: Format) -> Decoded {
+    CachePolicy::decode(decoder);
     let data = Data::destination(decoder, format, 1)?;
     let vector = decoder.registers_or_off(File::Vector)?;
-    let access = Access::decode(decoder, space, vector, format.bytes, false)?;
+    let addressing = Addressing::decode(decoder, space, vector, format.bytes)?;
     Ok(Box::new(move |wave, context| {
-        access.each_lane(wave, context, |wave, context, lane, place| {
-            let value = context.load(wave, lane, place, format.bytes)?;
-            data.set(wave, lane, value);
-            Ok(())
-        })
+        data.load(wave, |wave| addressing.each_space(wave, |wave, access| context.load(wave, access, data.first)))
     }))
 }
 
 fn store(decoder: &mut Decoder, space: Option<Space>, format: Format) -> Decoded {
+    CachePolicy::decode(decoder);
     let vector = decoder.registers_or_off(File::Vector)?;
     let data = Data::source(decoder, format)?;
-    let access = Access::decode(decoder, space, vector, format.bytes, true)?;
+    let addressing = Addressing::decode(decoder, space, vector, format.bytes)?;
     Ok(Box::new(move |wave, context| {
-        access.each_lane(wave, context, |wave, context, lane, place| {
-            let value = data.get(wave, lane);
-            context.store(wave, lane, place, format.bytes, value)
-        })
+        data.store(wave, |wave, data| addressing.each_space(wave, |wave, access| context.store(wave, access, data)))
     }))
 }
 
 fn atomic(decoder: &mut Decoder, space: Option<Space>, atomic: Atomic) -> Decoded {
-    let dwords = atomic.dwords();
-    // On an atomic, `sc0` asks for the old value.
-    let returns = decoder.flag("sc0");
-    let result = returns.then(|| decoder.registers(File::Vector, dwords, Use::Write)).transpose()?;
+    let returns = CachePolicy::decode(decoder).returns;
+    let result = returns.then(|| decoder.registers(File::Vector, atomic.dwords(), Use::Write)).transpose()?;
     let vector = decoder.registers_or_off(File::Vector)?;
-    let data_dwords = if atomic.compares { 2 * dwords } else { dwords };
-    let data = decoder.registers(File::Vector, data_dwords, Use::Read)?;
-    let access = Access::decode(decoder, space, vector, atomic.bytes, true)?;
+    let data = decoder.registers(File::Vector, atomic.data_dwords(), Use::Read)?;
+    let registers = AtomicRegisters::joined(atomic, result, data);
+    let addressing = Addressing::decode(decoder, space, vector, atomic.bytes)?;
     Ok(Box::new(move |wave, context| {
-        access.each_lane(wave, context, |wave, context, lane, place| {
-            let value = wave.lane(data, dwords, lane) as u64;
-            let expected = wave.lane(data + dwords, data_dwords - dwords, lane) as u64;
-            let change = |old| (atomic.apply)(old, value, expected);
-            let old = context.update(wave, lane, place, atomic.bytes, change)?;
-            if let Some(result) = result {
-                wave.set_lane(result, dwords, lane, old.into());
-            }
-            Ok(())
-        })
+        addressing.each_space(wave, |wave, access| atomic.execute(wave, context, access, registers))
     }))
 }
 
 /// Where each lane's access goes: the sum of a vector part, a scalar part and an offset.
-struct Access {
+struct Addressing {
     /// `None` for a flat access, whose address selects the memory.
     space: Option<Space>,
     vector: Option<Registers>,
     scalar: Option<Registers>,
     offset: i64,
     bytes: u32,
-    is_write: bool,
 }
 
-impl Access {
+impl Addressing {
     /// Takes what follows the data operand.
     fn decode(
         decoder: &mut Decoder,
         space: Option<Space>,
         vector: Option<Registers>,
         bytes: u32,
-        is_write: bool,
     ) -> Result<Self, DecodeError> {
         let scalar = if space.is_some() { decoder.registers_or_off(File::Scalar)? } else { None };
-        take_cache_policy(decoder);
         decoder.implicit_mask(EXEC, Use::Read);
-        Ok(Self { space, vector, scalar, offset: decoder.number("offset"), bytes, is_write })
+        Ok(Self { space, vector, scalar, offset: decoder.number("offset"), bytes })
     }
 
+    /// Calls `perform` for each memory that an active lane reaches.
     #[inline]
-    fn each_lane(
+    fn each_space(
         &self,
         wave: &mut Wave,
-        context: &mut Context,
-        access: impl Fn(&mut Wave, &mut Context, usize, (Space, u64)) -> Result<(), Box<Trap>>,
+        mut perform: impl FnMut(&mut Wave, Access) -> Result<(), Box<Trap>>,
     ) -> Result<(), Box<Trap>> {
         let scalar = self.scalar.map_or(0, |scalar| wave.scalar(scalar.first, scalar.count));
         let base = scalar.wrapping_add_signed(self.offset);
-        let (mut lds_lanes, mut lds_addresses) = (0, [0; MAX_LANES]);
-        for lane in lanes_of(wave.exec()) {
-            let vector = self.vector.map_or(0, |vector| wave.lane(vector.first, vector.count, lane));
-            let address = base.wrapping_add(vector as u64);
-            // The aperture is chosen before the offset is added.
-            let space = self.space.unwrap_or_else(|| aperture(vector as u64));
-            if space == Space::Lds {
-                lds_lanes |= 1 << lane;
-                lds_addresses[lane] = address as u32;
+        let mut addresses = [base; MAX_LANES];
+        if let Some(Registers { first, count, .. }) = self.vector {
+            for (register, shift) in wave.vectors[first..first + count].iter().zip([0, 32]) {
+                for (address, &part) in addresses.iter_mut().zip(register) {
+                    *address = address.wrapping_add(u64::from(part) << shift);
+                }
             }
-            access(wave, context, lane, (space, address))?;
         }
-        if lds_lanes != 0 {
-            context.count_bank_conflicts(&lds_addresses, lds_lanes, self.bytes, self.is_write);
+        let (exec, bytes) = (wave.exec(), self.bytes);
+        if let Some(space) = self.space {
+            return perform(wave, Access { space, lanes: exec, addresses: &addresses, bytes });
+        }
+        for space in [Space::Global, Space::Lds, Space::Scratch] {
+            // The aperture is chosen before the offset is added.
+            let reaching = lanes_of(exec).filter(|&lane| aperture(addresses[lane].wrapping_sub(base)) == space);
+            let lanes = reaching.fold(0, |lanes, lane| lanes | 1 << lane);
+            if lanes != 0 {
+                perform(wave, Access { space, lanes, addresses: &addresses, bytes })?;
+            }
         }
         Ok(())
     }

@@ -3,11 +3,11 @@
 use smallvec::{SmallVec, smallvec};
 
 use super::Decoded;
-use super::atomic::Atomic;
+use super::atomic::{Atomic, AtomicRegisters};
 use super::transfer::{Data, Format};
 use crate::DecodeError;
 use crate::decode::{Decoder, EXEC, File, Use};
-use crate::machine::{Lanes, Space, lanes_of};
+use crate::machine::{Access, Addresses, Lanes, Space, Wave};
 
 pub(super) fn decode(mnemonic: &str, decoder: &mut Decoder) -> Option<Decoded> {
     let name = mnemonic.strip_prefix("ds_")?;
@@ -21,7 +21,7 @@ pub(super) fn decode(mnemonic: &str, decoder: &mut Decoder) -> Option<Decoded> {
         _ => {
             let (name, of_type) = name.rsplit_once('_')?;
             let returning = name.strip_suffix("_rtn");
-            atomic(decoder, Atomic::lds(returning.unwrap_or(name), of_type)?, returning.is_some())
+            atomic(decoder, Atomic::typed(returning.unwrap_or(name), of_type)?, returning.is_some())
         }
     })
 }
@@ -40,11 +40,12 @@ fn address_register(decoder: &mut Decoder) -> Result<usize, DecodeError> {
 }
 
 #[inline]
-fn displaced(mut addresses: Lanes, offset: u32) -> Lanes {
-    for address in &mut addresses {
-        *address = address.wrapping_add(offset);
-    }
-    addresses
+fn displaced(base: &Lanes, offset: u32) -> Addresses {
+    std::array::from_fn(|lane| base[lane].wrapping_add(offset).into())
+}
+
+fn access<'a>(wave: &Wave, addresses: &'a Addresses, bytes: u32) -> Access<'a> {
+    Access { space: Space::Lds, lanes: wave.exec(), addresses, bytes }
 }
 
 fn read(decoder: &mut Decoder, format: Format, stride: Option<u32>) -> Decoded {
@@ -55,13 +56,8 @@ fn read(decoder: &mut Decoder, format: Format, stride: Option<u32>) -> Decoded {
         // A copy, because the first read may overwrite the address register.
         let base = wave.vectors[address];
         for (&offset, data) in offsets.iter().zip([first, first.following()]) {
-            let addresses = displaced(base, offset);
-            for lane in lanes_of(wave.exec()) {
-                let place = (Space::Lds, addresses[lane].into());
-                let value = context.load(wave, lane, place, format.bytes)?;
-                data.set(wave, lane, value);
-            }
-            context.count_bank_conflicts(&addresses, wave.exec(), format.bytes, false);
+            let addresses = displaced(&base, offset);
+            data.load(wave, |wave| context.load(wave, access(wave, &addresses, format.bytes), data.first))?;
         }
         Ok(())
     }))
@@ -75,12 +71,8 @@ fn write(decoder: &mut Decoder, format: Format, stride: Option<u32>) -> Decoded 
         .collect::<Result<SmallVec<[_; 2]>, DecodeError>>()?;
     Ok(Box::new(move |wave, context| {
         for &(offset, data) in &writes {
-            let addresses = displaced(wave.vectors[address], offset);
-            for lane in lanes_of(wave.exec()) {
-                let (place, value) = ((Space::Lds, addresses[lane].into()), data.get(wave, lane));
-                context.store(wave, lane, place, format.bytes, value)?;
-            }
-            context.count_bank_conflicts(&addresses, wave.exec(), format.bytes, true);
+            let addresses = displaced(&wave.vectors[address], offset);
+            data.store(wave, |wave, data| context.store(wave, access(wave, &addresses, format.bytes), data))?;
         }
         Ok(())
     }))
@@ -90,22 +82,14 @@ fn atomic(decoder: &mut Decoder, atomic: Atomic, returns: bool) -> Decoded {
     let dwords = atomic.dwords();
     let result = returns.then(|| decoder.registers(File::Vector, dwords, Use::Write)).transpose()?;
     let address = address_register(decoder)?;
-    // Unlike a global atomic, this takes the value to compare with before the data.
     let first = decoder.registers(File::Vector, dwords, Use::Read)?;
-    let data = if atomic.compares { decoder.registers(File::Vector, dwords, Use::Read)? } else { first };
+    let second = if atomic.compares { decoder.registers(File::Vector, dwords, Use::Read)? } else { first };
+    // GFX9 alone takes the value to compare with before the data.
+    let (data, expected) = if decoder.target.is_rdna() { (first, second) } else { (second, first) };
     let offset = decoder.number("offset") as u32;
     Ok(Box::new(move |wave, context| {
-        let addresses = displaced(wave.vectors[address], offset);
-        for lane in lanes_of(wave.exec()) {
-            let [value, expected] = [data, first].map(|slot| wave.lane(slot, dwords, lane) as u64);
-            let change = |old| (atomic.apply)(old, value, expected);
-            let place = (Space::Lds, addresses[lane].into());
-            let old = context.update(wave, lane, place, atomic.bytes, change)?;
-            if let Some(result) = result {
-                wave.set_lane(result, dwords, lane, old.into());
-            }
-        }
-        context.count_bank_conflicts(&addresses, wave.exec(), atomic.bytes, true);
-        Ok(())
+        let addresses = displaced(&wave.vectors[address], offset);
+        let access = access(wave, &addresses, atomic.bytes);
+        atomic.execute(wave, context, access, AtomicRegisters { result, data, expected })
     }))
 }

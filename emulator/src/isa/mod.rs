@@ -3,12 +3,16 @@
 //! A family looks a mnemonic up, takes the operands from the [`Decoder`], and returns a closure
 //! that holds them. All text is dealt with then, so executing the closure parses nothing.
 
+mod aliases;
 mod atomic;
+mod buffer;
 mod control;
 mod cross_lane;
 mod flat;
+mod hints;
 mod lds;
 mod moves;
+mod routes;
 mod scalar_alu;
 mod scalar_memory;
 mod source;
@@ -30,11 +34,13 @@ type Decoded = Result<Action, DecodeError>;
 /// Answers `None`, and takes nothing from the decoder, for a mnemonic of another family.
 type Family = fn(&str, &mut Decoder) -> Option<Decoded>;
 
-const FAMILIES: [Family; 8] = [
+const FAMILIES: [Family; 10] = [
     vector::decode,
     scalar_alu::decode,
     control::decode,
+    hints::decode,
     scalar_memory::decode,
+    buffer::decode,
     flat::decode,
     lds::decode,
     cross_lane::decode,
@@ -42,9 +48,10 @@ const FAMILIES: [Family; 8] = [
 ];
 
 pub(crate) fn decode(mnemonic: &str, decoder: &mut Decoder) -> Decoded {
+    let name = aliases::canonical(mnemonic);
     FAMILIES
         .iter()
-        .find_map(|family| family(mnemonic, decoder))
+        .find_map(|family| family(&name, decoder))
         .unwrap_or_else(|| Err(DecodeError::Instruction(mnemonic.to_owned())))
 }
 

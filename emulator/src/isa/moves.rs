@@ -9,7 +9,7 @@ use crate::machine::{Trap, lanes_of};
 
 pub(super) fn decode(mnemonic: &str, decoder: &mut Decoder) -> Option<Decoded> {
     Some(match mnemonic {
-        "v_swap_b32" => swap(decoder),
+        "v_swap_b32" | "v_swap_b16" => swap(decoder),
         "s_movrels_b32" => relative(decoder, 1, Indexed::Source),
         "s_movrels_b64" => relative(decoder, 2, Indexed::Source),
         "s_movreld_b32" => relative(decoder, 1, Indexed::Destination),
@@ -19,13 +19,16 @@ pub(super) fn decode(mnemonic: &str, decoder: &mut Decoder) -> Option<Decoded> {
 }
 
 fn swap(decoder: &mut Decoder) -> Decoded {
-    let a = decoder.registers(File::Vector, 1, Use::Update)?;
-    let b = decoder.registers(File::Vector, 1, Use::Update)?;
+    let (a, a_half) = decoder.vector_or_half(1, Use::Update)?;
+    let (b, b_half) = decoder.vector_or_half(1, Use::Update)?;
+    let mask = if a_half.is_some() { 0xffff } else { u32::MAX };
+    let [a_shift, b_shift] = [a_half, b_half].map(|half| if half == Some(true) { 16 } else { 0 });
     decoder.implicit_mask(EXEC, Use::Read);
     on_wave(move |wave| {
         for lane in lanes_of(wave.exec()) {
-            let vectors = &mut wave.vectors;
-            (vectors[a][lane], vectors[b][lane]) = (vectors[b][lane], vectors[a][lane]);
+            let difference = (wave.vectors[a][lane] >> a_shift ^ wave.vectors[b][lane] >> b_shift) & mask;
+            wave.vectors[a][lane] ^= difference << a_shift;
+            wave.vectors[b][lane] ^= difference << b_shift;
         }
     })
 }

@@ -30,6 +30,9 @@ fn arithmetic(name: &str) -> Option<Operation> {
         "addk_i32" => flagged(i32::overflowing_add).updating().with_short_immediate(),
         "addc_u32" => Operation::new(Some(Use::Update), u32::carrying_add),
         "subb_u32" => Operation::new(Some(Use::Update), u32::borrowing_sub),
+        "add_u64" => plain(u64::wrapping_add),
+        "sub_u64" => plain(u64::wrapping_sub),
+        "mul_u64" => plain(u64::wrapping_mul),
         "mul_i32" => plain(i32::wrapping_mul),
         "mulk_i32" => plain(i32::wrapping_mul).updating().with_short_immediate(),
         "mul_hi_u32" => plain(|a: u32, b: u32| ((u64::from(a) * u64::from(b)) >> 32) as u32),
@@ -48,6 +51,7 @@ fn arithmetic(name: &str) -> Option<Operation> {
         "sext_i32_i16" => plain(|a: u32, ()| i32::from(a as i16)),
         "pack_ll_b32_b16" => plain(|a: u32, b: u32| a & 0xffff | b << 16),
         "pack_lh_b32_b16" => plain(|a: u32, b: u32| a & 0xffff | b & 0xffff_0000),
+        "pack_hl_b32_b16" => plain(|a: u32, b: u32| a >> 16 | b << 16),
         "pack_hh_b32_b16" => plain(|a: u32, b: u32| a >> 16 | b & 0xffff_0000),
         _ => return None,
     })

@@ -2,23 +2,16 @@
 
 use super::Decoded;
 use super::source::Uniform;
+use super::transfer::{CachePolicy, Format};
 use super::value::Value;
 use crate::decode::{Decoder, File, Term, Use};
 
 pub(super) fn decode(mnemonic: &str, decoder: &mut Decoder) -> Option<Decoded> {
-    let dwords = match mnemonic {
-        "s_load_dword" => 1,
-        "s_load_dwordx2" => 2,
-        "s_load_dwordx4" => 4,
-        "s_load_dwordx8" => 8,
-        "s_load_dwordx16" => 16,
-        _ => return None,
-    };
-    Some(load(decoder, dwords))
+    Some(load(decoder, Format::parse_scalar(mnemonic.strip_prefix("s_load_")?)?))
 }
 
-fn load(decoder: &mut Decoder, dwords: usize) -> Decoded {
-    let first = decoder.registers(File::Scalar, dwords, Use::Write)?;
+fn load(decoder: &mut Decoder, format: Format) -> Decoded {
+    let first = decoder.registers(File::Scalar, format.dwords(), Use::Write)?;
     let base = decoder.registers(File::Scalar, 2, Use::Read)?;
     let operand = decoder.operand(Use::Read)?;
     // An immediate offset is signed, and one in a register is not.
@@ -27,11 +20,16 @@ fn load(decoder: &mut Decoder, dwords: usize) -> Decoded {
         _ => Uniform::new(&operand, u32::TYPE)?,
     };
     let immediate = decoder.number("offset");
-    super::transfer::take_cache_policy(decoder);
+    CachePolicy::decode(decoder);
+    // The hardware ignores the address bits that would misalign the access.
+    let ignored = u64::from(format.bytes.min(4) - 1);
     Ok(Box::new(move |wave, context| {
-        let address = wave.scalar(base, 2).wrapping_add(offset.read(wave));
-        // The hardware ignores the two low bits.
-        let address = address.wrapping_add_signed(immediate) & !3;
-        context.load_scalars(address, &mut wave.scalars[first..first + dwords])
+        let address = wave.scalar(base, 2).wrapping_add(offset.read(wave)).wrapping_add_signed(immediate);
+        let mut loaded = [0; 64];
+        context.load_scalars(address & !ignored, &mut loaded[..format.bytes as usize])?;
+        for (register, bytes) in wave.scalars[first..][..format.dwords()].iter_mut().zip(loaded.as_chunks().0) {
+            *register = format.extend(u32::from_le_bytes(*bytes));
+        }
+        Ok(())
     }))
 }

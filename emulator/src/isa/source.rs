@@ -1,6 +1,6 @@
 //! Source operands that are the same in every lane: scalar registers and constants.
 
-use half::f16;
+use half::{bf16, f16};
 
 use super::value::{Class, Float, Type, Value};
 use crate::DecodeError;
@@ -26,11 +26,13 @@ impl Uniform {
             {
                 return Ok(Self::Registers { first: registers.first, dwords: registers.count });
             }
+            Term::Null => 0,
             Term::Integer(value) => value as u64,
             Term::Literal(value) => literal(value as u64, of),
             Term::Float(value) => match (of.class, of.bits) {
                 (_, 64) => value.encode(),
                 (Class::Float, 16) => f16::nearest(value).encode(),
+                (Class::Brain, _) => bf16::from_f64(value).encode(),
                 _ => f32::nearest(value).encode(),
             },
             Term::Aperture(base) if of.bits == 64 => base,

@@ -1,13 +1,22 @@
-//! What the vector memory families share: how bytes in memory map to registers.
+//! What the memory families share: cache policies, and how bytes in memory map to registers.
 
 use crate::DecodeError;
 use crate::decode::{Decoder, File, Use};
-use crate::machine::Wave;
+use crate::machine::{Lanes, MAX_LANES, Trap, Wave, lanes_of};
 
-/// Takes the modifiers that choose a cache level or a scope. Memory here is always coherent.
-pub(super) fn take_cache_policy(decoder: &mut Decoder) {
-    for flag in ["sc0", "sc1", "nt", "glc"] {
-        decoder.flag(flag);
+/// The modifiers that choose a cache level or a scope. Memory here is always coherent.
+#[derive(Clone, Copy)]
+pub(super) struct CachePolicy {
+    /// On an atomic, whether the old value is wanted.
+    pub returns: bool,
+}
+
+impl CachePolicy {
+    pub fn decode(decoder: &mut Decoder) -> Self {
+        let [glc, sc0, ..] = ["glc", "sc0", "sc1", "slc", "dlc", "scc", "nt"].map(|flag| decoder.flag(flag));
+        let hint_returns = decoder.setting("th", |hint| Some(hint.ends_with("RETURN")));
+        decoder.setting("scope", |_| Some(()));
+        Self { returns: glc || sc0 || hint_returns == Some(true) }
     }
 }
 
@@ -20,9 +29,13 @@ pub(super) struct Format {
 }
 
 impl Format {
-    /// Parses the end of a mnemonic, such as `dwordx2`, `b64`, `sbyte` or `u8_d16_hi`.
+    /// Parses the end of a mnemonic, such as `dwordx2`, `b64`, `sbyte`, `u8_d16_hi` or `d16_hi_u8`.
     pub fn parse(name: &str) -> Option<Self> {
-        let (name, half) = match (name.strip_suffix("_d16_hi"), name.strip_suffix("_d16")) {
+        let without = |mark: &str| {
+            let before = name.strip_suffix(mark).and_then(|name| name.strip_suffix('_'));
+            before.or_else(|| name.strip_prefix(mark)?.strip_prefix('_'))
+        };
+        let (name, half) = match (without("d16_hi"), without("d16")) {
             (Some(name), _) => (name, Some(16)),
             (_, Some(name)) => (name, Some(0)),
             _ => (name, None),
@@ -41,16 +54,32 @@ impl Format {
         Some(Self { bytes, signed, half })
     }
 
+    /// The formats of a scalar load, which may be longer.
+    pub fn parse_scalar(name: &str) -> Option<Self> {
+        match name {
+            "dwordx8" | "b256" => Some(Self { bytes: 32, signed: false, half: None }),
+            "dwordx16" | "b512" => Some(Self { bytes: 64, signed: false, half: None }),
+            _ => Self::parse(name),
+        }
+    }
+
     pub fn dwords(self) -> usize {
         self.bytes.div_ceil(4) as usize
+    }
+
+    /// Extends the sign of a loaded value, if the format has one.
+    #[inline]
+    pub fn extend(self, value: u32) -> u32 {
+        let unused = if self.signed { 32 - 8 * self.bytes } else { 0 };
+        ((value << unused) as i32 >> unused) as u32
     }
 }
 
 /// The registers that a load fills or a store empties.
 #[derive(Clone, Copy)]
 pub(super) struct Data {
-    first: usize,
-    format: Format,
+    pub first: usize,
+    pub format: Format,
     keeps_other_half: bool,
 }
 
@@ -63,8 +92,7 @@ impl Data {
     /// A destination with room for `count` values of `format`. This refers to the first.
     pub fn destination(decoder: &mut Decoder, format: Format, count: usize) -> Result<Self, DecodeError> {
         let keeps_other_half = format.half.is_some() && !decoder.target.sram_ecc;
-        let usage = if keeps_other_half { Use::Update } else { Use::Write };
-        let first = decoder.registers(File::Vector, count * format.dwords(), usage)?;
+        let first = decoder.registers(File::Vector, count * format.dwords(), Use::Write)?;
         Ok(Self { first, format, keeps_other_half })
     }
 
@@ -73,21 +101,33 @@ impl Data {
         Self { first: self.first + self.format.dwords(), ..self }
     }
 
+    /// Calls `store` with a copy of the data, starting in its low bits.
     #[inline]
-    pub fn get(self, wave: &Wave, lane: usize) -> u128 {
-        wave.lane(self.first, self.format.dwords(), lane) >> self.format.half.unwrap_or(0)
+    pub fn store<T>(self, wave: &mut Wave, store: impl FnOnce(&mut Wave, &[Lanes]) -> T) -> T {
+        let first = wave.vectors[self.first];
+        if self.format.dwords() == 1 {
+            return store(wave, &[first.map(|value| value >> self.format.half.unwrap_or(0))]);
+        }
+        let mut copy = [first, [0; MAX_LANES], [0; MAX_LANES], [0; MAX_LANES]];
+        copy[1..self.format.dwords()].copy_from_slice(&wave.vectors[self.first + 1..self.first + self.format.dwords()]);
+        store(wave, &copy)
     }
 
+    /// Calls `load`, which fills the active lanes with zero-extended values, and puts them in format.
     #[inline]
-    pub fn set(self, wave: &mut Wave, lane: usize, mut value: u128) {
-        if self.format.signed {
-            let unused = 32 - 8 * self.format.bytes;
-            value = ((value as i32) << unused >> unused) as u128;
+    pub fn load(self, wave: &mut Wave, load: impl FnOnce(&mut Wave) -> Result<(), Box<Trap>>) -> Result<(), Box<Trap>> {
+        if !self.format.signed && self.format.half.is_none() {
+            return load(wave);
         }
-        if let Some(shift) = self.format.half {
-            let old = if self.keeps_other_half { wave.vectors[self.first][lane] } else { 0 };
-            value = u128::from(old & !(0xffff << shift)) | (value & 0xffff) << shift;
+        let old = if self.keeps_other_half { wave.vectors[self.first] } else { [0; MAX_LANES] };
+        load(wave)?;
+        for lane in lanes_of(wave.exec()) {
+            let register = &mut wave.vectors[self.first][lane];
+            *register = self.format.extend(*register);
+            if let Some(shift) = self.format.half {
+                *register = old[lane] & !(0xffff << shift) | (*register & 0xffff) << shift;
+            }
         }
-        wave.set_lane(self.first, self.format.dwords(), lane, value);
+        Ok(())
     }
 }

@@ -3,13 +3,15 @@
 
 use std::ops::{Add, Mul, Neg, Sub};
 
-use half::f16;
+use half::{bf16, f16};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Class {
     Unsigned,
     Signed,
     Float,
+    /// `bf16`, which is never flushed, scaled or clamped.
+    Brain,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -50,6 +52,17 @@ pub(super) trait Value: Copy + 'static {
     fn decode(bits: u64) -> Self;
     /// The value's bits, zero-extended.
     fn encode(self) -> u64;
+
+    /// Decodes two registers, low one first.
+    #[inline(always)]
+    fn from_words([low, high]: [u32; 2]) -> Self {
+        Self::decode(u64::from(low) | u64::from(high) << 32)
+    }
+
+    #[inline(always)]
+    fn words(self) -> [u32; 2] {
+        [self.encode() as u32, (self.encode() >> 32) as u32]
+    }
 }
 
 impl Value for () {
@@ -90,6 +103,7 @@ values! {
     i32: Signed, u32, u32::cast_signed, i32::cast_unsigned;
     i64: Signed, u64, u64::cast_signed, i64::cast_unsigned;
     f16: Float, u16, f16::from_bits, f16::to_bits;
+    bf16: Brain, u16, bf16::from_bits, bf16::to_bits;
     f32: Float, u32, f32::from_bits, f32::to_bits;
     f64: Float, u64, f64::from_bits, f64::to_bits;
 }

@@ -1,44 +1,53 @@
 //! Counts LDS bank conflicts.
 
-use super::wave::{Lanes, MAX_LANES, lanes_of};
+use super::Access;
+use super::wave::{MAX_LANES, lanes_of};
 use crate::architecture::BankRules;
 
 /// A misaligned access of 16 bytes touches five dwords.
 const MAX_DWORDS_PER_LANE: usize = 5;
 
-/// The extra cycles that one access of `bytes` by each `active` lane takes.
-pub(super) fn conflicts(rules: &BankRules, addresses: &Lanes, active: u64, bytes: u32, is_write: bool) -> u64 {
-    let phases = match bytes {
-        ..=4 => rules.up_to_4_bytes,
-        5..=8 => rules.of_8_bytes,
-        _ if is_write => rules.wide_writes,
-        _ => rules.wide_reads,
+/// The extra cycles that an access takes. It must lie inside LDS.
+pub(super) fn conflicts(rules: &BankRules, access: Access, is_write: bool) -> u64 {
+    let phases = (if is_write { &rules.writes } else { &rules.reads })[access.bytes.div_ceil(4) as usize - 1];
+    let dwords = |lane: usize| {
+        let address = access.addresses[lane] as u32;
+        address / 4..(address + access.bytes).div_ceil(4)
     };
-    let mut dwords = [0; MAX_LANES * MAX_DWORDS_PER_LANE];
     let mut extra_cycles = 0;
-    for phase in phases {
-        let mut count = 0;
-        let mut busy_banks = 0u64;
-        for lane in lanes_of(phase & active) {
-            for dword in addresses[lane] / 4..(addresses[lane] + bytes).div_ceil(4) {
-                busy_banks |= 1 << (dword & (rules.count - 1));
-                dwords[count] = dword;
-                count += 1;
-            }
+    for lanes in phases.lanes.iter().map(|phase| phase & access.lanes) {
+        // With 32 banks, both halves of the mask hold a copy, so that rotating it wraps correctly.
+        let copies = if phases.banks == 32 { 1 << 32 | 1 } else { 1u64 };
+        let (mut busy, mut shared) = (0u64, 0);
+        for span in lanes_of(lanes).map(dwords) {
+            let banks = ((copies << (span.end - span.start)) - copies).rotate_left(span.start);
+            shared |= busy & banks;
+            busy |= banks;
         }
-        if (busy_banks.count_ones() as usize) < count {
-            extra_cycles += deepest_bank(&mut dwords[..count], rules.count) - 1;
+        if shared != 0 {
+            extra_cycles += deepest_bank(lanes_of(lanes).flat_map(dwords), phases.banks) - 1;
         }
     }
     extra_cycles
 }
 
 /// The most distinct dwords that any one bank has to serve.
-fn deepest_bank(dwords: &mut [u32], banks: u32) -> u64 {
-    dwords.sort_unstable();
-    let mut depths = [0u16; 64];
-    for same in dwords.chunk_by(|a, b| a == b) {
-        depths[(same[0] & (banks - 1)) as usize] += 1;
+fn deepest_bank(dwords: impl Iterator<Item = u32>, banks: u32) -> u64 {
+    // Each bank has a chain of the dwords seen in it. Entry 0 ends a chain.
+    let mut entries = [(0u16, 0u16); 1 + MAX_LANES * MAX_DWORDS_PER_LANE];
+    let (mut heads, mut used, mut deepest) = ([0u16; 64], 0, 1);
+    for dword in dwords {
+        let head = &mut heads[(dword & (banks - 1)) as usize];
+        let (mut entry, mut depth) = (*head, 1);
+        while entry != 0 && entries[usize::from(entry)].0 != dword as u16 {
+            entry = entries[usize::from(entry)].1;
+            depth += 1;
+        }
+        if entry == 0 {
+            used += 1;
+            entries[usize::from(used)] = (dword as u16, std::mem::replace(head, used));
+            deepest = deepest.max(depth);
+        }
     }
-    depths.into_iter().fold(0, u16::max).into()
+    deepest
 }

@@ -2,9 +2,12 @@
 //! its packet, and fill each wave's first registers.
 
 use super::wave::Wave;
+use crate::architecture::{Generation, MAX_WORKGROUP_SIZE};
 use crate::code_object::{Kernel, UserSgpr};
-use crate::decode::EXEC;
-use crate::memory::{IMAGE_BASE, KERNARG_BASE, LDS_APERTURE, PACKET_BASE, Region, SCRATCH_APERTURE, same_window};
+use crate::decode::{EXEC, TTMP};
+use crate::memory::{
+    IMAGE_BASE, KERNARG_BASE, LDS_APERTURE, PACKET_BASE, Region, SCRATCH_APERTURE, SCRATCH_BUFFER, same_window,
+};
 use crate::{CodeObject, Launch, Memory, RunError};
 
 const MAX_SCRATCH_BYTES: u32 = 128 << 10;
@@ -12,6 +15,8 @@ const MAX_SCRATCH_BYTES: u32 = 128 << 10;
 const DYNAMIC_STACK_BYTES: u32 = 16 << 10;
 /// Compilers widen loads of the last arguments, relying on the driver's padding.
 const KERNARG_PADDING: usize = 64;
+/// The buffer resource of scratch memory: swizzled in groups of 64 lanes, and indexed by lane.
+const SCRATCH_RESOURCE: u128 = SCRATCH_BUFFER as u128 | 1 << 63 | 0xffff_ffff << 64 | 3 << 117 | 1 << 119;
 
 /// Everything that the workgroups of one launch share.
 pub(crate) struct Dispatch<'a> {
@@ -52,7 +57,7 @@ impl<'a> Dispatch<'a> {
     }
 
     pub fn wave_size(&self) -> u32 {
-        self.code.target.architecture.wave_size
+        self.code.target.wave_size
     }
 
     pub fn waves_per_workgroup(&self) -> u32 {
@@ -84,12 +89,22 @@ impl<'a> Dispatch<'a> {
 
     pub fn start_wave(&self, wave: &mut Wave, workgroup: [u32; 3]) {
         let descriptor = &self.kernel.descriptor;
-        wave.restart(descriptor.start, &descriptor.registers);
+        wave.restart(descriptor);
         self.fill_user_sgprs(wave);
 
-        let ids = workgroup.into_iter().zip(descriptor.wants_workgroup_id);
+        let mut ids_in_sgprs = descriptor.wants_workgroup_id;
+        if self.code.target.generation() == Generation::Gfx12 {
+            let [x, y, z] = workgroup;
+            // Code that does not ask for z reads y without masking it.
+            wave.scalars[TTMP + 7] = if descriptor.wants_workgroup_id[2] { y | z << 16 } else { y };
+            wave.scalars[TTMP + 8] = wave.index << 25;
+            wave.scalars[TTMP + 9] = x;
+            ids_in_sgprs = [false; 3];
+        }
+        let ids = workgroup.into_iter().zip(ids_in_sgprs);
         let info = u32::from(wave.index == 0) << 31 | self.waves_per_workgroup();
-        let system = ids.chain([(info, descriptor.wants_workgroup_info)]);
+        // Each wave has scratch memory of its own, so its offset is zero.
+        let system = ids.chain([(info, descriptor.wants_workgroup_info), (0, descriptor.wants_scratch_offset)]);
         let wanted = system.filter_map(|(value, wanted)| wanted.then_some(value));
         for (slot, value) in (descriptor.system_sgpr_start as usize..).zip(wanted) {
             wave.scalars[slot] = value;
@@ -111,8 +126,9 @@ impl<'a> Dispatch<'a> {
                 UserSgpr::DispatchPacket => PACKET_BASE.into(),
                 UserSgpr::Kernarg => KERNARG_BASE.into(),
                 UserSgpr::ScratchSize => self.scratch_bytes.into(),
+                UserSgpr::ScratchBuffer => SCRATCH_RESOURCE,
                 // There is no queue, and scratch instructions need no base address.
-                UserSgpr::Queue | UserSgpr::DispatchId | UserSgpr::ScratchBuffer | UserSgpr::FlatScratchInit => 0,
+                UserSgpr::Queue | UserSgpr::DispatchId | UserSgpr::FlatScratchInit => 0,
             };
             for dword in 0..kind.dwords() {
                 wave.scalars[slot] = (value >> (32 * dword)) as u32;
@@ -122,7 +138,7 @@ impl<'a> Dispatch<'a> {
         for (slot, dword) in (slot..).zip(descriptor.preloaded_dwords.clone()) {
             let address = KERNARG_BASE + 4 * u64::from(dword);
             if self.kernarg.check(address, 4, false).is_ok() {
-                wave.scalars[slot] = self.kernarg.load(address, 4) as u32;
+                wave.scalars[slot] = u32::from_le_bytes(self.kernarg.load(address));
             }
         }
     }
@@ -137,7 +153,7 @@ fn broken_limit(
 ) -> Option<String> {
     let architecture = code.target.architecture;
     let Launch { grid, block, .. } = *launch;
-    let most = kernel.metadata.max_workgroup_size.min(architecture.max_workgroup_size);
+    let most = kernel.metadata.max_workgroup_size.min(MAX_WORKGROUP_SIZE);
     let workitems = block.into_iter().fold(1, u32::saturating_mul);
     let max_lds = architecture.max_lds_bytes;
     Some(if workitems == 0 || workitems > most {
@@ -148,6 +164,8 @@ fn broken_limit(
         format!("grid {grid:?} is empty")
     } else if (0..3).any(|axis| grid[axis].checked_mul(block[axis]).is_none()) {
         format!("grid {grid:?} of blocks {block:?} has 2^32 or more workitems along one axis")
+    } else if architecture.generation == Generation::Gfx12 && grid[1].max(grid[2]) > 1 << 16 {
+        format!("grid {grid:?} is too large: {} numbers workgroups along y and z in 16 bits", architecture.name)
     } else if lds_bytes > max_lds {
         format!("it needs {lds_bytes} bytes of LDS, and a workgroup may have {max_lds}")
     } else if scratch_bytes > MAX_SCRATCH_BYTES {

@@ -1,12 +1,16 @@
 //! The state that instructions act on, and the loop that runs them.
 
+mod access;
 mod banks;
+mod barrier;
 mod context;
 mod dispatch;
+mod global;
 mod wave;
 mod workgroup;
 
-pub(crate) use context::{Context, Space};
+pub(crate) use access::{Access, Addresses, Space};
+pub(crate) use context::Context;
 pub(crate) use wave::{Lanes, MAX_LANES, Status, Wave, lanes_of};
 
 use crate::code_object::Kernel;

@@ -1,7 +1,10 @@
 //! The state of one wave. It is all here, so a wave can stop after any instruction and resume.
 
+use multiversion::multiversion;
+
 use super::POISON;
-use crate::decode::{EXEC, FIRST_AGPR, RegisterCounts, SCALAR_SLOTS, SCC, VECTOR_SLOTS};
+use crate::code_object::{Descriptor, FloatMode};
+use crate::decode::{EXEC, FIRST_AGPR, SCALAR_SLOTS, SCC, VECTOR_SLOTS};
 
 pub(crate) const MAX_LANES: usize = 64;
 
@@ -26,6 +29,7 @@ pub(crate) struct Wave {
     pub steps: u64,
     /// Whether `s_set_gpr_idx_on` is in force.
     pub indexes_vgprs: bool,
+    pub float_mode: FloatMode,
     pub scalars: [u32; SCALAR_SLOTS],
     pub vectors: Vec<Lanes>,
     /// The scratch memory of each lane, one after another.
@@ -42,8 +46,20 @@ pub(crate) fn lanes_of(mut mask: u64) -> impl Iterator<Item = usize> {
     })
 }
 
+#[multiversion(targets("x86_64+avx2"))]
+fn blend(register: &mut Lanes, lanes: u64, values: &Lanes) {
+    for first in [0, 32] {
+        let mask = (lanes >> first) as u32;
+        for offset in 0..32 {
+            let written = (mask >> offset & 1).wrapping_neg();
+            register[first + offset] ^= (register[first + offset] ^ values[first + offset]) & written;
+        }
+    }
+}
+
 impl Wave {
-    pub fn new(index: u32, size: u32, scratch_bytes_per_lane: u32) -> Self {
+    pub fn new(index: u32, descriptor: &Descriptor, scratch_bytes_per_lane: u32) -> Self {
+        let size = descriptor.wave_size;
         Self {
             index,
             size,
@@ -51,16 +67,19 @@ impl Wave {
             status: Status::Ended,
             steps: 0,
             indexes_vgprs: false,
+            float_mode: descriptor.float_mode,
             scalars: [0; SCALAR_SLOTS],
             vectors: Vec::new(),
             scratch: vec![0; size as usize * scratch_bytes_per_lane as usize],
         }
     }
 
-    /// Readies the wave to start at `pc`, with nothing left of the previous workgroup.
-    pub fn restart(&mut self, pc: u64, allocation: &RegisterCounts) {
+    /// Readies the wave to start, with nothing left of the previous workgroup.
+    pub fn restart(&mut self, descriptor: &Descriptor) {
+        let allocation = descriptor.registers;
         let poison = u32::from_le_bytes([POISON; 4]);
-        self.pc = pc;
+        self.pc = descriptor.start;
+        self.float_mode = descriptor.float_mode;
         self.status = Status::Running;
         self.steps = 0;
         self.indexes_vgprs = false;
@@ -121,18 +140,29 @@ impl Wave {
         self.scalars[SCC] = value.into();
     }
 
-    /// One lane of up to four vector registers as a number.
+    /// Sets the `lanes` of a vector register.
     #[inline]
-    pub fn lane(&self, first: usize, dwords: usize, lane: usize) -> u128 {
-        let registers = self.vectors[first..first + dwords].iter().rev();
-        registers.fold(0, |value, register| value << 32 | u128::from(register[lane]))
+    pub fn write(&mut self, slot: usize, lanes: u64, values: &Lanes) {
+        let register = &mut self.vectors[slot];
+        match lanes {
+            u64::MAX => *register = *values,
+            0xffff_ffff => register[..32].copy_from_slice(&values[..32]),
+            _ => blend(register, lanes, values),
+        }
+    }
+
+    /// One lane of one or two vector registers as a number.
+    #[inline]
+    pub fn lane(&self, first: usize, dwords: usize, lane: usize) -> u64 {
+        let high = if dwords == 2 { self.vectors[first + 1][lane] } else { 0 };
+        u64::from(self.vectors[first][lane]) | u64::from(high) << 32
     }
 
     #[inline]
-    pub fn set_lane(&mut self, first: usize, dwords: usize, lane: usize, mut value: u128) {
-        for register in &mut self.vectors[first..first + dwords] {
-            register[lane] = value as u32;
-            value >>= 32;
+    pub fn set_lane(&mut self, first: usize, dwords: usize, lane: usize, value: u64) {
+        self.vectors[first][lane] = value as u32;
+        if dwords == 2 {
+            self.vectors[first + 1][lane] = (value >> 32) as u32;
         }
     }
 }

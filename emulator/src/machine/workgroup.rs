@@ -17,7 +17,7 @@ pub(super) struct Workgroup<'a> {
 
 impl<'a> Workgroup<'a> {
     pub fn new(dispatch: &'a Dispatch<'a>) -> Self {
-        let wave = |index| Wave::new(index, dispatch.wave_size(), dispatch.scratch_bytes);
+        let wave = |index| Wave::new(index, &dispatch.kernel.descriptor, dispatch.scratch_bytes);
         Self {
             dispatch,
             waves: (0..dispatch.waves_per_workgroup()).map(wave).collect(),
@@ -34,12 +34,7 @@ impl<'a> Workgroup<'a> {
             for wave in self.waves.iter_mut().filter(|wave| wave.status == Status::Running) {
                 resume(self.dispatch, wave, &mut self.context)?;
             }
-            // As on hardware, a barrier does not wait for waves that have ended.
-            if !self.any(Status::Running) {
-                for wave in self.waves.iter_mut().filter(|wave| wave.status == Status::AtBarrier) {
-                    wave.status = Status::Running;
-                }
-            }
+            self.context.barrier.release(&mut self.waves);
         }
         self.context.report.counters.wave_instructions += self.waves.iter().map(|wave| wave.steps).sum::<u64>();
         Ok(())

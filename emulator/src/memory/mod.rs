@@ -18,6 +18,8 @@ const FIRST_ALLOCATION_WINDOW: u64 = 4;
 pub(crate) const IMAGE_BASE: u64 = 1 << WINDOW_BITS;
 pub(crate) const KERNARG_BASE: u64 = 2 << WINDOW_BITS;
 pub(crate) const PACKET_BASE: u64 = 3 << WINDOW_BITS;
+/// The base address in the buffer resource through which gfx90a reaches scratch memory.
+pub(crate) const SCRATCH_BUFFER: u64 = 1 << 33;
 /// The 4 GiB through which flat instructions reach LDS.
 pub(crate) const LDS_APERTURE: u64 = 0x7001 << 48;
 /// The 4 GiB through which flat instructions reach scratch memory.

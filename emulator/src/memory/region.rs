@@ -1,15 +1,13 @@
 //! A bounded run of bytes that threads can share.
 
 use std::fmt;
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::ops::Range;
+use std::sync::{PoisonError, RwLock};
 
 use crate::MemoryError;
 
-const PAGE_WORDS: usize = 4096;
-
-type Page = Box<[AtomicU32; PAGE_WORDS]>;
+/// The unit of locking, and of backing by host memory.
+pub(crate) const PAGE_BYTES: usize = 16 << 10;
 
 /// An allocation, a segment of a code object, or a launch's arguments.
 ///
@@ -18,16 +16,14 @@ pub(crate) struct Region {
     base: u64,
     size: u64,
     writable: bool,
-    /// A page that was never written reads as zeros.
-    pages: Box<[OnceLock<Page>]>,
-    /// Makes read-modify-writes of two words indivisible too.
-    atomics: Mutex<()>,
+    /// A page is empty until it is written, and reads as zeros.
+    pages: Box<[RwLock<Box<[u8]>>]>,
 }
 
 impl Region {
     pub fn new(base: u64, size: u64, writable: bool) -> Self {
-        let pages = size.div_ceil(4 * PAGE_WORDS as u64);
-        Self { base, size, writable, pages: (0..pages).map(|_| OnceLock::new()).collect(), atomics: Mutex::new(()) }
+        let pages = (0..size.div_ceil(PAGE_BYTES as u64)).map(|_| RwLock::default());
+        Self { base, size, writable, pages: pages.collect() }
     }
 
     pub fn read_only(base: u64, contents: &[u8]) -> Self {
@@ -56,114 +52,68 @@ impl Region {
         }
     }
 
-    /// Reads up to 16 bytes as a little-endian number.
+    /// The addresses of the page that holds `address`.
     #[inline]
-    pub fn load(&self, address: u64, bytes: u32) -> u128 {
-        if let Some(words) = self.whole_words(address, bytes) {
-            let words = words.iter().rev();
-            return words.fold(0, |value, word| value << 32 | u128::from(word.load(Relaxed)));
-        }
-        let mut value = 0;
-        for piece in self.pieces(address, bytes) {
-            let page = self.pages[piece.word / PAGE_WORDS].get();
-            let word = page.map_or(0, |page| page[piece.word % PAGE_WORDS].load(Relaxed));
-            value |= u128::from((word & piece.mask) >> piece.shift) << piece.position;
-        }
-        value
+    pub fn page_around(&self, address: u64) -> Range<u64> {
+        let start = address - (address - self.base) % PAGE_BYTES as u64;
+        start..(start + PAGE_BYTES as u64).min(self.base + self.size)
     }
 
-    /// Writes the low `bytes` of `value`, leaving the other bytes of shared words alone.
+    /// Shows `view` the bytes of a page, while nothing can change them.
     #[inline]
-    pub fn store(&self, address: u64, bytes: u32, mut value: u128) {
-        if let Some(words) = self.whole_words(address, bytes) {
-            for word in words {
-                word.store(value as u32, Relaxed);
-                value >>= 32;
-            }
-            return;
-        }
-        for piece in self.pieces(address, bytes) {
-            let page = self.pages[piece.word / PAGE_WORDS].get_or_init(zeroed_page);
-            let word = &page[piece.word % PAGE_WORDS];
-            let bits = ((value >> piece.position) as u32) << piece.shift;
-            if piece.mask == u32::MAX {
-                word.store(bits, Relaxed);
-            } else {
-                word.update(Relaxed, Relaxed, |old| old & !piece.mask | bits & piece.mask);
-            }
-        }
+    pub fn view_page<T>(&self, page: &Range<u64>, view: impl FnOnce(&[u8]) -> T) -> T {
+        static ZEROS: [u8; PAGE_BYTES] = [0; PAGE_BYTES];
+        let bytes = self.lock(page).read().unwrap_or_else(PoisonError::into_inner);
+        view(if bytes.is_empty() { &ZEROS[..(page.end - page.start) as usize] } else { &bytes })
     }
 
-    /// Replaces a value by `change` of it, indivisibly among updates, and returns the old one.
-    pub fn update(&self, address: u64, bytes: u32, change: impl FnOnce(u64) -> u64) -> u64 {
-        let _guard = self.atomics.lock().unwrap_or_else(PoisonError::into_inner);
-        let old = self.load(address, bytes) as u64;
-        self.store(address, bytes, change(old).into());
-        old
+    /// Lets `change` alter a page, indivisibly.
+    #[inline]
+    pub fn change_page<T>(&self, page: &Range<u64>, change: impl FnOnce(&mut [u8]) -> T) -> T {
+        let mut bytes = self.lock(page).write().unwrap_or_else(PoisonError::into_inner);
+        if bytes.is_empty() {
+            *bytes = vec![0; (page.end - page.start) as usize].into();
+        }
+        change(&mut bytes)
+    }
+
+    pub fn load<const BYTES: usize>(&self, address: u64) -> [u8; BYTES] {
+        let mut bytes = [0; BYTES];
+        self.read(address, &mut bytes);
+        bytes
     }
 
     pub fn read(&self, address: u64, bytes: &mut [u8]) {
-        for (chunk, address) in bytes.chunks_mut(16).zip((address..).step_by(16)) {
-            let value = self.load(address, chunk.len() as u32);
-            chunk.copy_from_slice(&value.to_le_bytes()[..chunk.len()]);
+        for (page, offset, part) in self.pieces(address, bytes.len()) {
+            self.view_page(&page, |page| bytes[part.clone()].copy_from_slice(&page[offset..][..part.len()]));
         }
     }
 
     pub fn write(&self, address: u64, bytes: &[u8]) {
-        for (chunk, address) in bytes.chunks(16).zip((address..).step_by(16)) {
-            let mut value = [0; 16];
-            value[..chunk.len()].copy_from_slice(chunk);
-            self.store(address, chunk.len() as u32, u128::from_le_bytes(value));
+        for (page, offset, part) in self.pieces(address, bytes.len()) {
+            self.change_page(&page, |page| page[offset..][..part.len()].copy_from_slice(&bytes[part]));
         }
     }
 
-    /// The common case: an access of whole words, all in one page that exists.
-    #[inline]
-    fn whole_words(&self, address: u64, bytes: u32) -> Option<&[AtomicU32]> {
-        let (offset, bytes) = ((address - self.base) as usize, bytes as usize);
-        if !(offset | bytes).is_multiple_of(4) {
-            return None;
-        }
-        let page = self.pages[offset / 4 / PAGE_WORDS].get()?;
-        page[offset / 4 % PAGE_WORDS..].get(..bytes / 4)
-    }
-
-    /// Cuts an access at word boundaries.
-    #[inline]
-    fn pieces(&self, address: u64, bytes: u32) -> impl Iterator<Item = Piece> {
-        let start = (address - self.base) as usize;
+    /// Cuts an access at page boundaries. Each piece is a page, an offset in it, and a part of the access.
+    pub fn pieces(&self, address: u64, bytes: usize) -> impl Iterator<Item = (Range<u64>, usize, Range<usize>)> {
         let mut done = 0;
         std::iter::from_fn(move || {
             (done < bytes).then(|| {
-                let offset = start + done as usize;
-                let skipped = (offset % 4) as u32;
-                let length = (4 - skipped).min(bytes - done);
-                let position = 8 * done;
-                done += length;
-                Piece {
-                    word: offset / 4,
-                    shift: 8 * skipped,
-                    mask: u32::MAX >> (32 - 8 * length) << (8 * skipped),
-                    position,
-                }
+                let at = address + done as u64;
+                let page = self.page_around(at);
+                let part = done..bytes.min((page.end - address) as usize);
+                done = part.end;
+                let offset = (at - page.start) as usize;
+                (page, offset, part)
             })
         })
     }
-}
 
-/// The part of an access that lies in one word.
-struct Piece {
-    word: usize,
-    /// Where the part starts in the word, in bits.
-    shift: u32,
-    mask: u32,
-    /// Where the part starts in the value, in bits.
-    position: u32,
-}
-
-#[cold]
-fn zeroed_page() -> Page {
-    Box::new([const { AtomicU32::new(0) }; PAGE_WORDS])
+    #[inline]
+    fn lock(&self, page: &Range<u64>) -> &RwLock<Box<[u8]>> {
+        &self.pages[(page.start - self.base) as usize / PAGE_BYTES]
+    }
 }
 
 impl fmt::Debug for Region {

@@ -1,19 +1,26 @@
 //! Bank conflicts of access patterns whose cost can be worked out on paper.
 
-use crate::support::{assembly, run_assembly};
+use crate::support::{assembly, run_assembly, wave_size};
 
 /// An access at the address in `v1`, each lane's address, and the extra cycles.
 type Case = (&'static str, fn(u32) -> u32, u64);
 
-fn check(cases: &[Case]) {
-    let code = assembly(&Vec::from_iter(cases.iter().map(|(access, ..)| {
+fn check_on(target: &str, cases: &[Case]) {
+    let bodies = cases.iter().map(|(access, ..)| {
         format!("v_lshlrev_b32 v1, 2, v0; global_load_dword v1, v1, s[2:3]; s_waitcnt vmcnt(0); {access}")
-    })));
+    });
+    let code = assembly(target, &Vec::from_iter(bodies));
     for (index, (access, address, expected)) in cases.iter().enumerate() {
         let mut addresses = Vec::from_iter((0..64).map(address));
-        let report = run_assembly(&code, index, 64, &mut addresses).unwrap();
-        assert_eq!(report.counters.lds_bank_conflicts, *expected, "case {index}, `{access}`");
+        let report = run_assembly(&code, index, wave_size(target), &mut addresses).unwrap();
+        assert_eq!(report.counters.lds_bank_conflicts, *expected, "{target}, case {index}, `{access}`");
     }
+}
+
+/// For the two targets with 32 banks and 64 lanes.
+fn check(cases: &[Case]) {
+    check_on("gfx90a", cases);
+    check_on("gfx942", cases);
 }
 
 #[test]
@@ -66,4 +73,37 @@ fn a_paired_form_is_two_accesses() {
         ("ds_write2_b32 v1, v4, v5 offset1:1", |lane| 8 * lane, 4),
         ("ds_read2st64_b64 v[4:7], v1 offset1:1", |lane| 16 * lane, 8),
     ]);
+}
+
+#[test]
+fn gfx950_reads_from_64_banks_and_writes_to_32() {
+    let cases: [Case; 10] = [
+        ("ds_read_b32 v4, v1", |lane| 4 * lane, 0),
+        ("ds_read_b32 v4, v1", |lane| lane / 32 * 256, 1),
+        ("ds_read_b32 v4, v1", |lane| 128 * lane, 31),
+        ("ds_write_b32 v1, v4", |lane| 128 * lane, 2 * 31),
+        ("ds_read_b64 v[4:5], v1", |lane| 16 * lane, 2),
+        ("ds_write_b64 v1, v[4:5]", |lane| 16 * lane, 4),
+        ("ds_read_b128 v[4:7], v1", |lane| 16 * lane, 0),
+        ("ds_read_b128 v[4:7], v1", |lane| 256 * lane, 4 * 15),
+        // Lane 0 is read with lane 12, unless they read 12 bytes.
+        ("s_mov_b64 exec, 0x1001; ds_read_b128 v[4:7], v1", |lane| 256 * lane, 1),
+        ("s_mov_b64 exec, 0x1001; ds_read_b96 v[4:6], v1", |lane| 256 * lane, 0),
+    ];
+    check_on("gfx950", &cases);
+}
+
+#[test]
+fn the_two_rdna_targets_differ_in_wide_reads() {
+    for (target, in_quads) in [("gfx1100", 1), ("gfx1201", 0)] {
+        let cases: [Case; 6] = [
+            ("ds_read_b32 v4, v1", |lane| 128 * lane, 31),
+            ("ds_write_b64 v1, v[4:5]", |lane| 16 * lane, 2),
+            ("ds_read_b128 v[4:7], v1", |lane| 16 * lane, 0),
+            ("ds_write_b128 v1, v[4:7]", |lane| 128 * lane, 4 * 7),
+            ("s_mov_b64 exec, 0x100001; ds_read_b128 v[4:7], v1", |lane| 128 * lane, in_quads),
+            ("s_mov_b64 exec, 0x11; ds_read_b128 v[4:7], v1", |lane| 128 * lane, 1 - in_quads),
+        ];
+        check_on(target, &cases);
+    }
 }

@@ -7,7 +7,7 @@ use crate::support::{assembly, assert_mentions, opencl, run, run_assembly, uploa
 /// Each body runs as one wave with a buffer of 64 dwords, and `v1` holding four times the lane.
 fn check(cases: &[(&str, &[&str])]) {
     let bodies = cases.iter().map(|(body, _)| format!("v_lshlrev_b32 v1, 2, v0; {body}"));
-    let code = assembly(&Vec::from_iter(bodies));
+    let code = assembly("gfx942", &Vec::from_iter(bodies));
     for (index, (body, parts)) in cases.iter().enumerate() {
         let error = run_assembly(&code, index, 64, &mut [0; 64]).expect_err(body);
         assert!(error.is_fault());
@@ -39,7 +39,7 @@ fn accesses_out_of_bounds() {
 fn instructions_that_are_not_modelled() {
     check(&[
         ("s_mov_b64 exec, 8; v_cubeid_f32 v2, v1, v1, v1", &["lane 3", "unknown instruction `v_cubeid_f32`"]),
-        ("v_mov_b32_dpp v2, v1 row_shr:1", &["unknown instruction `v_mov_b32_dpp`"]),
+        ("s_setreg_b32 hwreg(HW_REG_MODE, 0, 2), s4", &["unsupported operand `hwreg(HW_REG_MODE, 0, 2)`"]),
         ("v_cvt_i32_f32 v2, v1 clamp", &["unsupported modifier `clamp`"]),
         ("s_mov_b32 s4, ttmp0", &["unsupported operand `ttmp0`"]),
         (".long 0xffffffff", &["`.long 0xffffffff`", "invalid instruction encoding"]),
@@ -52,7 +52,7 @@ fn instructions_that_are_not_modelled() {
 
 #[test]
 fn an_unknown_instruction_is_harmless_until_executed() {
-    let code = assembly(&["s_branch end; v_cubeid_f32 v2, v1, v1, v1; end:"]);
+    let code = assembly("gfx942", &["s_branch end; v_cubeid_f32 v2, v1, v1, v1; end:"]);
     assert_eq!(run_assembly(&code, 0, 64, &mut []).unwrap().counters.wave_instructions, 4);
 }
 
@@ -79,7 +79,7 @@ fn control_that_goes_astray() {
 
 #[test]
 fn the_step_limit_is_exact_and_ends_endless_loops() {
-    let code = assembly(&["s_nop 0", "again: s_barrier; s_branch again"]);
+    let code = assembly("gfx942", &["s_nop 0", "again: s_barrier; s_branch again"]);
     let limited =
         |kernel, limit| run(&code, Launch::new(kernel, [2, 1, 1], [128, 1, 1]).step_limit(limit), &mut [&mut []]);
     assert_eq!(limited("k0", 4).unwrap().counters.wave_instructions, 16);
@@ -89,7 +89,7 @@ fn the_step_limit_is_exact_and_ends_endless_loops() {
 
 #[test]
 fn a_fault_names_its_workgroup_wave_and_lane() {
-    let code = opencl("kernel void fill(global uint *y) { y[global_id(x)] = 1; }");
+    let code = opencl("gfx942", "kernel void fill(global uint *y) { y[global_id(x)] = 1; }");
     let launch = Launch::new("fill", [3, 1, 1], [128, 1, 1]);
     let Err(RunError::Fault(fault)) = run(&code, launch, &mut [&mut [0; 256 + 64 + 5]]) else {
         panic!("the overrun went unnoticed");
@@ -100,7 +100,7 @@ fn a_fault_names_its_workgroup_wave_and_lane() {
 
 #[test]
 fn a_scalar_load_may_finish_the_last_dword_of_a_buffer() {
-    let code = assembly(&["s_load_dword s4, s[2:3], 4", "s_load_dword s4, s[2:3], 8"]);
+    let code = assembly("gfx942", &["s_load_dword s4, s[2:3], 4", "s_load_dword s4, s[2:3], 8"]);
     let mut memory = Memory::new();
     let buffer = upload(&mut memory, &[0; 5]).to_le_bytes();
     let mut load = |kernel| code.run(&Launch::new(kernel, [1; 3], [1; 3]).argument(&buffer), &mut memory);
@@ -118,6 +118,7 @@ fn assert_refused(code: &CodeObject, launch: Launch, message: &str) {
 #[test]
 fn bad_launches() {
     let code = opencl(
+        "gfx942",
         "kernel void any(uint n) {}
         kernel __attribute__((reqd_work_group_size(8, 8, 1))) void fixed() {}",
     );

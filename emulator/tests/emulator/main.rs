@@ -2,11 +2,13 @@
 //! plain Rust.
 
 mod banks;
+mod buffers;
 mod faults;
 mod floats;
 mod instructions;
 mod integers;
 mod kernels;
+mod lanes;
 mod loading;
 mod memory;
 mod pointwise;

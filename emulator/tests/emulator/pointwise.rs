@@ -2,7 +2,7 @@
 //! lead LLVM to different instructions.
 
 use half::{bf16, f16};
-use ordinate_emulator::{Launch, Memory};
+use ordinate_emulator::{CodeObject, Launch, Memory, TARGETS};
 
 use crate::support::{Random, download, listing, llvm_ir, upload};
 
@@ -163,11 +163,14 @@ pub fn check(cases: &[Case]) {
         }
     }
     let source: String = kernels.iter().map(|(name, case, form)| kernel(name, case, *form)).collect();
-    let code = llvm_ir(&source);
+    let failures = Vec::from_iter(TARGETS.iter().flat_map(|target| failures(&llvm_ir(target, &source), &kernels)));
+    assert!(failures.is_empty(), "{} failed:\n{}", failures.len(), failures.join("\n"));
+}
 
+fn failures(code: &CodeObject, kernels: &[(String, &Case, Form)]) -> Vec<String> {
     let mut random = Random(1);
     let mut failures = Vec::new();
-    for (name, case, form) in &kernels {
+    for (name, case, form) in kernels {
         let (count, grid, block) = match form {
             Form::Uniform => (ELEMENTS / 8, ELEMENTS / 8, 1),
             Form::PerLane => (ELEMENTS, 1, ELEMENTS),
@@ -188,11 +191,11 @@ pub fn check(cases: &[Case]) {
             Err(error) => Some(error.to_string()),
         };
         if let Some(problem) = problem {
-            let (of, code) = (case.input.name(), listing(&code, name));
-            failures.push(format!("{form:?} {of} `{}`: {problem}\n{code}", case.body));
+            let (target, of, code) = (code.target(), case.input.name(), listing(code, name));
+            failures.push(format!("{target} {form:?} {of} `{}`: {problem}\n{code}", case.body));
         }
     }
-    assert!(failures.is_empty(), "{} failed:\n{}", failures.len(), failures.join("\n"));
+    failures
 }
 
 fn mismatch(case: &Case, inputs: &[[u128; 3]], results: &[u8]) -> Option<String> {

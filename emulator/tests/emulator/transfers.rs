@@ -1,8 +1,8 @@
 //! Every form of load and store, on bytes whose values tell their addresses.
 
-use ordinate_emulator::CodeObject;
+use ordinate_emulator::{CodeObject, TARGETS};
 
-use crate::support::{assemble, assembly, run_assembly};
+use crate::support::{CDNA, RDNA, assemble, assembly, run_assembly};
 
 const OLD: u32 = 0xaaaa_bbbb;
 /// Byte `i` is `0x80 + i`.
@@ -12,19 +12,21 @@ const DATA: [u32; 4] = [0x8382_8180, 0x8786_8584, 0x8b8a_8988, 0x8f8e_8d8c];
 /// and `v[4:7]` is stored there at the end.
 fn framed(body: &str) -> String {
     format!(
-        "global_load_dwordx4 v[8:11], v0, s[2:3]; v_mov_b64 v[12:13], s[2:3]
-        v_mov_b32 v4, {OLD}; v_mov_b32 v5, v4; v_mov_b64 v[6:7], v[4:5]; s_waitcnt vmcnt(0)
+        "global_load_dwordx4 v[8:11], v0, s[2:3]; s_mov_b32 s4, 0; v_mov_b32 v12, s2; v_mov_b32 v13, s3
+        v_mov_b32 v4, {OLD}; v_mov_b32 v5, v4; v_mov_b32 v6, v4; v_mov_b32 v7, v4; s_waitcnt vmcnt(0)
         {body}; s_waitcnt vmcnt(0) lgkmcnt(0); global_store_dwordx4 v0, v[4:7], s[2:3]"
     )
 }
 
-fn check(flags: &str, cases: &[(String, [u32; 4])]) {
+fn check(targets: &[&str], flags: &str, cases: &[(String, [u32; 4])]) {
     let bodies = Vec::from_iter(cases.iter().map(|(body, _)| framed(body)));
-    let code = CodeObject::load(&assemble(&bodies, "", flags)).unwrap();
-    for (index, (body, expected)) in cases.iter().enumerate() {
-        let mut buffer = DATA;
-        run_assembly(&code, index, 1, &mut buffer).unwrap();
-        assert_eq!(buffer, *expected, "{body}");
+    for target in targets {
+        let code = CodeObject::load(&assemble(target, &bodies, "", flags)).unwrap();
+        for (index, (body, expected)) in cases.iter().enumerate() {
+            let mut buffer = DATA;
+            run_assembly(&code, index, 1, &mut buffer).unwrap();
+            assert_eq!(buffer, *expected, "{target}: {body}");
+        }
     }
 }
 
@@ -34,7 +36,7 @@ const MEMORIES: [(&str, &str); 5] = [
     ("global_store_FORMAT v0, DATA, s[2:3]", "global_load_FORMAT DATA, v[12:13], off"),
     ("global_store_FORMAT v[12:13], DATA, off", "global_load_FORMAT DATA, v0, s[2:3]"),
     ("flat_store_FORMAT v[12:13], DATA", "flat_load_FORMAT DATA, v[12:13]"),
-    ("scratch_store_FORMAT v0, DATA, off", "scratch_load_FORMAT DATA, off, off"),
+    ("scratch_store_FORMAT v0, DATA, off", "scratch_load_FORMAT DATA, off, s4"),
 ];
 
 /// `formats` has the name for LDS, then the name for the other memories.
@@ -48,26 +50,30 @@ const WHOLE: [&str; 2] = ["b128", "dwordx4"];
 #[test]
 fn loads() {
     let first = |value| [value, OLD, OLD, OLD];
-    let forms = [
-        (["u8", "ubyte"], "v4", 3, first(0x83)),
-        (["i8", "sbyte"], "v4", 3, first(0xffff_ff83)),
-        (["u16", "ushort"], "v4", 6, first(0x8786)),
-        (["i16", "sshort"], "v4", 6, first(0xffff_8786)),
-        (["u8_d16", "ubyte_d16"], "v4", 1, first(0x81)),
-        (["i8_d16", "sbyte_d16"], "v4", 1, first(0xff81)),
-        (["i8_d16_hi", "sbyte_d16_hi"], "v4", 1, first(0xff81_0000)),
-        (["u16_d16_hi", "short_d16_hi"], "v4", 2, first(0x8382_0000)),
-        (["b32", "dword"], "v4", 3, first(0x8685_8483)),
-        (["b64", "dwordx2"], "v[4:5]", 8, [DATA[2], DATA[3], OLD, OLD]),
-        (["b96", "dwordx3"], "v[4:6]", 0, [DATA[0], DATA[1], DATA[2], OLD]),
-        (WHOLE, "v[4:7]", 0, DATA),
-    ];
-    let cases = MEMORIES.iter().flat_map(|(store, load)| {
-        forms.map(|(formats, registers, offset, expected)| {
-            (access(store, WHOLE, "v[8:11]", 0) + &access(load, formats, registers, offset), expected)
-        })
-    });
-    check("", &Vec::from_iter(cases));
+    // ECC on CDNA's registers zeroes the half that a `d16` load leaves.
+    for (targets, kept) in [(CDNA, 0), (RDNA, OLD)] {
+        let (low, high) = (|value| first(kept & 0xffff_0000 | value), |value: u32| first(value << 16 | kept & 0xffff));
+        let forms = [
+            (["u8", "ubyte"], "v4", 3, first(0x83)),
+            (["i8", "sbyte"], "v4", 3, first(0xffff_ff83)),
+            (["u16", "ushort"], "v4", 6, first(0x8786)),
+            (["i16", "sshort"], "v4", 6, first(0xffff_8786)),
+            (["u8_d16", "ubyte_d16"], "v4", 1, low(0x81)),
+            (["i8_d16", "sbyte_d16"], "v4", 1, low(0xff81)),
+            (["i8_d16_hi", "sbyte_d16_hi"], "v4", 1, high(0xff81)),
+            (["u16_d16_hi", "short_d16_hi"], "v4", 2, high(0x8382)),
+            (["b32", "dword"], "v4", 3, first(0x8685_8483)),
+            (["b64", "dwordx2"], "v[4:5]", 8, [DATA[2], DATA[3], OLD, OLD]),
+            (["b96", "dwordx3"], "v[4:6]", 0, [DATA[0], DATA[1], DATA[2], OLD]),
+            (WHOLE, "v[4:7]", 0, DATA),
+        ];
+        let cases = MEMORIES.iter().flat_map(|(store, load)| {
+            forms.map(|(formats, registers, offset, expected)| {
+                (access(store, WHOLE, "v[8:11]", 0) + &access(load, formats, registers, offset), expected)
+            })
+        });
+        check(targets, "", &Vec::from_iter(cases));
+    }
 }
 
 #[test]
@@ -89,13 +95,13 @@ fn stores() {
             (fill + &access(store, formats, registers, offset) + &read_back, expected)
         })
     });
-    check("", &Vec::from_iter(cases));
+    check(TARGETS, "", &Vec::from_iter(cases));
 }
 
 #[test]
 fn d16_loads_keep_the_other_half_without_ecc() {
     let body = "global_load_ubyte_d16 v4, v0, s[2:3]; global_load_short_d16_hi v5, v0, s[2:3]";
-    check("-mattr=-sramecc", &[(body.to_owned(), [0xaaaa_0080, 0x8180_bbbb, OLD, OLD])]);
+    check(CDNA, "-mattr=-sramecc", &[(body.to_owned(), [0xaaaa_0080, 0x8180_bbbb, OLD, OLD])]);
 }
 
 #[test]
@@ -114,15 +120,18 @@ fn paired_lds_forms_scale_their_offsets() {
         ),
         ("ds_write_b128 v0, v[8:11]; v_mov_b32 v4, 4; ds_read2_b32 v[4:5], v4 offset1:1", [b, c, OLD, OLD]),
     ];
-    check("", &cases.map(|(body, expected)| (body.to_owned(), expected)));
+    check(TARGETS, "", &cases.map(|(body, expected)| (body.to_owned(), expected)));
 }
 
 #[test]
 fn a_wave_can_poll_a_later_one() {
-    let code = assembly(&["v_readfirstlane_b32 s4, v0; v_mov_b32 v1, 0; v_mov_b32 v2, 7
+    let code = assembly(
+        "gfx942",
+        &["v_readfirstlane_b32 s4, v0; v_mov_b32 v1, 0; v_mov_b32 v2, 7
         s_cmp_eq_u32 s4, 0; s_cbranch_scc1 poll; global_store_dword v1, v2, s[2:3]; s_endpgm
         poll: global_load_dword v2, v1, s[2:3] sc0; s_waitcnt vmcnt(0)
-        v_cmp_eq_u32 vcc, 0, v2; s_cbranch_vccnz poll; global_store_dword v1, v2, s[2:3] offset:4"]);
+        v_cmp_eq_u32 vcc, 0, v2; s_cbranch_vccnz poll; global_store_dword v1, v2, s[2:3] offset:4"],
+    );
     let mut flags = [0; 2];
     run_assembly(&code, 0, 128, &mut flags).unwrap();
     assert_eq!(flags, [7, 7]);

@@ -1,7 +1,5 @@
 //! Comparisons and float classification, which give one bit for each lane.
 
-use std::cmp::Ordering;
-
 use half::f16;
 
 use super::operation::{MaskOut, Operation, lanewise};
@@ -61,13 +59,8 @@ fn outcomes(predicate: &str) -> Option<u8> {
 
 fn compare<T: Value + PartialOrd>(outcomes: u8) -> Operation {
     lanewise(move |a: T, b: T, (), _| {
-        let outcome = match a.partial_cmp(&b) {
-            Some(Ordering::Less) => LESS,
-            Some(Ordering::Equal) => EQUAL,
-            Some(Ordering::Greater) => GREATER,
-            None => UNORDERED,
-        };
-        ((), outcomes & outcome != 0)
+        let ordered = (u8::from(a < b) * LESS) | (u8::from(a == b) * EQUAL) | (u8::from(a > b) * GREATER);
+        ((), outcomes & (if ordered == 0 { UNORDERED } else { ordered }) != 0)
     })
 }
 

@@ -1,6 +1,6 @@
 //! Conversions. Like Rust's `as`, those to integers truncate, saturate and take NaN to zero.
 
-use half::f16;
+use half::{bf16, f16};
 
 use super::integer::saturate;
 use super::operation::{Operation, binary, unary};
@@ -13,6 +13,13 @@ pub(super) fn lookup(name: &str) -> Option<Operation> {
     Some(match name.strip_prefix("cvt_")? {
         "f32_f16" => unary(f16::to_f32),
         "f16_f32" => unary(f16::from_f32),
+        "f32_bf16" => unary(|a: bf16| f32::from_bits(u32::from(a.to_bits()) << 16)),
+        "pk_bf16_f32" => binary(|a: f32, b: f32| [a, b].map(bf16::from_f32)),
+        "pk_f16_f32" => binary(|a: f32, b: f32| [a, b].map(f16::from_f32)),
+        "pk_i16_f32" => binary(|a: f32, b: f32| [a as i16, b as i16]),
+        "pk_u16_f32" => binary(|a: f32, b: f32| [a as u16, b as u16]),
+        "i32_i16" => unary(|a: i16| i32::from(a)),
+        "u32_u16" => unary(|a: u16| u32::from(a)),
         "f64_f32" => unary(f32::widen),
         "f32_f64" => unary(f32::nearest),
         "f16_i16" => unary(|a: i16| f16::from_f32(a.into())),

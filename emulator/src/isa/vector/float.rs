@@ -10,7 +10,8 @@ use crate::isa::value::{Float, Value};
 pub(super) fn lookup(name: &str) -> Option<Operation> {
     match name.rsplit_once('_')? {
         ("fma_legacy", "f16") => Some(ternary(f16::fma)),
-        ("fma" | "min3" | "max3" | "med3", "f16") => {
+        ("mad_legacy", "f16") => arithmetic::<f16, i16>("mad"),
+        ("fma" | "mad" | "min3" | "max3" | "med3", "f16") => {
             arithmetic::<f16, i16>(name.strip_suffix("_f16")?).map(Operation::selecting_half)
         }
         ("frexp_exp_i16", "f16") => Some(unary(|a: f16| exponent(a) as i16)),
@@ -32,11 +33,11 @@ fn arithmetic<F: Float, Exponent: Value + Into<i32>>(stem: &str) -> Option<Opera
         // The forms with a literal print it in the place of the source that it stands for.
         "fma" | "fmamk" | "fmaak" => ternary(F::fma),
         "fmac" => ternary(F::fma).accumulating(),
-        "min" => binary(min::<F>),
-        "max" => binary(max::<F>),
-        "min3" => ternary(|a: F, b, c| min(min(a, b), c)),
-        "max3" => ternary(|a: F, b, c| max(max(a, b), c)),
-        "med3" => ternary(median::<F>),
+        "mad" | "madmk" | "madak" => ternary(unfused::<F>),
+        "mac" => ternary(unfused::<F>).accumulating(),
+        "mul_legacy" | "mul_dx9_zero" => {
+            binary(|a: F, b: F| if a.widen() == 0.0 || b.widen() == 0.0 { F::decode(0) } else { a * b })
+        }
         "ldexp" => binary(|a: F, by: Exponent| F::nearest(libm::ldexp(a.widen(), by.into()))),
         "frexp_mant" => function::<F>(|a| libm::frexp(a).0),
         "floor" => function::<F>(f64::floor),
@@ -52,8 +53,39 @@ fn arithmetic<F: Float, Exponent: Value + Into<i32>>(stem: &str) -> Option<Opera
         "log" => function::<F>(libm::log2),
         "sin" => function::<F>(|turns| libm::sin(turns.fract() * TAU)),
         "cos" => function::<F>(|turns| libm::cos(turns.fract() * TAU)),
+        _ => match stem.strip_suffix("_num") {
+            Some(stem) => extremes(stem, min_number::<F>, max_number::<F>)?,
+            None if stem.contains("imum") => extremes(&stem.replace("imum", ""), minimum::<F>, maximum::<F>)?,
+            None => extremes(stem, min::<F>, max::<F>)?,
+        },
+    })
+}
+
+/// The instructions built from one definition of the lesser and the greater of two values.
+fn extremes<F: Float>(
+    stem: &str,
+    min: impl Fn(F, F) -> F + Shared,
+    max: impl Fn(F, F) -> F + Shared,
+) -> Option<Operation> {
+    Some(match stem {
+        "min" => binary(min),
+        "max" => binary(max),
+        "min3" => ternary(move |a, b, c| min(min(a, b), c)),
+        "max3" => ternary(move |a, b, c| max(max(a, b), c)),
+        "minmax" => ternary(move |a, b, c| max(min(a, b), c)),
+        "maxmin" => ternary(move |a, b, c| min(max(a, b), c)),
+        "med3" => ternary(move |a: F, b: F, c: F| match [a, b, c].iter().any(|value| value.widen().is_nan()) {
+            true => min(min(a, b), c),
+            false => max(min(a, b), min(max(a, b), c)),
+        }),
         _ => return None,
     })
+}
+
+/// `a * b + c`, rounded twice, with every subnormal flushed whatever the mode.
+fn unfused<F: Float>(a: F, b: F, c: F) -> F {
+    let flush = |x: F| if x.biased_exponent() == 0 { F::decode(x.encode() & F::TYPE.sign_bit()) } else { x };
+    flush(flush(flush(a) * flush(b)) + flush(c))
 }
 
 fn function<F: Float>(f: impl Fn(f64) -> f64 + Shared) -> Operation {
@@ -80,12 +112,30 @@ fn extreme<F: Float>(a: F, b: F, first_wins: bool) -> F {
     }
 }
 
-fn median<F: Float>(a: F, b: F, c: F) -> F {
-    if [a, b, c].iter().any(|value| value.widen().is_nan()) {
-        min(min(a, b), c)
-    } else {
-        max(min(a, b), min(max(a, b), c))
-    }
+/// As in IEEE 754-2019, any NaN loses to a number.
+pub(super) fn min_number<F: Float>(a: F, b: F) -> F {
+    min(quiet(a), quiet(b))
+}
+
+pub(super) fn max_number<F: Float>(a: F, b: F) -> F {
+    max(quiet(a), quiet(b))
+}
+
+/// As in IEEE 754-2019, any NaN wins.
+pub(super) fn minimum<F: Float>(a: F, b: F) -> F {
+    first_nan(a, b).unwrap_or_else(|| min(a, b))
+}
+
+pub(super) fn maximum<F: Float>(a: F, b: F) -> F {
+    first_nan(a, b).unwrap_or_else(|| max(a, b))
+}
+
+fn first_nan<F: Float>(a: F, b: F) -> Option<F> {
+    [a, b].into_iter().find(|value| value.widen().is_nan()).map(F::quieted)
+}
+
+fn quiet<F: Float>(a: F) -> F {
+    if a.widen().is_nan() { a.quieted() } else { a }
 }
 
 /// Always below one, even for a tiny negative number.

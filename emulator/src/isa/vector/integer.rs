@@ -12,10 +12,18 @@ fn moves_and_logic(name: &str) -> Option<Operation> {
     Some(match name {
         "nop" => unary(|()| ()),
         "mov_b32" | "accvgpr_read_b32" | "accvgpr_write_b32" | "accvgpr_mov_b32" => unary(|a: u32| a),
+        "movrels_b32" => unary(|a: u32| a).indexing(0b0001),
+        "movreld_b32" => unary(|a: u32| a).indexing(0b1000),
+        "movrelsd_b32" => unary(|a: u32| a).indexing(0b1001),
+        "mov_b16" => unary(|a: u16| a),
         "mov_b64" => unary(|a: u64| a),
-        "cndmask_b32" => {
-            lanewise(|a: u32, b: u32, (), lane| (if lane.flag { b } else { a }, false)).mask_in(MaskIn::Operand)
-        }
+        "cndmask_b16" => choose::<u16>(),
+        "cndmask_b32" => choose::<u32>(),
+        "not_b16" => unary(|a: u16| !a),
+        "and_b16" => binary(|a: u16, b: u16| a & b),
+        "or_b16" => binary(|a: u16, b: u16| a | b),
+        "xor_b16" => binary(|a: u16, b: u16| a ^ b),
+        "xor3_b32" => ternary(|a: u32, b: u32, c: u32| a ^ b ^ c),
         "not_b32" => unary(|a: u32| !a),
         "and_b32" => binary(|a: u32, b: u32| a & b),
         "or_b32" => binary(|a: u32, b: u32| a | b),
@@ -46,6 +54,8 @@ fn shifts_and_fields(name: &str) -> Option<Operation> {
         "lshlrev_b64" => binary(|by: u32, a: u64| a.wrapping_shl(by)),
         "lshrrev_b64" => binary(|by: u32, a: u64| a.wrapping_shr(by)),
         "ashrrev_i64" => binary(|by: u32, a: i64| a.wrapping_shr(by)),
+        "ashr_pk_i8_i32" => shift_and_pack(i8::MIN.into(), i8::MAX.into()),
+        "ashr_pk_u8_i32" => shift_and_pack(0, u8::MAX.into()),
         "lshl_or_b32" => ternary(|a: u32, by: u32, c: u32| a.wrapping_shl(by) | c),
         "lshl_add_u32" => ternary(|a: u32, by: u32, c: u32| a.wrapping_shl(by).wrapping_add(c)),
         "lshl_add_u64" => ternary(|a: u64, by: u32, c: u64| (a << (by & 7)).wrapping_add(c)),
@@ -135,6 +145,8 @@ fn extremes(name: &str) -> Option<Operation> {
             "max" => return Some(binary(T::max)),
             "min3" => ternary(|a: T, b: T, c: T| a.min(b).min(c)),
             "max3" => ternary(|a: T, b: T, c: T| a.max(b).max(c)),
+            "minmax" => ternary(|a: T, b: T, c: T| a.min(b).max(c)),
+            "maxmin" => ternary(|a: T, b: T, c: T| a.max(b).min(c)),
             "med3" => ternary(|a: T, b: T, c: T| c.clamp(a.min(b), a.max(b))),
             _ => return None,
         };
@@ -147,6 +159,25 @@ fn extremes(name: &str) -> Option<Operation> {
         (stem, "i32") => of::<i32>(stem),
         _ => None,
     }
+}
+
+fn choose<T: Value>() -> Operation {
+    lanewise(|a: T, b: T, (), lane| (if lane.flag { b } else { a }, false)).mask_in(MaskIn::Operand)
+}
+
+/// `v_bitop3`: each bit of the result is the entry of `table` that the three sources' bits number.
+pub(super) fn truth_table<T: Value>(table: u8) -> Operation {
+    let entries: [u32; 8] = std::array::from_fn(|entry| if table >> entry & 1 == 1 { u32::MAX } else { 0 });
+    ternary(move |a: T, b: T, c: T| {
+        let pick = |by: T, clear: u32, set: u32| by.encode() as u32 & (clear ^ set) ^ clear;
+        let row = |first: usize| pick(c, entries[first], entries[first + 1]);
+        T::decode(pick(a, pick(b, row(0), row(2)), pick(b, row(4), row(6))).into())
+    })
+}
+
+fn shift_and_pack(min: i32, max: i32) -> Operation {
+    ternary(move |a: i32, b: i32, by: u32| u16::from_le_bytes([a, b].map(|x| x.wrapping_shr(by).clamp(min, max) as u8)))
+        .selecting_half()
 }
 
 fn reversed<T: Value>(f: impl Fn(T, T) -> T + Shared) -> Operation {

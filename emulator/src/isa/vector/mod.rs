@@ -4,35 +4,101 @@
 mod compare;
 mod convert;
 mod division;
+mod dpp;
 mod float;
 mod integer;
 mod modes;
 mod operands;
 mod operation;
 mod packed;
+mod scalar_float;
 
-use super::Decoded;
 use super::source::Uniform;
 use super::value::{Type, Value};
-use crate::FaultKind;
+use super::{Decoded, aliases};
 use crate::decode::{Decoder, EXEC, FIRST_AGPR, File, M0, Use, VCC};
-use crate::machine::{Context, MAX_LANES, Trap, Wave};
+use crate::machine::{MAX_LANES, Trap, Wave};
+use crate::{DecodeError, FaultKind};
+use dpp::Dpp;
 use modes::OutputModifiers;
 use operands::{Destination, Location, Selectors, Source};
-use operation::{Compute, Inputs, MaskIn, MaskOut, Operation, Planes};
+use operation::{Compute, Half, Inputs, MaskIn, MaskOut, Operation, Planes};
 
 const TABLES: [fn(&str) -> Option<Operation>; 6] =
     [integer::lookup, float::lookup, compare::lookup, convert::lookup, packed::lookup, division::lookup];
 
 pub(super) fn decode(mnemonic: &str, decoder: &mut Decoder) -> Option<Decoded> {
+    if let Some(decoded) = scalar_float::decode(mnemonic, decoder) {
+        return Some(decoded);
+    }
     let name = mnemonic.strip_prefix("v_")?;
-    let encodings = ["_e32", "_e64", "_sdwa"];
-    let name = encodings.iter().find_map(|suffix| name.strip_suffix(suffix)).unwrap_or(name);
-    let operation = TABLES.iter().find_map(|table| table(name))?;
-    Some(bind(operation, decoder))
+    let operation = lookup(name).or_else(|| configured(name, decoder))?;
+    Some(match decoder.partner {
+        None => single(name, operation, decoder),
+        Some(partner) => dual(operation, partner, decoder),
+    })
+}
+
+fn lookup(name: &str) -> Option<Operation> {
+    TABLES.iter().find_map(|table| table(name))
+}
+
+/// The instructions in which a modifier chooses the operation.
+fn configured(name: &str, decoder: &mut Decoder) -> Option<Operation> {
+    Some(match name {
+        "bitop3_b32" => integer::truth_table::<u32>(decoder.number("bitop3") as u8),
+        "bitop3_b16" => integer::truth_table::<u16>(decoder.number("bitop3") as u8).selecting_half(),
+        "dot4_i32_iu8" => packed::signed_dot(8, decoder.bit_list("neg_lo").unwrap_or(0)),
+        "dot8_i32_iu4" => packed::signed_dot(4, decoder.bit_list("neg_lo").unwrap_or(0)),
+        _ => return None,
+    })
+}
+
+fn single(name: &str, operation: Operation, decoder: &mut Decoder) -> Decoded {
+    let relative = operation.indexed;
+    if relative != 0 {
+        decoder.implicit(File::Scalar, M0, 1, Use::Read);
+    }
+    let mut bound = bind(operation, decoder)?;
+    bound.dpp = Dpp::decode(name, decoder, &bound.operands.sources)?.map(Box::new);
+    Ok(Box::new(move |wave, context| {
+        let m0 = wave.scalars[M0];
+        let indexed;
+        let operands = if relative != 0 || wave.indexes_vgprs {
+            // `s_set_gpr_idx_on` leaves an index and a choice of operands in M0.
+            let (chosen, index) = if relative != 0 { (relative, m0) } else { (m0 >> 12, m0 & 0xff) };
+            indexed = bound.operands.indexed(chosen, index, context.allocation.vgprs)?;
+            &indexed
+        } else {
+            &bound.operands
+        };
+        context.report.counters.cross_lane_ops += u64::from(bound.dpp.is_some());
+        let outcome = bound.compute(operands, wave, &mut context.staging[0]);
+        bound.commit(operands, outcome, wave, &mut context.staging[0]);
+        Ok(())
+    }))
+}
+
+/// Two operations in one instruction. Both read before either writes.
+fn dual(first: Operation, partner: &str, decoder: &mut Decoder) -> Decoded {
+    let second = aliases::canonical(partner).strip_prefix("v_").and_then(lookup);
+    let second = second.ok_or_else(|| DecodeError::Instruction(partner.to_owned()))?;
+    let [first, second] = [first, second].map(|operation| match operation.mask_in {
+        MaskIn::Operand => bind(operation.mask_in(MaskIn::Vcc), decoder),
+        _ => bind(operation, decoder),
+    });
+    let (first, second) = (first?, second?);
+    Ok(Box::new(move |wave, context| {
+        let [a, b] = &mut context.staging;
+        let outcomes = [first.compute(&first.operands, wave, a), second.compute(&second.operands, wave, b)];
+        first.commit(&first.operands, outcomes[0], wave, a);
+        second.commit(&second.operands, outcomes[1], wave, b);
+        Ok(())
+    }))
 }
 
 /// Room for an instruction's operands and result, so that executing one allocates nothing.
+#[repr(align(64))]
 pub(crate) struct Staging {
     sources: [Planes; 3],
     result: Planes,
@@ -54,6 +120,7 @@ struct Operands {
 struct Bound {
     compute: Compute,
     operands: Operands,
+    dpp: Option<Box<Dpp>>,
     result: Type,
     output: OutputModifiers,
     mask_in: Uniform,
@@ -61,21 +128,33 @@ struct Bound {
     writes_exec: bool,
 }
 
-fn bind(mut operation: Operation, decoder: &mut Decoder) -> Decoded {
-    let mask_dwords = decoder.mask_dwords();
+/// What an operation leaves besides its result.
+#[derive(Clone, Copy)]
+struct Outcome {
+    /// The lanes that write their results.
+    lanes: u64,
+    flags: u64,
+}
+
+fn bind(mut operation: Operation, decoder: &mut Decoder) -> Result<Bound, DecodeError> {
+    let (mask_dwords, is_rdna) = (decoder.mask_dwords(), decoder.target.is_rdna());
+    // RDNA keeps the other half of a register for every 16-bit result.
+    if is_rdna && operation.half == Half::ZeroExtended && operation.result.bits * operation.result.elements == 16 {
+        operation.half = Half::Selected;
+    }
     let selectors = Selectors::decode(decoder, &operation)?;
     let destination =
         (operation.result.is_present()).then(|| Destination::decode(decoder, &operation, &selectors)).transpose()?;
-    let mask_out = (operation.mask_out != MaskOut::None)
+    // There, too, `v_cmpx` writes EXEC alone.
+    let writes_exec = operation.mask_out == MaskOut::OperandAndExec;
+    let mask_out = (operation.mask_out != MaskOut::None && !(writes_exec && is_rdna))
         .then(|| decoder.registers(File::Scalar, mask_dwords, Use::Write))
         .transpose()?;
 
-    let mut sources = [Source::plain(Location::Uniform(Uniform::Constant(0)), <()>::TYPE); 3];
+    let mut sources = [Source::ABSENT; 3];
     for (index, of) in operation.sources.into_iter().enumerate().filter(|(_, of)| of.is_present()) {
-        sources[index] = match destination {
-            Some(destination) if index == 2 && operation.accumulates => {
-                Source::plain(Location::Vector(destination.first), of)
-            }
+        sources[index] = match &destination {
+            Some(destination) if index == 2 && operation.accumulates => Source::accumulator(destination, of),
             _ => Source::decode(decoder, &operation, &selectors, index)?,
         };
     }
@@ -87,63 +166,69 @@ fn bind(mut operation: Operation, decoder: &mut Decoder) -> Decoded {
             Uniform::Registers { first: VCC, dwords: mask_dwords }
         }
     };
-    let writes_exec = operation.mask_out == MaskOut::OperandAndExec;
     decoder.implicit_mask(EXEC, if writes_exec { Use::Update } else { Use::Read });
 
     let saturating = operation.saturating.take_if(|_| decoder.flag("clamp"));
-    let bound = Bound {
+    Ok(Bound {
         compute: saturating.unwrap_or(operation.compute),
         operands: Operands { destination, sources },
+        dpp: None,
         result: operation.result,
         output: OutputModifiers::decode(decoder, operation.result),
         mask_in,
         mask_out,
         writes_exec,
-    };
-    Ok(Box::new(move |wave, context| {
-        if wave.indexes_vgprs {
-            let operands = bound.operands.indexed(wave.scalars[M0], context.allocation.vgprs)?;
-            bound.execute(&operands, wave, context);
-        } else {
-            bound.execute(&bound.operands, wave, context);
-        }
-        Ok(())
-    }))
+    })
 }
 
 impl Bound {
-    fn execute(&self, operands: &Operands, wave: &mut Wave, context: &mut Context) {
-        let mode = &context.float_mode;
-        let Staging { sources: [a, b, c], result } = &mut context.staging;
+    /// Reads the operands, and leaves the result in `staging`.
+    #[inline(always)]
+    fn compute(&self, operands: &Operands, wave: &Wave, staging: &mut Staging) -> Outcome {
+        let Staging { sources: [a, b, c], result } = staging;
         let [first, second, third] = &operands.sources;
-        let inputs = Inputs {
-            sources: [first.fetch(wave, mode, a), second.fetch(wave, mode, b), third.fetch(wave, mode, c)],
-            mask: self.mask_in.read(wave),
+        let moved;
+        let mut lanes = wave.exec();
+        let [a, b] = match &self.dpp {
+            None => [first.fetch(wave, a), second.fetch(wave, b)],
+            Some(dpp) => {
+                (moved, lanes) = dpp.carry(&operands.sources, wave);
+                let (moved, mode) = (moved.each_ref(), &wave.float_mode);
+                match dpp.source {
+                    0 => [first.modified(moved, mode, a), second.fetch(wave, b)],
+                    _ => [first.fetch(wave, a), second.modified(moved, mode, b)],
+                }
+            }
         };
-        let exec = wave.exec();
-        let flags = (self.compute)(&inputs, result) & exec;
+        let inputs =
+            Inputs { sources: [a, b, third.fetch(wave, c)], mask: self.mask_in.read(wave), wave_size: wave.size };
+        Outcome { lanes, flags: (self.compute)(&inputs, result) & lanes }
+    }
+
+    #[inline(always)]
+    fn commit(&self, operands: &Operands, outcome: Outcome, wave: &mut Wave, staging: &mut Staging) {
         if let Some(destination) = &operands.destination {
-            self.output.apply(result, self.result, mode);
-            destination.write(wave, exec, result);
+            self.output.apply(&mut staging.result, self.result, &wave.float_mode);
+            destination.write(wave, outcome.lanes, &mut staging.result);
         }
         if let Some(mask) = self.mask_out {
-            wave.set_mask(mask, flags);
+            wave.set_mask(mask, outcome.flags);
         }
         if self.writes_exec {
-            wave.set_mask(EXEC, flags);
+            wave.set_mask(EXEC, outcome.flags);
         }
     }
 }
 
 impl Operands {
-    /// The operands after `s_set_gpr_idx_on`, which left an index and a choice of them in M0.
-    fn indexed(mut self, m0: u32, allocated: u32) -> Result<Self, Box<Trap>> {
+    /// Adds `by` to the register numbers of the `chosen` operands: sources from bit 0, then the destination.
+    fn indexed(mut self, chosen: u32, by: u32, allocated: u32) -> Result<Self, Box<Trap>> {
         let shift = |first: &mut usize, dwords: usize, position: usize| {
-            if m0 >> (12 + position) & 1 == 0 || *first >= FIRST_AGPR {
+            if chosen >> position & 1 == 0 || *first >= FIRST_AGPR {
                 return Ok(());
             }
-            *first += (m0 & 0xff) as usize;
-            let index = (*first + dwords - 1) as u32;
+            let index = by.saturating_add((*first + dwords - 1) as u32);
+            *first += by as usize;
             match index < allocated {
                 true => Ok(()),
                 false => Err(Trap::of_wave(FaultKind::Register { file: 'v', index, allocated })),

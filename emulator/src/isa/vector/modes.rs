@@ -17,7 +17,13 @@ pub(super) fn flush(of: Type, mode: &FloatMode) -> Flush {
 }
 
 pub(super) fn flush_subnormals(planes: &mut Planes, of: Type) {
-    map_floats(planes, of, |value, min_normal| if value.abs() < min_normal { 0f64.copysign(value) } else { value });
+    if of.bits == 32 {
+        for bits in planes[..of.dwords()].as_flattened_mut() {
+            *bits &= if *bits & f32::INFINITY.to_bits() == 0 { 1 << 31 } else { u32::MAX };
+        }
+    } else {
+        map_floats(planes, of, |value, min_normal| if value.abs() < min_normal { 0f64.copysign(value) } else { value });
+    }
 }
 
 /// The modifiers of a float result.

@@ -1,6 +1,7 @@
 //! Vector operands: selecting, negating and placing the bits that an operation computes on.
 
 use half::f16;
+use multiversion::multiversion;
 
 use super::modes;
 use super::operation::{Half, Operation, Planes};
@@ -9,7 +10,7 @@ use crate::code_object::FloatMode;
 use crate::decode::{Decoder, File, Term, Use};
 use crate::isa::source::Uniform;
 use crate::isa::value::{Type, Value};
-use crate::machine::{Lanes, MAX_LANES, Wave, lanes_of};
+use crate::machine::{Lanes, MAX_LANES, Wave};
 
 /// A byte, a word or all of a register.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -64,8 +65,10 @@ impl Selectors {
         };
         let sources = operation.sources.iter().filter(|of| of.is_present());
         let halved = sources.map(|of| mixed || of.bits == 16 || of.is_packed());
-        let selectable = halved.chain([operation.half == Half::Selected]);
-        if selectors.low & !selectable.rfold(0, |mask, bit| mask << 1 | u32::from(bit)) != 0 {
+        let selectable = halved.rfold(0, |mask, bit| mask << 1 | u32::from(bit));
+        let sources = operation.sources.iter().filter(|of| of.is_present()).count();
+        let destination = if operation.half == Half::Selected { u32::MAX << sources } else { 0 };
+        if selectors.low & !(selectable | destination) != 0 {
             return Err(DecodeError::Modifier("op_sel".to_owned()));
         }
         Ok(selectors)
@@ -91,6 +94,10 @@ enum Select {
     Widened(Field),
 }
 
+impl Select {
+    const HIGH_HALF: Self = Self::Field { field: Field { shift: 16, bits: 16 }, signed: false };
+}
+
 #[derive(Clone, Copy)]
 pub(super) struct Source {
     pub location: Location,
@@ -102,8 +109,17 @@ pub(super) struct Source {
 }
 
 impl Source {
-    pub fn plain(location: Location, of: Type) -> Self {
+    pub const ABSENT: Self = Self::plain(Location::Uniform(Uniform::Constant(0)), <()>::TYPE);
+
+    pub const fn plain(location: Location, of: Type) -> Self {
         Self { location, of, select: Select::Whole, cleared: 0, flipped: 0 }
+    }
+
+    /// The destination as a source, for an operation that accumulates.
+    pub fn accumulator(destination: &Destination, of: Type) -> Self {
+        let is_high = destination.field == Field::word(true) && destination.unused == Unused::Kept;
+        let select = if is_high { Select::HIGH_HALF } else { Select::Whole };
+        Self { select, ..Self::plain(Location::Vector(destination.first), of) }
     }
 
     /// Takes the source at `index` of `operation`, with its modifiers.
@@ -128,7 +144,7 @@ impl Source {
                 [false, true] => Select::Whole,
                 halves => Select::Halves(halves),
             },
-            None if of.bits == 16 && bit(selectors.low) => Select::Field { field: Field::word(true), signed: false },
+            None if operand.half.unwrap_or(of.bits == 16 && bit(selectors.low)) => Select::HIGH_HALF,
             None => Select::Whole,
         };
         let location = match operand.term {
@@ -150,50 +166,45 @@ impl Source {
 
     /// The operand in every lane: the registers themselves where possible, or else `staging`.
     #[inline(always)]
-    pub fn fetch<'a>(&self, wave: &'a Wave, mode: &FloatMode, staging: &'a mut Planes) -> [&'a Lanes; 2] {
-        let flushes = modes::flush(self.of, mode).inputs;
-        let is_plain = self.select == Select::Whole && self.cleared | self.flipped == 0;
+    pub fn fetch<'a>(&self, wave: &'a Wave, staging: &'a mut Planes) -> [&'a Lanes; 2] {
         match self.location {
-            Location::Vector(first) if is_plain && !flushes => return self.registers(wave, first),
-            _ if self.of.is_present() => self.stage(wave, flushes, staging),
-            _ => {}
+            Location::Vector(first) => return self.modified(self.registers(wave, first), &wave.float_mode, staging),
+            Location::Uniform(uniform) if self.of.is_present() => self.broadcast(uniform, wave, staging),
+            Location::Uniform(_) => {}
         }
         [&staging[0], &staging[1]]
     }
 
     /// A 32-bit operand repeats its register as a high plane, which nothing reads.
     #[inline(always)]
-    fn registers<'a>(&self, wave: &'a Wave, first: usize) -> [&'a Lanes; 2] {
+    pub fn registers<'a>(&self, wave: &'a Wave, first: usize) -> [&'a Lanes; 2] {
         [&wave.vectors[first], &wave.vectors[first + self.of.dwords() - 1]]
     }
 
-    fn stage(&self, wave: &Wave, flushes: bool, staging: &mut Planes) {
-        let planes = staging.iter_mut().zip([0, 32]).take(self.of.dwords());
-        match self.location {
-            Location::Uniform(uniform) => {
-                let bits = self.modify(uniform.read(wave));
-                planes.for_each(|(plane, shift)| plane.fill((bits >> shift) as u32));
-            }
-            Location::Vector(first) if self.select == Select::Whole => {
-                for ((plane, shift), register) in planes.zip(self.registers(wave, first)) {
-                    let [cleared, flipped] = [self.cleared, self.flipped].map(|m| (m >> shift) as u32);
-                    for lane in 0..MAX_LANES {
-                        plane[lane] = register[lane] & !cleared ^ flipped;
-                    }
-                }
-            }
-            Location::Vector(first) => {
-                let [low, high] = self.registers(wave, first);
-                for lane in 0..MAX_LANES {
-                    let bits = self.modify(u64::from(low[lane]) | u64::from(high[lane]) << 32);
-                    staging[0][lane] = bits as u32;
-                    staging[1][lane] = (bits >> 32) as u32;
-                }
-            }
+    #[inline(always)]
+    fn broadcast(&self, uniform: Uniform, wave: &Wave, staging: &mut Planes) {
+        let bits = self.modify(uniform.read(wave));
+        staging[0] = [bits as u32; MAX_LANES];
+        if self.of.dwords() == 2 {
+            staging[1] = [(bits >> 32) as u32; MAX_LANES];
         }
+        if modes::flush(self.of, &wave.float_mode).inputs {
+            modes::flush_subnormals(staging, self.of);
+        }
+    }
+
+    /// The contents of `registers` after this operand's modifiers.
+    #[inline(always)]
+    pub fn modified<'a>(&self, registers: [&'a Lanes; 2], mode: &FloatMode, staging: &'a mut Planes) -> [&'a Lanes; 2] {
+        let flushes = modes::flush(self.of, mode).inputs;
+        if matches!(self.select, Select::Whole) && self.cleared | self.flipped == 0 && !flushes {
+            return registers;
+        }
+        stage(self, registers, staging);
         if flushes {
             modes::flush_subnormals(staging, self.of);
         }
+        [&staging[0], &staging[1]]
     }
 
     #[inline(always)]
@@ -209,6 +220,27 @@ impl Source {
             Select::Widened(field) => f16::decode(bits >> field.shift).to_f32().encode(),
         };
         selected & !self.cleared ^ self.flipped
+    }
+}
+
+#[multiversion(targets("x86_64+avx2+f16c"))]
+fn stage(source: &Source, registers: [&Lanes; 2], staging: &mut Planes) {
+    let dwords = source.of.dwords();
+    let registers = match source.select {
+        Select::Whole => registers,
+        Select::Halves(halves) if dwords == 2 => halves.map(|high| registers[usize::from(high)]),
+        _ => {
+            for (staged, &register) in staging[0].iter_mut().zip(registers[0]) {
+                *staged = source.modify(register.into()) as u32;
+            }
+            return;
+        }
+    };
+    for (index, (plane, register)) in staging.iter_mut().zip(registers).enumerate().take(dwords) {
+        let [cleared, flipped] = [source.cleared, source.flipped].map(|mask| (mask >> (32 * index)) as u32);
+        for lane in 0..MAX_LANES {
+            plane[lane] = register[lane] & !cleared ^ flipped;
+        }
     }
 }
 
@@ -232,7 +264,7 @@ impl Destination {
     pub fn decode(decoder: &mut Decoder, operation: &Operation, selectors: &Selectors) -> Result<Self, DecodeError> {
         let sources = operation.sources.iter().filter(|of| of.is_present()).count();
         let (field, unused) = match operation.half {
-            Half::Selected => (Field::word(selectors.low >> sources & 1 == 1), Unused::Kept),
+            Half::Selected => (Field::word(selectors.low >> sources != 0), Unused::Kept),
             Half::High => (Field::word(true), Unused::Kept),
             Half::ZeroExtended => {
                 let unused = decoder.setting("dst_unused", |text| match text {
@@ -248,7 +280,8 @@ impl Destination {
         let updates = operation.accumulates || unused == Unused::Kept;
         let usage = if updates { Use::Update } else { Use::Write };
         let dwords = operation.result.dwords();
-        Ok(Self { first: decoder.registers(File::Vector, dwords, usage)?, dwords, field, unused })
+        let (first, half) = decoder.vector_or_half(dwords, usage)?;
+        Ok(Self { first, dwords, field: half.map_or(field, Field::word), unused })
     }
 
     #[inline]
@@ -261,12 +294,8 @@ impl Destination {
                 *new = self.field.extend(*new, signed) << self.field.shift | old & kept;
             }
         }
-        for (register, plane) in wave.vectors[self.first..][..self.dwords].iter_mut().zip(result) {
-            if exec == u64::MAX {
-                *register = *plane;
-            } else {
-                lanes_of(exec).for_each(|lane| register[lane] = plane[lane]);
-            }
+        for (index, plane) in result.iter().enumerate().take(self.dwords) {
+            wave.write(self.first + index, exec, plane);
         }
     }
 }

@@ -1,7 +1,9 @@
 //! A table entry of the vector ALU: what one lane computes, and how its operands are laid out.
 
+use multiversion::multiversion;
+
 use crate::isa::value::{Type, Value};
-use crate::machine::{Lanes, MAX_LANES};
+use crate::machine::Lanes;
 
 /// A value of up to 64 bits in every lane, low dwords first.
 pub(super) type Planes = [Lanes; 2];
@@ -9,6 +11,7 @@ pub(super) type Planes = [Lanes; 2];
 pub(super) struct Inputs<'a> {
     pub sources: [[&'a Lanes; 2]; 3],
     pub mask: u64,
+    pub wave_size: u32,
 }
 
 /// Computes every lane, active or not, and returns the mask of their flags.
@@ -57,6 +60,8 @@ pub(super) struct Operation {
     pub accumulates: bool,
     /// Each source is f32 or f16, as `op_sel_hi` says.
     pub mixes_precisions: bool,
+    /// The operands whose register number M0 is added to: sources from bit 0, and the destination in bit 3.
+    pub indexed: u32,
 }
 
 /// What one lane knows besides its sources.
@@ -74,28 +79,48 @@ impl<T: Send + Sync + 'static> Shared for T {}
 
 #[inline(always)]
 fn element<T: Value>([low, high]: [&Lanes; 2], lane: usize) -> T {
-    T::decode(u64::from(low[lane]) | u64::from(high[lane]) << 32)
+    T::from_words([low[lane], high[lane]])
 }
 
 /// The general form: each lane maps three sources to a result and a flag. `()` marks one absent.
 pub(super) fn lanewise<A: Value, B: Value, C: Value, R: Value>(
     f: impl Fn(A, B, C, Lane) -> (R, bool) + Shared,
 ) -> Operation {
-    let compute = move |inputs: &Inputs, [low, high]: &mut Planes| {
+    let compute = move |inputs: &Inputs, result: &mut Planes| {
         let [a, b, c] = inputs.sources;
-        let mut flags = 0;
-        for index in 0..MAX_LANES {
-            let lane = Lane { index, flag: inputs.mask >> index & 1 == 1 };
-            let (result, flag) = f(element(a, index), element(b, index), element(c, index), lane);
-            low[index] = result.encode() as u32;
-            if const { R::TYPE.bits * R::TYPE.elements > 32 } {
-                high[index] = (result.encode() >> 32) as u32;
-            }
-            flags |= u64::from(flag) << index;
-        }
-        flags
+        each_lane(&f, a, b, c, inputs.mask, inputs.wave_size, result)
     };
     Operation::new(R::TYPE, [A::TYPE, B::TYPE, C::TYPE], Box::new(compute))
+}
+
+/// Runs of 32 lanes have a fixed length, so that the host's vector instructions can take them.
+#[multiversion(targets("x86_64+avx2+fma+f16c+bmi1+bmi2+lzcnt+popcnt"))]
+fn each_lane<A: Value, B: Value, C: Value, R: Value, F: Fn(A, B, C, Lane) -> (R, bool)>(
+    f: &F,
+    a: [&Lanes; 2],
+    b: [&Lanes; 2],
+    c: [&Lanes; 2],
+    mask: u64,
+    wave_size: u32,
+    result: &mut Planes,
+) -> u64 {
+    let mut all_flags = 0;
+    for first in (0..if wave_size == 32 { 1 } else { 2 }).map(|run| 32 * run) {
+        let (mask, mut flags) = ((mask >> first) as u32, 0);
+        for offset in 0..32 {
+            let index = first + offset;
+            let lane = Lane { index, flag: mask >> offset & 1 == 1 };
+            let (value, flag) = f(element(a, index), element(b, index), element(c, index), lane);
+            let [low, high] = value.words();
+            result[0][index] = low;
+            if const { R::TYPE.bits * R::TYPE.elements > 32 } {
+                result[1][index] = high;
+            }
+            flags |= u32::from(flag) << offset;
+        }
+        all_flags |= u64::from(flags) << first;
+    }
+    all_flags
 }
 
 pub(super) fn unary<A: Value, R: Value>(f: impl Fn(A) -> R + Shared) -> Operation {
@@ -122,6 +147,7 @@ impl Operation {
             half: Half::ZeroExtended,
             accumulates: false,
             mixes_precisions: false,
+            indexed: 0,
         }
     }
 
@@ -148,6 +174,10 @@ impl Operation {
 
     pub fn accumulating(self) -> Self {
         Self { accumulates: true, ..self }
+    }
+
+    pub fn indexing(self, indexed: u32) -> Self {
+        Self { indexed, ..self }
     }
 
     pub fn mixing_precisions(self) -> Self {
