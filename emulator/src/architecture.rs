@@ -34,6 +34,25 @@ pub(crate) struct Architecture {
     pub architected_scratch: bool,
     pub max_lds_bytes: u32,
     pub banks: BankRules,
+    pub capacity: Capacity,
+}
+
+/// What the largest GPU of a kind holds at once. A unit is a CDNA compute unit or an RDNA workgroup
+/// processor, and has four SIMDs.
+#[derive(Debug)]
+pub(crate) struct Capacity {
+    pub units: u32,
+    pub lds_bytes_per_unit: u32,
+    pub waves_per_simd: u32,
+    pub vgpr_bytes_per_simd: u32,
+}
+
+const fn cdna(units: u32, lds_bytes_per_unit: u32) -> Capacity {
+    Capacity { units, lds_bytes_per_unit, waves_per_simd: 8, vgpr_bytes_per_simd: 128 << 10 }
+}
+
+const fn rdna(units: u32) -> Capacity {
+    Capacity { units, lds_bytes_per_unit: 128 << 10, waves_per_simd: 16, vgpr_bytes_per_simd: 192 << 10 }
 }
 
 pub(crate) const MAX_WORKGROUP_SIZE: u32 = 1024;
@@ -118,6 +137,7 @@ pub(crate) static ARCHITECTURES: [Architecture; 5] = [
         architected_scratch: false,
         max_lds_bytes: 64 << 10,
         banks: WIDE_READS_IN_QUADS,
+        capacity: cdna(110, 64 << 10),
     },
     Architecture {
         name: "gfx942",
@@ -126,6 +146,7 @@ pub(crate) static ARCHITECTURES: [Architecture; 5] = [
         architected_scratch: true,
         max_lds_bytes: 64 << 10,
         banks: WIDE_READS_IN_QUADS,
+        capacity: cdna(304, 64 << 10),
     },
     Architecture {
         name: "gfx950",
@@ -134,6 +155,7 @@ pub(crate) static ARCHITECTURES: [Architecture; 5] = [
         architected_scratch: true,
         max_lds_bytes: 160 << 10,
         banks: READS_FROM_64_BANKS,
+        capacity: cdna(256, 160 << 10),
     },
     Architecture {
         name: "gfx1100",
@@ -142,6 +164,7 @@ pub(crate) static ARCHITECTURES: [Architecture; 5] = [
         architected_scratch: true,
         max_lds_bytes: 64 << 10,
         banks: WIDE_READS_IN_QUADS,
+        capacity: rdna(48),
     },
     Architecture {
         name: "gfx1201",
@@ -150,6 +173,7 @@ pub(crate) static ARCHITECTURES: [Architecture; 5] = [
         architected_scratch: true,
         max_lds_bytes: 64 << 10,
         banks: BankRules { reads: IN_LANE_ORDER, writes: IN_LANE_ORDER },
+        capacity: rdna(32),
     },
 ];
 

@@ -11,6 +11,8 @@ pub struct Launch {
     pub(crate) dynamic_lds: u32,
     pub(crate) step_limit: u64,
     pub(crate) trace_global_accesses: bool,
+    pub(crate) checks: bool,
+    pub(crate) threads: usize,
 }
 
 impl Launch {
@@ -27,6 +29,8 @@ impl Launch {
             dynamic_lds: 0,
             step_limit: Self::DEFAULT_STEP_LIMIT,
             trace_global_accesses: false,
+            checks: true,
+            threads: usize::MAX,
         }
     }
 
@@ -45,6 +49,19 @@ impl Launch {
     /// Faults any wave that needs more than `instructions`, so that an endless loop ends.
     pub fn step_limit(mut self, instructions: u64) -> Self {
         self.step_limit = instructions;
+        self
+    }
+
+    /// Whether to look for races, conflicting writes, reads of unwritten LDS and missing waits. On by
+    /// default. Bounds, endless barriers and endless spins are checked regardless.
+    pub fn checks(mut self, checks: bool) -> Self {
+        self.checks = checks;
+        self
+    }
+
+    /// Runs workgroups on at most `threads` threads. Zero, the default, is as many as rayon's pool has.
+    pub fn threads(mut self, threads: usize) -> Self {
+        self.threads = if threads == 0 { usize::MAX } else { threads };
         self
     }
 

@@ -1,7 +1,7 @@
 //! Executes AMDGPU code objects on the CPU.
 //!
 //! The emulator reads a linked ELF file as a driver does and runs its machine code wave by wave.
-//! What hardware lets pass, such as an access one byte past a buffer, is a [`Fault`] here.
+//! What hardware lets pass, such as an access one byte past a buffer or a race on LDS, is a [`Fault`] here.
 //!
 //! ```no_run
 //! use ordinate_emulator::{CodeObject, Launch, Memory};
@@ -19,6 +19,7 @@
 //! ```
 
 mod architecture;
+mod checks;
 mod code_object;
 mod decode;
 mod error;
@@ -30,7 +31,7 @@ mod report;
 
 pub use architecture::TARGETS;
 pub use code_object::{ArgumentInfo, CodeObject, DisassembledInstruction, KernelInfo};
-pub use error::{DecodeError, Fault, FaultKind, LoadError, MemoryError, RunError};
+pub use error::{DecodeError, Fault, FaultKind, LoadError, MemoryError, RunError, Site};
 pub use launch::Launch;
 pub use memory::Memory;
 pub use report::{Counters, GlobalAccess, Report};

@@ -10,7 +10,7 @@ use serde::Serialize;
 pub struct Report {
     /// Totals over all waves.
     pub counters: Counters,
-    /// Every global access in execution order, if the launch asked for a trace.
+    /// Every global access, if the launch asked for a trace: by workgroup, then in execution order.
     pub accesses: Vec<GlobalAccess>,
 }
 

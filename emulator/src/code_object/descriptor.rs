@@ -19,6 +19,8 @@ pub(crate) struct Descriptor {
     pub scratch_bytes: u32,
     pub uses_dynamic_stack: bool,
     pub wave_size: u32,
+    /// Whether a workgroup's waves may be spread over both compute units of an RDNA workgroup processor.
+    pub spans_compute_units: bool,
     pub registers: RegisterCounts,
     pub float_mode: FloatMode,
     /// What fills the first SGPRs, in order.
@@ -144,6 +146,7 @@ impl Descriptor {
             scratch_bytes: word(4),
             uses_dynamic_stack: set(properties, 11),
             wave_size,
+            spans_compute_units: generation != Generation::Gfx9 && set(rsrc1, 29),
             registers: register_counts(generation, wave_size, rsrc1, rsrc3),
             float_mode: FloatMode {
                 single: Flush::from_field(field(rsrc1, 16, 2)),

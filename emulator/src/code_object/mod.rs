@@ -121,11 +121,23 @@ impl CodeObject {
 
     /// Runs a launch to its end. After a fault, `memory` holds what was written until then.
     pub fn run(&self, launch: &Launch, memory: &mut Memory) -> Result<Report, RunError> {
+        self.run_with_progress(launch, memory, &|_, _| {})
+    }
+
+    /// Like [`CodeObject::run`], and calls `progress` with the workgroups done and their total after each.
+    ///
+    /// The calls come from any thread, one at a time and in order. They hold up the launch, so keep them short.
+    pub fn run_with_progress(
+        &self,
+        launch: &Launch,
+        memory: &mut Memory,
+        progress: &(dyn Fn(u64, u64) + Sync),
+    ) -> Result<Report, RunError> {
         let kernel = self.kernel(&launch.kernel).ok_or_else(|| RunError::UnknownKernel {
             kernel: launch.kernel.clone(),
             available: self.kernels().map(|kernel| kernel.name.clone()).collect(),
         })?;
-        machine::run(self, kernel, launch, memory)
+        machine::run(self, kernel, launch, memory, progress)
     }
 
     fn kernel(&self, name: &str) -> Option<&Kernel> {

@@ -4,18 +4,11 @@
 
 use std::collections::VecDeque;
 
-use super::registers::{DISCARD, File, Footprint, M0, Registers, TTMP};
+use super::footprint::{Footprint, Use};
+use super::registers::{DISCARD, File, M0, Registers, TTMP};
 use super::syntax::{self, Operand, Statement, Term};
 use crate::DecodeError;
 use crate::architecture::{Generation, Target};
-
-/// What an instruction does with a register.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Use {
-    Read,
-    Write,
-    Update,
-}
 
 pub(crate) struct Decoder<'a> {
     pub target: Target,
@@ -25,7 +18,7 @@ pub(crate) struct Decoder<'a> {
     pub partner: Option<&'a str>,
     operands: VecDeque<Operand<'a>>,
     modifiers: Vec<&'a str>,
-    footprint: Footprint,
+    pub footprint: Footprint,
 }
 
 impl<'a> Decoder<'a> {
@@ -63,13 +56,7 @@ impl<'a> Decoder<'a> {
 
     /// Records a use of registers that no operand names.
     pub fn implicit(&mut self, file: File, first: usize, count: usize, usage: Use) {
-        let registers = Registers { file, first, count };
-        if usage != Use::Write {
-            self.footprint.reads.push(registers);
-        }
-        if usage != Use::Read {
-            self.footprint.writes.push(registers);
-        }
+        self.footprint.add(Registers { file, first, count }, usage);
     }
 
     /// Records a use of `VCC` or `EXEC` that no operand names.
@@ -112,7 +99,9 @@ impl<'a> Decoder<'a> {
     /// The next operand, which must be `count` vector registers or half of one, and which half.
     pub fn vector_or_half(&mut self, count: usize, usage: Use) -> Result<(usize, Option<bool>), DecodeError> {
         let half = self.operands.front_mut().and_then(|operand| operand.half.take());
-        Ok((self.registers(File::Vector, count, usage)?, half))
+        let first = self.registers(File::Vector, count, usage)?;
+        half.inspect(|&is_high| self.footprint.narrow(is_high));
+        Ok((first, half))
     }
 
     /// The next operand, which must be registers of `file` or the word `off`.

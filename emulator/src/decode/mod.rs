@@ -1,6 +1,7 @@
 //! From machine code to executable instructions, once per code object.
 
 mod decoder;
+mod footprint;
 mod llvm;
 mod registers;
 mod screen;
@@ -8,7 +9,8 @@ mod syntax;
 
 use std::collections::BTreeMap;
 
-pub(crate) use decoder::{Decoder, Use};
+pub(crate) use decoder::Decoder;
+pub(crate) use footprint::{Footprint, RegisterSet, Touch, Use};
 pub(crate) use registers::{
     EXEC, FIRST_AGPR, File, M0, RegisterCounts, Registers, SCALAR_SLOTS, SCC, TTMP, VCC, VECTOR_SLOTS,
 };
@@ -32,6 +34,9 @@ pub(crate) struct Instruction {
     pub action: Action,
     /// The smallest allocation that holds every register it reads or writes.
     pub needs: RegisterCounts,
+    pub footprint: Footprint,
+    /// Its position in the program.
+    pub index: u32,
     pub address: u64,
     pub listing: DisassembledInstruction,
 }
@@ -69,7 +74,8 @@ impl Program {
         for function in functions {
             let mut offset = 0;
             while offset + 4 <= function.bytes.len() {
-                let instruction = decode_one(target, &mut disassembler, function, offset);
+                let instruction =
+                    decode_one(target, &mut disassembler, function, offset, program.instructions.len() as u32);
                 offset += instruction.listing.size;
                 program.push(instruction);
             }
@@ -92,6 +98,10 @@ impl Program {
         self.instructions.get(index as usize).filter(|found| found.address == address)
     }
 
+    pub fn instruction(&self, index: u32) -> &Instruction {
+        &self.instructions[index as usize]
+    }
+
     /// The instructions of the function whose entry is `address`.
     pub fn function_at(&self, address: u64) -> impl Iterator<Item = &Instruction> {
         let first = self.instructions.partition_point(|other| other.address < address);
@@ -103,7 +113,13 @@ impl Program {
     }
 }
 
-fn decode_one(target: Target, disassembler: &mut Disassembler, function: &FunctionCode, offset: usize) -> Instruction {
+fn decode_one(
+    target: Target,
+    disassembler: &mut Disassembler,
+    function: &FunctionCode,
+    offset: usize,
+    index: u32,
+) -> Instruction {
     let code = &function.bytes[offset..];
     let (size, text, decoded) = match disassembler.instruction(code) {
         Some((size, text)) => {
@@ -115,13 +131,15 @@ fn decode_one(target: Target, disassembler: &mut Disassembler, function: &Functi
             (4, format!(".long {word:#010x}"), Err(DecodeError::Encoding))
         }
     };
-    let (action, needs) = decoded.unwrap_or_else(|error| {
+    let (action, footprint) = decoded.unwrap_or_else(|error| {
         let refuse: Action = Box::new(move |_, _| Err(Trap::of_wave(FaultKind::Undecodable(error.clone()))));
-        (refuse, RegisterCounts::default())
+        (refuse, Footprint::default())
     });
     Instruction {
         action,
-        needs,
+        needs: footprint.needs(),
+        footprint,
+        index,
         address: function.address + offset as u64,
         listing: DisassembledInstruction {
             offset: offset as u64,
@@ -132,7 +150,7 @@ fn decode_one(target: Target, disassembler: &mut Disassembler, function: &Functi
     }
 }
 
-fn decode_text(target: Target, low_bits: u32, text: &str) -> Result<(Action, RegisterCounts), DecodeError> {
+fn decode_text(target: Target, low_bits: u32, text: &str) -> Result<(Action, Footprint), DecodeError> {
     // The disassembler prints an illegal operand, such as a misaligned pair, with a comment.
     if text.contains("/*") || text.contains(';') {
         return Err(DecodeError::Encoding);
@@ -141,5 +159,5 @@ fn decode_text(target: Target, low_bits: u32, text: &str) -> Result<(Action, Reg
     let mnemonic = statement.mnemonic;
     let mut decoder = Decoder::new(target, low_bits, statement);
     let action = isa::decode(mnemonic, &mut decoder)?;
-    Ok((action, decoder.finish()?.needs()))
+    Ok((action, decoder.finish()?))
 }

@@ -1,6 +1,4 @@
-//! How registers are numbered, and which of them an instruction touches.
-
-use smallvec::SmallVec;
+//! How registers are numbered.
 
 use crate::FaultKind;
 
@@ -24,6 +22,17 @@ pub(crate) const VECTOR_SLOTS: usize = 512;
 pub(crate) enum File {
     Scalar,
     Vector,
+}
+
+impl File {
+    /// The letter and number by which assembly knows a slot.
+    pub fn name(self, slot: usize) -> (char, u32) {
+        match self {
+            Self::Scalar => ('s', slot as u32),
+            Self::Vector if slot >= FIRST_AGPR => ('a', (slot - FIRST_AGPR) as u32),
+            Self::Vector => ('v', slot as u32),
+        }
+    }
 }
 
 /// Consecutive slots of one file.
@@ -52,28 +61,5 @@ impl RegisterCounts {
         check('s', self.sgprs, allocation.sgprs)?;
         check('v', self.vgprs, allocation.vgprs)?;
         check('a', self.agprs, allocation.agprs)
-    }
-}
-
-/// The registers that an instruction reads and writes, implicit ones included.
-#[derive(Default)]
-pub(crate) struct Footprint {
-    pub reads: SmallVec<[Registers; 4]>,
-    pub writes: SmallVec<[Registers; 2]>,
-}
-
-impl Footprint {
-    pub fn needs(&self) -> RegisterCounts {
-        let mut needs = RegisterCounts::default();
-        for registers in self.reads.iter().chain(&self.writes) {
-            let (count, base) = match registers.file {
-                File::Scalar if registers.first >= VCC => continue,
-                File::Scalar => (&mut needs.sgprs, 0),
-                File::Vector if registers.first >= FIRST_AGPR => (&mut needs.agprs, FIRST_AGPR),
-                File::Vector => (&mut needs.vgprs, 0),
-            };
-            *count = (*count).max((registers.first + registers.count - base) as u32);
-        }
-        needs
     }
 }

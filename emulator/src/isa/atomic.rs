@@ -10,6 +10,8 @@ pub(super) struct Atomic {
     pub bytes: u32,
     /// Whether there is a value to compare with, besides the data.
     pub compares: bool,
+    /// An exchange does not, so it may be the first access to LDS.
+    uses_old_value: bool,
     /// From the old value, the data and the value to compare with, to the new value.
     apply: fn(u64, u64, u64) -> u64,
 }
@@ -97,7 +99,7 @@ impl Atomic {
             },
             _ => return None,
         };
-        Some(Self { bytes: bits / 8, compares: name == "cmpswap", apply })
+        Some(Self { bytes: bits / 8, compares: name == "cmpswap", uses_old_value: name != "swap", apply })
     }
 
     pub fn dwords(self) -> usize {
@@ -117,7 +119,7 @@ impl Atomic {
         access: Access,
         registers: AtomicRegisters,
     ) -> Result<(), Box<Trap>> {
-        context.update(wave, access, |wave, lane, old| {
+        context.update(wave, access, self.uses_old_value, |wave, lane, old| {
             let [data, expected] = [registers.data, registers.expected].map(|at| wave.lane(at, self.dwords(), lane));
             if let Some(result) = registers.result {
                 wave.set_lane(result, self.dwords(), lane, old);

@@ -6,6 +6,7 @@ use super::atomic::{Atomic, AtomicRegisters};
 use super::source::Uniform;
 use super::transfer::{CachePolicy, Data, Format};
 use super::value::Value;
+use crate::checks::Traffic;
 use crate::decode::{Decoder, EXEC, File, Use};
 use crate::machine::{Access, Addresses, MAX_LANES, Space, Trap, Wave, lanes_of};
 use crate::memory::SCRATCH_BUFFER;
@@ -21,7 +22,8 @@ pub(super) fn decode(mnemonic: &str, decoder: &mut Decoder) -> Option<Decoded> {
 }
 
 fn load(decoder: &mut Decoder, format: Format) -> Decoded {
-    CachePolicy::decode(decoder);
+    decoder.footprint.polls = CachePolicy::decode(decoder).is_device_wide;
+    decoder.footprint.traffic = Some(Traffic::Load);
     let data = Data::destination(decoder, format, 1)?;
     let addressing = Addressing::decode(decoder, format.bytes)?;
     Ok(Box::new(move |wave, context| {
@@ -34,18 +36,23 @@ fn load(decoder: &mut Decoder, format: Format) -> Decoded {
 }
 
 fn store(decoder: &mut Decoder, format: Format) -> Decoded {
-    CachePolicy::decode(decoder);
+    let is_atomic = CachePolicy::decode(decoder).is_scoped;
+    decoder.footprint.traffic = Some(Traffic::Store);
     let data = Data::source(decoder, format)?;
     let addressing = Addressing::decode(decoder, format.bytes)?;
     Ok(Box::new(move |wave, context| {
         let located = addressing.locate(wave)?;
-        data.store(wave, |wave, data| located.each_part(|access, dword| context.store(wave, access, &data[dword..])))
+        data.store(wave, |wave, data| {
+            located.each_part(|access, dword| context.store(wave, access, &data[dword..], is_atomic))
+        })
     }))
 }
 
 /// The old value replaces the data.
 fn atomic(decoder: &mut Decoder, atomic: Atomic) -> Decoded {
     let returns = CachePolicy::decode(decoder).returns;
+    decoder.footprint.polls = returns;
+    decoder.footprint.traffic = Some(if returns { Traffic::Load } else { Traffic::Store });
     let data = decoder.registers(File::Vector, atomic.data_dwords(), if returns { Use::Update } else { Use::Read })?;
     let registers = AtomicRegisters::joined(atomic, returns.then_some(data), data);
     let addressing = Addressing::decode(decoder, atomic.bytes)?;

@@ -61,7 +61,7 @@ fn combination(operation: &str) -> Option<fn(u64, u64) -> u64> {
 fn barrier(signals: bool, waits: bool) -> Decoded {
     Ok(Box::new(move |wave, context| {
         if signals {
-            context.barrier.signal();
+            context.signal_barrier(wave);
         }
         if waits {
             wave.status = Status::AtBarrier;
@@ -127,6 +127,7 @@ fn branch(decoder: &mut Decoder, condition: usize, dwords: usize, if_set: bool) 
 fn program_counter(decoder: &mut Decoder, saves: bool, jumps: bool) -> Decoded {
     let saved = saves.then(|| decoder.registers(File::Scalar, 2, Use::Write)).transpose()?;
     let target = jumps.then(|| Uniform::decode(decoder, u64::TYPE)).transpose()?;
+    decoder.footprint.jumps = jumps;
     on_wave(move |wave| {
         let next = wave.pc;
         wave.pc = target.map_or(next, |target| target.read(wave));

@@ -6,6 +6,7 @@ use super::source::Uniform;
 use super::value::Value;
 use crate::DecodeError;
 use crate::architecture::Generation;
+use crate::checks::Traffic;
 use crate::decode::{Decoder, EXEC, File, Use};
 use crate::machine::{MAX_LANES, Wave, lanes_of};
 
@@ -131,6 +132,7 @@ fn swap_rows(decoder: &mut Decoder, width: usize) -> Decoded {
 
 /// The destination of an instruction that uses the LDS crossbar, and its first source.
 fn crossbar_operands(decoder: &mut Decoder) -> Result<(usize, usize), DecodeError> {
+    decoder.footprint.traffic = Some(Traffic::Lds);
     decoder.implicit_mask(EXEC, Use::Read);
     Ok((decoder.registers(File::Vector, 1, Use::Write)?, decoder.registers(File::Vector, 1, Use::Read)?))
 }

@@ -4,6 +4,7 @@ use super::Decoded;
 use super::atomic::{Atomic, AtomicRegisters};
 use super::transfer::{CachePolicy, Data, Format};
 use crate::DecodeError;
+use crate::checks::Traffic;
 use crate::decode::{Decoder, EXEC, File, Registers, Use};
 use crate::machine::{Access, MAX_LANES, Space, Trap, Wave, lanes_of};
 use crate::memory::{LDS_APERTURE, SCRATCH_APERTURE};
@@ -25,22 +26,24 @@ pub(super) fn decode(mnemonic: &str, decoder: &mut Decoder) -> Option<Decoded> {
 }
 
 fn load(decoder: &mut Decoder, space: Option<Space>, format: Format) -> Decoded {
-    CachePolicy::decode(decoder);
+    decoder.footprint.polls = CachePolicy::decode(decoder).is_device_wide && space != Some(Space::Scratch);
     let data = Data::destination(decoder, format, 1)?;
     let vector = decoder.registers_or_off(File::Vector)?;
-    let addressing = Addressing::decode(decoder, space, vector, format.bytes)?;
+    let addressing = Addressing::decode(decoder, space, vector, format.bytes, Traffic::Load)?;
     Ok(Box::new(move |wave, context| {
         data.load(wave, |wave| addressing.each_space(wave, |wave, access| context.load(wave, access, data.first)))
     }))
 }
 
 fn store(decoder: &mut Decoder, space: Option<Space>, format: Format) -> Decoded {
-    CachePolicy::decode(decoder);
+    let is_atomic = CachePolicy::decode(decoder).is_scoped;
     let vector = decoder.registers_or_off(File::Vector)?;
     let data = Data::source(decoder, format)?;
-    let addressing = Addressing::decode(decoder, space, vector, format.bytes)?;
+    let addressing = Addressing::decode(decoder, space, vector, format.bytes, Traffic::Store)?;
     Ok(Box::new(move |wave, context| {
-        data.store(wave, |wave, data| addressing.each_space(wave, |wave, access| context.store(wave, access, data)))
+        data.store(wave, |wave, data| {
+            addressing.each_space(wave, |wave, access| context.store(wave, access, data, is_atomic))
+        })
     }))
 }
 
@@ -50,7 +53,9 @@ fn atomic(decoder: &mut Decoder, space: Option<Space>, atomic: Atomic) -> Decode
     let vector = decoder.registers_or_off(File::Vector)?;
     let data = decoder.registers(File::Vector, atomic.data_dwords(), Use::Read)?;
     let registers = AtomicRegisters::joined(atomic, result, data);
-    let addressing = Addressing::decode(decoder, space, vector, atomic.bytes)?;
+    decoder.footprint.polls = returns;
+    let traffic = if returns { Traffic::Load } else { Traffic::Store };
+    let addressing = Addressing::decode(decoder, space, vector, atomic.bytes, traffic)?;
     Ok(Box::new(move |wave, context| {
         addressing.each_space(wave, |wave, access| atomic.execute(wave, context, access, registers))
     }))
@@ -73,8 +78,10 @@ impl Addressing {
         space: Option<Space>,
         vector: Option<Registers>,
         bytes: u32,
+        traffic: Traffic,
     ) -> Result<Self, DecodeError> {
         let scalar = if space.is_some() { decoder.registers_or_off(File::Scalar)? } else { None };
+        decoder.footprint.traffic = Some(if space.is_some() { traffic } else { Traffic::Flat });
         decoder.implicit_mask(EXEC, Use::Read);
         Ok(Self { space, vector, scalar, offset: decoder.number("offset"), bytes })
     }

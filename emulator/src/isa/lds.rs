@@ -6,6 +6,7 @@ use super::Decoded;
 use super::atomic::{Atomic, AtomicRegisters};
 use super::transfer::{Data, Format};
 use crate::DecodeError;
+use crate::checks::Traffic;
 use crate::decode::{Decoder, EXEC, File, Use};
 use crate::machine::{Access, Addresses, Lanes, Space, Wave};
 
@@ -35,6 +36,7 @@ fn offsets(decoder: &mut Decoder, bytes: u32, stride: Option<u32>) -> SmallVec<[
 }
 
 fn address_register(decoder: &mut Decoder) -> Result<usize, DecodeError> {
+    decoder.footprint.traffic = Some(Traffic::Lds);
     decoder.implicit_mask(EXEC, Use::Read);
     decoder.registers(File::Vector, 1, Use::Read)
 }
@@ -72,7 +74,7 @@ fn write(decoder: &mut Decoder, format: Format, stride: Option<u32>) -> Decoded 
     Ok(Box::new(move |wave, context| {
         for &(offset, data) in &writes {
             let addresses = displaced(&wave.vectors[address], offset);
-            data.store(wave, |wave, data| context.store(wave, access(wave, &addresses, format.bytes), data))?;
+            data.store(wave, |wave, data| context.store(wave, access(wave, &addresses, format.bytes), data, false))?;
         }
         Ok(())
     }))

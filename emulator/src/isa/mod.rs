@@ -19,6 +19,7 @@ mod source;
 mod transfer;
 mod value;
 mod vector;
+mod waits;
 
 pub(crate) use vector::Staging;
 
@@ -34,11 +35,12 @@ type Decoded = Result<Action, DecodeError>;
 /// Answers `None`, and takes nothing from the decoder, for a mnemonic of another family.
 type Family = fn(&str, &mut Decoder) -> Option<Decoded>;
 
-const FAMILIES: [Family; 10] = [
+const FAMILIES: [Family; 11] = [
     vector::decode,
     scalar_alu::decode,
     control::decode,
     hints::decode,
+    waits::decode,
     scalar_memory::decode,
     buffer::decode,
     flat::decode,

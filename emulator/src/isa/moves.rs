@@ -44,6 +44,7 @@ fn relative(decoder: &mut Decoder, dwords: usize, indexed: Indexed) -> Decoded {
     let destination = decoder.registers(File::Scalar, dwords, Use::Write)?;
     let source = Uniform::decode(decoder, if dwords == 2 { u64::TYPE } else { u32::TYPE })?;
     decoder.implicit(File::Scalar, M0, 1, Use::Read);
+    decoder.footprint.is_indexed = true;
     Ok(Box::new(move |wave, context| {
         let (offset, allocated) = (wave.scalars[M0], context.allocation.sgprs);
         let shifted = |first: usize| match offset.saturating_add((first + dwords - 1) as u32) {

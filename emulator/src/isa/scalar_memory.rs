@@ -4,6 +4,7 @@ use super::Decoded;
 use super::source::Uniform;
 use super::transfer::{CachePolicy, Format};
 use super::value::Value;
+use crate::checks::Traffic;
 use crate::decode::{Decoder, File, Term, Use};
 
 pub(super) fn decode(mnemonic: &str, decoder: &mut Decoder) -> Option<Decoded> {
@@ -20,7 +21,8 @@ fn load(decoder: &mut Decoder, format: Format) -> Decoded {
         _ => Uniform::new(&operand, u32::TYPE)?,
     };
     let immediate = decoder.number("offset");
-    CachePolicy::decode(decoder);
+    decoder.footprint.polls = CachePolicy::decode(decoder).is_device_wide;
+    decoder.footprint.traffic = Some(Traffic::Scalar);
     // The hardware ignores the address bits that would misalign the access.
     let ignored = u64::from(format.bytes.min(4) - 1);
     Ok(Box::new(move |wave, context| {

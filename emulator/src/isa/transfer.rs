@@ -9,14 +9,22 @@ use crate::machine::{Lanes, MAX_LANES, Trap, Wave, lanes_of};
 pub(super) struct CachePolicy {
     /// On an atomic, whether the old value is wanted.
     pub returns: bool,
+    /// Whether it names a scope wider than the wave. On a store, only an atomic or volatile one does.
+    pub is_scoped: bool,
+    /// Whether it reaches past the caches that a workgroup does not share with the device.
+    pub is_device_wide: bool,
 }
 
 impl CachePolicy {
     pub fn decode(decoder: &mut Decoder) -> Self {
-        let [glc, sc0, ..] = ["glc", "sc0", "sc1", "slc", "dlc", "scc", "nt"].map(|flag| decoder.flag(flag));
+        let [glc, sc0, sc1, ..] = ["glc", "sc0", "sc1", "slc", "dlc", "scc", "nt"].map(|flag| decoder.flag(flag));
         let hint_returns = decoder.setting("th", |hint| Some(hint.ends_with("RETURN")));
-        decoder.setting("scope", |_| Some(()));
-        Self { returns: glc || sc0 || hint_returns == Some(true) }
+        let scope_is_wide = decoder.setting("scope", |scope| Some(scope != "SCOPE_SE"));
+        Self {
+            returns: glc || sc0 || hint_returns == Some(true),
+            is_scoped: sc0 || sc1 || scope_is_wide.is_some(),
+            is_device_wide: glc || sc1 || scope_is_wide == Some(true),
+        }
     }
 }
 
@@ -86,6 +94,9 @@ pub(super) struct Data {
 impl Data {
     pub fn source(decoder: &mut Decoder, format: Format) -> Result<Self, DecodeError> {
         let first = decoder.registers(File::Vector, format.dwords(), Use::Read)?;
+        if format.bytes <= 2 {
+            decoder.footprint.narrow(format.half == Some(16));
+        }
         Ok(Self { first, format, keeps_other_half: false })
     }
 
@@ -93,6 +104,9 @@ impl Data {
     pub fn destination(decoder: &mut Decoder, format: Format, count: usize) -> Result<Self, DecodeError> {
         let keeps_other_half = format.half.is_some() && !decoder.target.sram_ecc;
         let first = decoder.registers(File::Vector, count * format.dwords(), Use::Write)?;
+        if keeps_other_half {
+            decoder.footprint.narrow(format.half == Some(16));
+        }
         Ok(Self { first, format, keeps_other_half })
     }
 

@@ -61,9 +61,10 @@ pub(super) fn set_lane_bytes<const BYTES: usize>(registers: &mut [Lanes], lane: 
     }
 }
 
-/// Replaces a little-endian number of 4 or 8 bytes by `change` of it.
-pub(super) fn change_number(bytes: &mut [u8], change: impl FnOnce(u64) -> u64) {
+/// Replaces a little-endian number of 4 or 8 bytes by `change` of it, and says whether that differs.
+pub(super) fn change_number(bytes: &mut [u8], change: impl FnOnce(u64) -> u64) -> bool {
     let mut old = [0; 8];
     old[..bytes.len()].copy_from_slice(bytes);
     bytes.copy_from_slice(&change(u64::from_le_bytes(old)).to_le_bytes()[..bytes.len()]);
+    *bytes != old[..bytes.len()]
 }

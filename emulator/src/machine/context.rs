@@ -5,17 +5,29 @@ use super::access::{change_number, lane_bytes, set_lane_bytes, sized};
 use super::barrier::Barrier;
 use super::dispatch::Dispatch;
 use super::{Access, Lanes, POISON, Space, Trap, Wave, banks, lanes_of};
+use crate::checks::{LdsShadow, Order, WriterCache};
 use crate::decode::RegisterCounts;
 use crate::isa::Staging;
-use crate::{FaultKind, Report};
+use crate::{Fault, FaultKind, Report, Site};
 
 pub(crate) struct Context<'a> {
     pub(super) dispatch: &'a Dispatch<'a>,
-    lds: Vec<u8>,
     pub(super) workgroup: [u32; 3],
-    pub(super) instruction_offset: u64,
+    pub(super) workgroup_index: u64,
+    /// The index of the instruction that is executing.
+    pub(super) instruction: u32,
+    pub(super) lds: Vec<u8>,
+    pub(super) barrier: Barrier,
+    pub(super) order: Order,
+    pub(super) lds_shadow: LdsShadow,
+    pub(super) writers: WriterCache,
+    /// The first read of unwritten LDS, until it is reported.
+    pub(super) unwritten_read: Option<Box<Fault>>,
+    /// Whether the present instruction has gone outside LDS, and whether it has gone to it.
+    pub(super) reached: [bool; 2],
+    /// Set when a byte of LDS or of global memory takes a new value.
+    pub(super) changed_memory: bool,
     pub allocation: RegisterCounts,
-    pub barrier: Barrier,
     /// A dual instruction needs both.
     pub staging: [Staging; 2],
     pub report: Report,
@@ -25,68 +37,77 @@ impl<'a> Context<'a> {
     pub(super) fn new(dispatch: &'a Dispatch<'a>) -> Self {
         Self {
             dispatch,
-            lds: vec![0; dispatch.lds_bytes as usize],
             workgroup: [0; 3],
-            instruction_offset: 0,
-            allocation: dispatch.kernel.descriptor.registers,
+            workgroup_index: 0,
+            instruction: 0,
+            lds: vec![0; dispatch.lds_bytes as usize],
             barrier: Barrier::default(),
+            order: Order::default(),
+            lds_shadow: LdsShadow::default(),
+            writers: WriterCache::default(),
+            unwritten_read: None,
+            reached: [false; 2],
+            changed_memory: false,
+            allocation: dispatch.kernel.descriptor.registers,
             staging: [Staging::new(), Staging::new()],
             report: Report::default(),
         }
     }
 
-    pub(super) fn start_workgroup(&mut self, id: [u32; 3]) {
-        self.workgroup = id;
-        self.barrier = Barrier::default();
+    pub(super) fn start_workgroup(&mut self, index: u64) {
+        (self.workgroup, self.workgroup_index) = (self.dispatch.workgroup(index), index);
         self.lds.fill(POISON);
+        self.barrier = Barrier::default();
+        self.order.restart(self.dispatch.waves_per_workgroup());
+        self.lds_shadow.clear();
+    }
+
+    /// A place in this workgroup.
+    pub(super) fn site(&self, instruction: u32, wave: u32, lane: usize) -> Site {
+        self.dispatch.site(instruction, self.workgroup, wave, lane as u32)
+    }
+
+    /// Ties a trap to the present instruction. An earlier read of unwritten LDS is the likelier cause
+    /// of anything but a race.
+    pub(super) fn fault(&mut self, wave: &Wave, Trap { lane, kind }: Trap) -> Box<Fault> {
+        let earlier = self.unwritten_read.take().filter(|_| !matches!(kind, FaultKind::LdsRace { .. }));
+        let site = self.site(self.instruction, wave.index, lane.unwrap_or_else(|| wave.first_active_lane()));
+        earlier.unwrap_or_else(|| self.dispatch.fault(site, kind))
+    }
+
+    pub fn signal_barrier(&mut self, wave: &mut Wave) {
+        self.barrier.signal(wave, &mut self.order);
+    }
+
+    /// An acquire at device scope or wider.
+    pub fn acquire(&mut self, wave: &Wave) {
+        self.order.acquire(wave.index, &self.dispatch.acquires);
     }
 
     /// Loads into the vector registers from `first`, extending with zeros to a whole register.
     pub fn load(&mut self, wave: &mut Wave, access: Access, first: usize) -> Result<(), Box<Trap>> {
         self.admit(wave, access, false)?;
-        sized!(access.bytes, self.load_sized(wave, access, first))
-    }
-
-    fn load_sized<const BYTES: usize>(
-        &mut self,
-        wave: &mut Wave,
-        access: Access,
-        first: usize,
-    ) -> Result<(), Box<Trap>> {
-        let (memory, stride) = match access.space {
-            Space::Global => return self.load_global::<BYTES>(&mut wave.vectors[first..], access),
-            Space::Lds => (&self.lds, 0),
-            Space::Scratch => (&wave.scratch, self.dispatch.scratch_bytes as usize),
-        };
-        let registers = &mut wave.vectors[first..][..BYTES.div_ceil(4)];
-        for lane in lanes_of(access.lanes) {
-            set_lane_bytes::<BYTES>(registers, lane, &memory[lane * stride + access.addresses[lane] as u32 as usize..]);
+        match access.space {
+            Space::Global => sized!(access.bytes, self.load_global(&mut wave.vectors[first..], access)),
+            Space::Lds => sized!(access.bytes, self.load_lds(wave, access, first)),
+            Space::Scratch => {
+                sized!(access.bytes, self.load_scratch(wave, access, first));
+                Ok(())
+            }
         }
-        Ok(())
     }
 
     /// Stores the low bytes of `data`.
-    pub fn store(&mut self, wave: &mut Wave, access: Access, data: &[Lanes]) -> Result<(), Box<Trap>> {
+    pub fn store(&mut self, wave: &mut Wave, access: Access, data: &[Lanes], is_atomic: bool) -> Result<(), Box<Trap>> {
         self.admit(wave, access, true)?;
-        sized!(access.bytes, self.store_sized(wave, access, data))
-    }
-
-    fn store_sized<const BYTES: usize>(
-        &mut self,
-        wave: &mut Wave,
-        access: Access,
-        data: &[Lanes],
-    ) -> Result<(), Box<Trap>> {
-        let (memory, stride) = match access.space {
-            Space::Global => return self.store_global::<BYTES>(access, data),
-            Space::Lds => (&mut self.lds, 0),
-            Space::Scratch => (&mut wave.scratch, self.dispatch.scratch_bytes as usize),
-        };
-        for lane in lanes_of(access.lanes) {
-            let start = lane * stride + access.addresses[lane] as u32 as usize;
-            memory[start..][..BYTES].copy_from_slice(&lane_bytes::<BYTES>(data, lane));
+        match access.space {
+            Space::Global => sized!(access.bytes, self.store_global(wave, access, data, is_atomic)),
+            Space::Lds => sized!(access.bytes, self.store_lds(wave, access, data)),
+            Space::Scratch => {
+                sized!(access.bytes, self.store_scratch(wave, access, data));
+                Ok(())
+            }
         }
-        Ok(())
     }
 
     /// An atomic read-modify-write. `change` maps a lane and the old value to the new one.
@@ -94,6 +115,7 @@ impl<'a> Context<'a> {
         &mut self,
         wave: &mut Wave,
         access: Access,
+        uses_old_value: bool,
         change: impl Fn(&mut Wave, usize, u64) -> u64,
     ) -> Result<(), Box<Trap>> {
         let Access { addresses, bytes, .. } = access;
@@ -101,24 +123,45 @@ impl<'a> Context<'a> {
             return Err(Trap::of_lane(lane, FaultKind::MisalignedAtomic { address: addresses[lane], bytes }));
         }
         self.admit(wave, access, true)?;
-        if access.space == Space::Global {
-            return self.update_global(access, |lane, old| change(wave, lane, old));
+        match access.space {
+            Space::Global => self.update_global(access, |lane, old| change(wave, lane, old)),
+            Space::Lds => self.update_lds(wave, access, uses_old_value, change),
+            Space::Scratch => {
+                let mut scratch = std::mem::take(&mut wave.scratch);
+                for lane in lanes_of(access.lanes) {
+                    let number = &mut scratch[self.scratch_offset(access, lane)..][..bytes as usize];
+                    change_number(number, |old| change(wave, lane, old));
+                }
+                wave.scratch = scratch;
+                Ok(())
+            }
         }
-        let mut scratch = std::mem::take(&mut wave.scratch);
-        let (memory, stride) = match access.space {
-            Space::Lds => (&mut self.lds, 0),
-            _ => (&mut scratch, self.dispatch.scratch_bytes as usize),
-        };
+    }
+
+    fn scratch_offset(&self, access: Access, lane: usize) -> usize {
+        lane * self.dispatch.scratch_bytes as usize + access.addresses[lane] as u32 as usize
+    }
+
+    fn load_scratch<const BYTES: usize>(&self, wave: &mut Wave, access: Access, first: usize) {
         for lane in lanes_of(access.lanes) {
-            let start = lane * stride + addresses[lane] as u32 as usize;
-            change_number(&mut memory[start..][..bytes as usize], |old| change(wave, lane, old));
+            set_lane_bytes::<BYTES>(
+                &mut wave.vectors[first..],
+                lane,
+                &wave.scratch[self.scratch_offset(access, lane)..],
+            );
         }
-        wave.scratch = scratch;
-        Ok(())
+    }
+
+    fn store_scratch<const BYTES: usize>(&self, wave: &mut Wave, access: Access, data: &[Lanes]) {
+        for lane in lanes_of(access.lanes) {
+            wave.scratch[self.scratch_offset(access, lane)..][..BYTES]
+                .copy_from_slice(&lane_bytes::<BYTES>(data, lane));
+        }
     }
 
     /// Counts an access, and checks its bounds unless it is global: those are found page by page.
     fn admit(&mut self, wave: &Wave, access: Access, is_write: bool) -> Result<(), Box<Trap>> {
+        self.reached[usize::from(access.space == Space::Lds)] = true;
         let size = match access.space {
             Space::Global => {
                 self.record_global(wave, access, is_write);

@@ -3,12 +3,13 @@
 
 use super::wave::Wave;
 use crate::architecture::{Generation, MAX_WORKGROUP_SIZE};
+use crate::checks::{Acquires, WriteShadow};
 use crate::code_object::{Kernel, UserSgpr};
 use crate::decode::{EXEC, TTMP};
 use crate::memory::{
     IMAGE_BASE, KERNARG_BASE, LDS_APERTURE, PACKET_BASE, Region, SCRATCH_APERTURE, SCRATCH_BUFFER, same_window,
 };
-use crate::{CodeObject, Launch, Memory, RunError};
+use crate::{CodeObject, Fault, FaultKind, Launch, Memory, RunError, Site};
 
 const MAX_SCRATCH_BYTES: u32 = 128 << 10;
 /// Added to the scratch memory of a kernel whose stack depth the compiler could not bound.
@@ -26,6 +27,9 @@ pub(crate) struct Dispatch<'a> {
     pub memory: &'a Memory,
     pub lds_bytes: u32,
     pub scratch_bytes: u32,
+    pub workgroups: u64,
+    pub acquires: Acquires,
+    pub write_shadow: WriteShadow,
     kernarg: Region,
     packet: Region,
 }
@@ -51,6 +55,9 @@ impl<'a> Dispatch<'a> {
             memory,
             lds_bytes,
             scratch_bytes,
+            workgroups: launch.grid.into_iter().map(u64::from).product(),
+            acquires: Acquires::default(),
+            write_shadow: WriteShadow::default(),
             kernarg: Region::read_only(KERNARG_BASE, &kernarg_segment(kernel, launch)?),
             packet: Region::read_only(PACKET_BASE, &packet(launch, lds_bytes, scratch_bytes)),
         })
@@ -66,6 +73,41 @@ impl<'a> Dispatch<'a> {
 
     fn workitems(&self) -> u32 {
         self.launch.block.iter().product()
+    }
+
+    /// How many workgroups the GPU holds at once, by its waves, its vector registers and its LDS.
+    pub fn most_resident_workgroups(&self) -> usize {
+        let (capacity, registers) = (&self.code.target.architecture.capacity, self.kernel.descriptor.registers);
+        let wave_bytes = 4 * self.wave_size() * (registers.vgprs + registers.agprs);
+        let waves = 4 * capacity.waves_per_simd.min(capacity.vgpr_bytes_per_simd / wave_bytes);
+        let per_unit = (waves / self.waves_per_workgroup()).min(capacity.lds_bytes_per_unit / self.lds_bytes.max(1));
+        (capacity.units * per_unit.max(1)) as usize
+    }
+
+    /// The position of the workgroup at `index` in the order of the grid, which has x fastest.
+    pub fn workgroup(&self, index: u64) -> [u32; 3] {
+        let [width, height, _] = self.launch.grid.map(u64::from);
+        [index % width, index / width % height, index / width / height].map(|id| id as u32)
+    }
+
+    pub fn site(&self, instruction: u32, workgroup: [u32; 3], wave: u32, lane: u32) -> Site {
+        let instruction = self.code.program.instruction(instruction);
+        let (function, listing) = (self.code.program.function_name(instruction).to_owned(), &instruction.listing);
+        Site { function, offset: listing.offset, instruction: listing.text.clone(), workgroup, wave, lane }
+    }
+
+    pub fn fault(&self, site: Site, kind: FaultKind) -> Box<Fault> {
+        let Site { function, offset, instruction, workgroup, wave, lane } = site;
+        Box::new(Fault {
+            kernel: self.launch.kernel.clone(),
+            function,
+            offset,
+            instruction,
+            workgroup,
+            wave,
+            lane,
+            kind,
+        })
     }
 
     pub fn workitem(&self, wave: &Wave, lane: usize) -> [u32; 3] {
@@ -164,6 +206,8 @@ fn broken_limit(
         format!("grid {grid:?} is empty")
     } else if (0..3).any(|axis| grid[axis].checked_mul(block[axis]).is_none()) {
         format!("grid {grid:?} of blocks {block:?} has 2^32 or more workitems along one axis")
+    } else if grid.into_iter().map(u64::from).try_fold(1, u64::checked_mul).is_none() {
+        format!("grid {grid:?} has 2^64 or more workgroups")
     } else if architecture.generation == Generation::Gfx12 && grid[1].max(grid[2]) > 1 << 16 {
         format!("grid {grid:?} is too large: {} numbers workgroups along y and z in 16 bits", architecture.name)
     } else if lds_bytes > max_lds {

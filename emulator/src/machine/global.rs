@@ -3,7 +3,9 @@
 use std::ops::Range;
 
 use super::access::{change_number, lane_bytes, set_lane_bytes};
+use super::dispatch::Dispatch;
 use super::{Access, Context, Lanes, POISON, Trap, Wave, lanes_of};
+use crate::checks::{Conflict, PageShadow, Store, Writer};
 use crate::memory::Region;
 use crate::{FaultKind, GlobalAccess, MemoryError};
 
@@ -15,14 +17,14 @@ struct Run<'a> {
     lanes: u64,
 }
 
-impl<'a> Context<'a> {
+impl Context<'_> {
     pub(super) fn load_global<const BYTES: usize>(
         &self,
         registers: &mut [Lanes],
         access: Access,
     ) -> Result<(), Box<Trap>> {
         let registers = &mut registers[..BYTES.div_ceil(4)];
-        self.each_run(access, false, |Run { region, page, lanes }| {
+        each_run(self.dispatch, access, false, |Run { region, page, lanes }| {
             match page {
                 Some(page) => region.view_page(&page, |bytes| {
                     for lane in lanes_of(lanes) {
@@ -39,30 +41,57 @@ impl<'a> Context<'a> {
         })
     }
 
-    pub(super) fn store_global<const BYTES: usize>(&self, access: Access, data: &[Lanes]) -> Result<(), Box<Trap>> {
-        self.each_run(access, true, |Run { region, page, lanes }| {
-            match page {
-                Some(page) => region.change_page(&page, |bytes| {
-                    for lane in lanes_of(lanes) {
-                        let offset = (access.addresses[lane] - page.start) as usize;
-                        bytes[offset..][..BYTES].copy_from_slice(&lane_bytes::<BYTES>(data, lane));
-                    }
-                }),
+    pub(super) fn store_global<const BYTES: usize>(
+        &mut self,
+        wave: &Wave,
+        access: Access,
+        data: &[Lanes],
+        is_atomic: bool,
+    ) -> Result<(), Box<Trap>> {
+        let dispatch = self.dispatch;
+        let store = (dispatch.launch.checks && !is_atomic && access.lanes != 0).then(|| {
+            let writer = Writer {
+                workgroup: self.workgroup_index,
+                acquires: dispatch.acquires.now(),
+                epoch: wave.pending.store_epoch(),
+                instruction: self.instruction,
+                wave: wave.index as u8,
+            };
+            dispatch.write_shadow.store(writer, &mut self.writers, access, self.order.past(wave.index))
+        });
+        let mut changed = false;
+        let outcome = each_run(dispatch, access, true, |Run { region, page, lanes }| {
+            let written = match page {
+                Some(page) => {
+                    let offsets = lanes_of(lanes).map(|lane| (lane, (access.addresses[lane] - page.start) as usize));
+                    write_page(region, &page, store.as_ref(), offsets, |lane| lane_bytes::<BYTES>(data, lane))
+                }
                 None => {
                     let lane = lanes.trailing_zeros() as usize;
-                    region.write(access.addresses[lane], &lane_bytes::<BYTES>(data, lane));
+                    let bytes = lane_bytes::<BYTES>(data, lane);
+                    region.pieces(access.addresses[lane], BYTES).try_fold(false, |changed, (page, offset, part)| {
+                        let offsets = std::iter::once((lane, offset));
+                        Ok(changed | write_page(region, &page, store.as_ref(), offsets, |_| &bytes[part.clone()])?)
+                    })
                 }
-            }
+            };
+            changed |= written.map_err(|(lane, Conflict { address, writer, lane: other })| {
+                let other =
+                    dispatch.site(writer.instruction, dispatch.workgroup(writer.workgroup), writer.wave.into(), other);
+                Trap::of_lane(lane, FaultKind::ConflictingWrites { address, other: Box::new(other) })
+            })?;
             Ok(())
-        })
+        });
+        self.changed_memory |= changed;
+        outcome
     }
 
     pub(super) fn update_global(
-        &self,
+        &mut self,
         access: Access,
         mut change: impl FnMut(usize, u64) -> u64,
     ) -> Result<(), Box<Trap>> {
-        self.each_run(access, true, |Run { region, page, lanes }| {
+        each_run(self.dispatch, access, true, |Run { region, page, lanes }| {
             let Some(page) = page else {
                 // Only a region that is itself misaligned has an aligned value in two pages.
                 let lane = lanes.trailing_zeros() as usize;
@@ -72,40 +101,12 @@ impl<'a> Context<'a> {
             region.change_page(&page, |bytes| {
                 for lane in lanes_of(lanes) {
                     let offset = (access.addresses[lane] - page.start) as usize;
-                    change_number(&mut bytes[offset..][..access.bytes as usize], |old| change(lane, old));
+                    self.changed_memory |=
+                        change_number(&mut bytes[offset..][..access.bytes as usize], |old| change(lane, old));
                 }
             });
             Ok(())
         })
-    }
-
-    /// Checks the lanes of an access in rising order, and visits them a run at a time.
-    #[inline]
-    fn each_run(
-        &self,
-        access: Access,
-        is_write: bool,
-        mut visit: impl FnMut(Run<'a>) -> Result<(), Box<Trap>>,
-    ) -> Result<(), Box<Trap>> {
-        let (mut remaining, bytes) = (access.lanes, u64::from(access.bytes));
-        while let Some(lane) = lanes_of(remaining).next() {
-            let address = access.addresses[lane];
-            let fault = |error| Trap::of_lane(lane, FaultKind::Global { is_write, error });
-            let region = self.dispatch.region_near(address);
-            let region = region.ok_or_else(|| fault(MemoryError::Unmapped { address, bytes }))?;
-            region.check(address, bytes, is_write).map_err(fault)?;
-
-            let page = region.page_around(address);
-            let starts = page.start..(page.end - bytes + 1);
-            let run = match lanes_of(remaining).find(|&other| !starts.contains(&access.addresses[other])) {
-                Some(outside) if outside == lane => Run { region, page: None, lanes: 1 << lane },
-                Some(outside) => Run { region, page: Some(page), lanes: remaining & ((1 << outside) - 1) },
-                None => Run { region, page: Some(page), lanes: remaining },
-            };
-            remaining &= !run.lanes;
-            visit(run)?;
-        }
-        Ok(())
     }
 
     /// A scalar load of up to 64 bytes.
@@ -138,7 +139,8 @@ impl<'a> Context<'a> {
 
     fn trace(&mut self, workitem: Option<[u32; 3]>, address: u64, bytes: u32, is_write: bool) {
         if self.dispatch.launch.trace_global_accesses {
-            let (workgroup, instruction_offset) = (self.workgroup, self.instruction_offset);
+            let (workgroup, instruction_offset) =
+                (self.workgroup, self.dispatch.code.program.instruction(self.instruction).listing.offset);
             self.report.accesses.push(GlobalAccess {
                 workgroup,
                 workitem,
@@ -149,6 +151,64 @@ impl<'a> Context<'a> {
             });
         }
     }
+}
+
+/// Checks the lanes of an access in rising order, and visits them a run at a time.
+#[inline]
+fn each_run<'a>(
+    dispatch: &'a Dispatch,
+    access: Access,
+    is_write: bool,
+    mut visit: impl FnMut(Run<'a>) -> Result<(), Box<Trap>>,
+) -> Result<(), Box<Trap>> {
+    let (mut remaining, bytes) = (access.lanes, u64::from(access.bytes));
+    while let Some(lane) = lanes_of(remaining).next() {
+        let address = access.addresses[lane];
+        let fault = |error| Trap::of_lane(lane, FaultKind::Global { is_write, error });
+        let region = dispatch.region_near(address);
+        let region = region.ok_or_else(|| fault(MemoryError::Unmapped { address, bytes }))?;
+        region.check(address, bytes, is_write).map_err(fault)?;
+
+        let page = region.page_around(address);
+        let starts = page.start..(page.end - bytes + 1);
+        let run = match lanes_of(remaining).find(|&other| !starts.contains(&access.addresses[other])) {
+            Some(outside) if outside == lane => Run { region, page: None, lanes: 1 << lane },
+            Some(outside) => Run { region, page: Some(page), lanes: remaining & ((1 << outside) - 1) },
+            None => Run { region, page: Some(page), lanes: remaining },
+        };
+        remaining &= !run.lanes;
+        visit(run)?;
+    }
+    Ok(())
+}
+
+/// Writes each lane's `value` at its offset in one page, and says whether that changed anything.
+#[inline]
+fn write_page<Value: AsRef<[u8]>>(
+    region: &Region,
+    page: &Range<u64>,
+    store: Option<&Store>,
+    offsets: impl Iterator<Item = (usize, usize)> + Clone,
+    value: impl Fn(usize) -> Value,
+) -> Result<bool, (usize, Conflict)> {
+    region.change_page(page, |bytes| {
+        let mut write = |mut shadow: Option<&mut PageShadow>| {
+            let mut changed = false;
+            for (lane, offset) in offsets.clone() {
+                let new = value(lane);
+                let (new, old) = (new.as_ref(), &mut bytes[offset..][..new.as_ref().len()]);
+                if let Some(shadow) = &mut shadow {
+                    shadow.write(lane, offset, old, new).map_err(|conflict| (lane, conflict))?;
+                }
+                changed |= old != new;
+                old.copy_from_slice(new);
+            }
+            Ok(changed)
+        };
+        let Some(store) = store else { return write(None) };
+        let edges = offsets.clone().fold(0, |edges, (lane, offset)| edges | offset | value(lane).as_ref().len());
+        store.in_page(page, edges, |shadow| write(Some(shadow)))
+    })
 }
 
 /// Whether a scalar load that overruns a buffer is one that LLVM rounded up. It loads a byte or a

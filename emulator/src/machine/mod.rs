@@ -6,6 +6,8 @@ mod barrier;
 mod context;
 mod dispatch;
 mod global;
+mod lds;
+mod scheduler;
 mod wave;
 mod workgroup;
 
@@ -16,7 +18,7 @@ pub(crate) use wave::{Lanes, MAX_LANES, Status, Wave, lanes_of};
 use crate::code_object::Kernel;
 use crate::{CodeObject, FaultKind, Launch, Memory, Report, RunError};
 use dispatch::Dispatch;
-use workgroup::Workgroup;
+use scheduler::Progress;
 
 /// What registers, LDS and scratch memory hold before they are written. Hardware leaves them
 /// undefined, and zero would let a kernel that forgets to initialise them pass.
@@ -40,16 +42,12 @@ impl Trap {
     }
 }
 
-pub(crate) fn run(code: &CodeObject, kernel: &Kernel, launch: &Launch, memory: &Memory) -> Result<Report, RunError> {
-    let dispatch = Dispatch::new(code, kernel, launch, memory)?;
-    let mut workgroup = Workgroup::new(&dispatch);
-    let [width, height, depth] = launch.grid;
-    for z in 0..depth {
-        for y in 0..height {
-            for x in 0..width {
-                workgroup.run([x, y, z]).map_err(RunError::Fault)?;
-            }
-        }
-    }
-    Ok(workgroup.into_report())
+pub(crate) fn run(
+    code: &CodeObject,
+    kernel: &Kernel,
+    launch: &Launch,
+    memory: &Memory,
+    progress: Progress,
+) -> Result<Report, RunError> {
+    scheduler::run(&Dispatch::new(code, kernel, launch, memory)?, progress).map_err(RunError::Fault)
 }

@@ -3,6 +3,8 @@
 use multiversion::multiversion;
 
 use super::POISON;
+use super::dispatch::Dispatch;
+use crate::checks::Pending;
 use crate::code_object::{Descriptor, FloatMode};
 use crate::decode::{EXEC, FIRST_AGPR, SCALAR_SLOTS, SCC, VECTOR_SLOTS};
 
@@ -26,7 +28,10 @@ pub(crate) struct Wave {
     /// While an instruction executes, the address of the one after it.
     pub pc: u64,
     pub status: Status,
+    /// While it waits at a barrier, the index of that instruction.
+    pub barrier_instruction: u32,
     pub steps: u64,
+    pub pending: Pending,
     /// Whether `s_set_gpr_idx_on` is in force.
     pub indexes_vgprs: bool,
     pub float_mode: FloatMode,
@@ -38,7 +43,7 @@ pub(crate) struct Wave {
 
 /// The positions of the set bits of `mask`, in rising order.
 #[inline]
-pub(crate) fn lanes_of(mut mask: u64) -> impl Iterator<Item = usize> {
+pub(crate) fn lanes_of(mut mask: u64) -> impl Iterator<Item = usize> + Clone {
     std::iter::from_fn(move || {
         let lane = (mask != 0).then(|| mask.trailing_zeros() as usize);
         mask &= mask.wrapping_sub(1);
@@ -58,19 +63,22 @@ fn blend(register: &mut Lanes, lanes: u64, values: &Lanes) {
 }
 
 impl Wave {
-    pub fn new(index: u32, descriptor: &Descriptor, scratch_bytes_per_lane: u32) -> Self {
+    pub(super) fn new(index: u32, dispatch: &Dispatch) -> Self {
+        let descriptor = &dispatch.kernel.descriptor;
         let size = descriptor.wave_size;
         Self {
             index,
             size,
             pc: 0,
             status: Status::Ended,
+            barrier_instruction: 0,
             steps: 0,
+            pending: Pending::new(dispatch.code.target.generation(), descriptor.spans_compute_units),
             indexes_vgprs: false,
             float_mode: descriptor.float_mode,
             scalars: [0; SCALAR_SLOTS],
             vectors: Vec::new(),
-            scratch: vec![0; size as usize * scratch_bytes_per_lane as usize],
+            scratch: vec![0; size as usize * dispatch.scratch_bytes as usize],
         }
     }
 
@@ -82,6 +90,7 @@ impl Wave {
         self.float_mode = descriptor.float_mode;
         self.status = Status::Running;
         self.steps = 0;
+        self.pending.clear();
         self.indexes_vgprs = false;
         self.scalars[..SCC].fill(poison);
         self.set_scc(false);

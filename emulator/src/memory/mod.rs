@@ -6,7 +6,7 @@
 
 mod region;
 
-pub(crate) use region::Region;
+pub(crate) use region::{PAGE_BYTES, Region};
 
 use crate::MemoryError;
 

@@ -1,6 +1,8 @@
 //! Bank conflicts of access patterns whose cost can be worked out on paper.
 
-use crate::support::{assembly, run_assembly, wave_size};
+use ordinate_emulator::Launch;
+
+use crate::support::{assembly, run, wave_size};
 
 /// An access at the address in `v1`, each lane's address, and the extra cycles.
 type Case = (&'static str, fn(u32) -> u32, u64);
@@ -12,7 +14,9 @@ fn check_on(target: &str, cases: &[Case]) {
     let code = assembly(target, &Vec::from_iter(bodies));
     for (index, (access, address, expected)) in cases.iter().enumerate() {
         let mut addresses = Vec::from_iter((0..64).map(address));
-        let report = run_assembly(&code, index, wave_size(target), &mut addresses).unwrap();
+        // The patterns read what nothing wrote.
+        let launch = Launch::new(&format!("k{index}"), [1; 3], [wave_size(target), 1, 1]).checks(false);
+        let report = run(&code, launch, &mut [&mut addresses]).unwrap();
         assert_eq!(report.counters.lds_bank_conflicts, *expected, "{target}, case {index}, `{access}`");
     }
 }

@@ -3,6 +3,7 @@
 
 mod banks;
 mod buffers;
+mod collectives;
 mod faults;
 mod floats;
 mod instructions;
@@ -12,5 +13,9 @@ mod lanes;
 mod loading;
 mod memory;
 mod pointwise;
+mod progress;
+mod races;
 mod support;
 mod transfers;
+mod triton;
+mod waits;

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use ordinate_emulator::{CodeObject, Launch, Memory, Report, RunError, TARGETS};
+use ordinate_emulator::{CodeObject, Fault, Launch, Memory, Report, RunError, TARGETS};
 
 pub const CDNA: &[&str] = &["gfx90a", "gfx942", "gfx950"];
 pub const RDNA: &[&str] = &["gfx1100", "gfx1201"];
@@ -202,6 +202,14 @@ pub fn run(code: &CodeObject, mut launch: Launch, buffers: &mut [&mut [u32]]) ->
         }
     }
     Ok(report)
+}
+
+#[track_caller]
+pub fn fault_of(outcome: Result<Report, RunError>) -> Fault {
+    match outcome {
+        Err(RunError::Fault(fault)) => *fault,
+        other => panic!("expected a fault, and got {other:?}"),
+    }
 }
 
 pub fn upload(memory: &mut Memory, bytes: &[u8]) -> u64 {

@@ -58,6 +58,7 @@ fn single(name: &str, operation: Operation, decoder: &mut Decoder) -> Decoded {
     let relative = operation.indexed;
     if relative != 0 {
         decoder.implicit(File::Scalar, M0, 1, Use::Read);
+        decoder.footprint.is_indexed = true;
     }
     let mut bound = bind(operation, decoder)?;
     bound.dpp = Dpp::decode(name, decoder, &bound.operands.sources)?.map(Box::new);

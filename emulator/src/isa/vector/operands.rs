@@ -154,6 +154,13 @@ impl Source {
             _ => Location::Uniform(Uniform::new(&operand, if is_widened { f16::TYPE } else { of })?),
         };
 
+        if matches!(location, Location::Vector(_)) && sdwa.is_none() {
+            let is_half = is_widened || operand.half.is_some() || of.bits * of.elements == 16;
+            if is_half {
+                decoder.footprint.narrow(operand.half.unwrap_or(bit(selectors.low)));
+            }
+        }
+
         let sign = |wanted: bool| if wanted { of.sign_bit() } else { 0 };
         let mut flipped = sign(operand.negate || bit(selectors.negate_low));
         if of.is_packed() {
@@ -281,7 +288,11 @@ impl Destination {
         let usage = if updates { Use::Update } else { Use::Write };
         let dwords = operation.result.dwords();
         let (first, half) = decoder.vector_or_half(dwords, usage)?;
-        Ok(Self { first, dwords, field: half.map_or(field, Field::word), unused })
+        let field = half.map_or(field, Field::word);
+        if operation.half != Half::ZeroExtended {
+            decoder.footprint.narrow(field == Field::word(true));
+        }
+        Ok(Self { first, dwords, field, unused })
     }
 
     #[inline]

@@ -1,6 +1,10 @@
 //! Every error the crate reports.
 
+mod fault;
+
 use thiserror::Error;
+
+pub use fault::{Fault, FaultKind, Site};
 
 /// Why a file could not be loaded as a code object.
 #[derive(Clone, Debug, Error, PartialEq, Eq)]
@@ -132,106 +136,6 @@ impl RunError {
     pub fn is_fault(&self) -> bool {
         matches!(self, Self::Fault(_))
     }
-}
-
-/// A fault during execution, and where it happened.
-#[derive(Clone, Debug, Error, PartialEq, Eq)]
-#[error(
-    "kernel `{kernel}` faulted at {function}+{offset:#x} `{instruction}`, \
-     workgroup {workgroup:?}, wave {wave}, lane {lane}: {kind}"
-)]
-#[non_exhaustive]
-pub struct Fault {
-    /// The kernel that was launched.
-    pub kernel: String,
-    /// The function holding the instruction: the kernel, unless it made a call.
-    pub function: String,
-    /// The instruction's distance in bytes from that function's entry.
-    pub offset: u64,
-    /// The instruction's disassembly.
-    pub instruction: String,
-    /// The workgroup's position in the grid.
-    pub workgroup: [u32; 3],
-    /// The wave's position in the workgroup.
-    pub wave: u32,
-    /// The lane at fault, or the first active one when the whole wave is.
-    pub lane: u32,
-    /// What went wrong.
-    pub kind: FaultKind,
-}
-
-/// What went wrong in a [`Fault`].
-#[derive(Clone, Debug, Error, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum FaultKind {
-    /// Execution reached an instruction that the emulator has no semantics for.
-    #[error(transparent)]
-    Undecodable(DecodeError),
-    /// A global access missed its allocation.
-    #[error("global {}: {error}", direction(*is_write))]
-    Global {
-        /// Whether it was a store or an atomic.
-        is_write: bool,
-        /// How it missed.
-        error: MemoryError,
-    },
-    /// An access fell outside the workgroup's LDS.
-    #[error("LDS access of {bytes} bytes at {address} is out of bounds: the workgroup has {size}")]
-    Lds {
-        /// The first byte accessed.
-        address: u32,
-        /// The length of the access.
-        bytes: u32,
-        /// The static and dynamic LDS together.
-        size: u32,
-    },
-    /// An access fell outside the workitem's scratch memory.
-    #[error("scratch access of {bytes} bytes at {address} is out of bounds: the workitem has {size}")]
-    Scratch {
-        /// The first byte accessed.
-        address: u32,
-        /// The length of the access.
-        bytes: u32,
-        /// The scratch bytes of one workitem.
-        size: u32,
-    },
-    /// An atomic's address is not a multiple of its size.
-    #[error("atomic of {bytes} bytes at {address:#x} is misaligned")]
-    MisalignedAtomic {
-        /// The first byte accessed.
-        address: u64,
-        /// The length of the access.
-        bytes: u32,
-    },
-    /// An instruction names a register that the kernel descriptor does not allocate.
-    #[error("register {file}{index} is beyond the {allocated} that the kernel descriptor allocates")]
-    Register {
-        /// The register file: `s`, `v` or `a`.
-        file: char,
-        /// The register's number in that file.
-        index: u32,
-        /// How many the kernel has.
-        allocated: u32,
-    },
-    /// Control went to an address that holds no instruction.
-    #[error("control leaves the code: no instruction starts at {address:#x}")]
-    LeftTheCode {
-        /// The address reached.
-        address: u64,
-    },
-    /// The wave ran more instructions than [`Launch::step_limit`](crate::Launch::step_limit).
-    #[error("the wave passed the step limit of {limit} instructions; it may be in an endless loop")]
-    StepLimit {
-        /// The limit in force.
-        limit: u64,
-    },
-    /// The kernel executed `s_trap`.
-    #[error("the kernel trapped")]
-    Trap,
-}
-
-fn direction(is_write: bool) -> &'static str {
-    if is_write { "write" } else { "read" }
 }
 
 /// Why an instruction cannot be executed.

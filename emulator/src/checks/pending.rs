@@ -1,0 +1,213 @@
+//! The accesses that a wave has issued and not yet waited for.
+//!
+//! The emulator completes each access at once. This keeps what hardware could still have in flight.
+
+use std::collections::VecDeque;
+
+use crate::architecture::Generation;
+use crate::decode::{Footprint, RegisterSet, Touch, Use};
+
+/// The kind of access that an instruction makes, as the wait counters see it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Traffic {
+    /// A load or a returning atomic on global or scratch memory.
+    Load,
+    Store,
+    Lds,
+    Scalar,
+    /// Either of `Load` and `Store`, and `Lds`, as its addresses say. On GFX9 it is in no order with them.
+    Flat,
+}
+
+/// The most accesses that each counter may have outstanding after a wait.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Wait {
+    pub loads: Option<u32>,
+    pub stores: Option<u32>,
+    pub lds: Option<u32>,
+    pub scalars: Option<u32>,
+}
+
+#[derive(Clone, Copy)]
+struct Entry {
+    destination: Option<Touch>,
+    instruction: u32,
+    /// For an LDS access, its place among the wave's.
+    tick: u32,
+}
+
+#[derive(Default)]
+struct Counter {
+    in_order: VecDeque<Entry>,
+    /// Only a wait for zero shows that one of these is over.
+    out_of_order: Vec<Entry>,
+}
+
+impl Counter {
+    /// Accesses of other kinds can only add to the count, so those in order are counted alone.
+    fn wait(&mut self, most: u32) -> bool {
+        let finished = self.in_order.len().saturating_sub(most as usize);
+        let frees_others = most == 0 && !self.out_of_order.is_empty();
+        if frees_others {
+            self.out_of_order.clear();
+        }
+        self.in_order.drain(..finished).any(|entry| entry.destination.is_some()) || frees_others
+    }
+
+    fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.in_order.iter().chain(&self.out_of_order)
+    }
+}
+
+const LOADS: usize = 0;
+const LDS: usize = 1;
+const SCALARS: usize = 2;
+
+/// A use of a register that a load may not have filled yet.
+pub(crate) struct EarlyUse {
+    pub used: Touch,
+    pub slot: usize,
+    pub load: u32,
+    pub counter: &'static str,
+}
+
+pub(crate) struct Pending {
+    generation: Generation,
+    /// Whether the waves of a workgroup can be behind different caches, so that a barrier orders only
+    /// the stores that were waited for.
+    stores_need_waits: bool,
+    counters: [Counter; 3],
+    /// The destinations of all the entries.
+    awaited: RegisterSet,
+    lds_ticks: u32,
+    closed_store_epochs: u32,
+}
+
+impl Pending {
+    pub fn new(generation: Generation, stores_need_waits: bool) -> Self {
+        let (counters, awaited) = Default::default();
+        Self { generation, stores_need_waits, counters, awaited, lds_ticks: 0, closed_store_epochs: 0 }
+    }
+
+    pub fn clear(&mut self) {
+        self.wait(Wait { loads: Some(0), stores: None, lds: Some(0), scalars: Some(0) });
+        (self.lds_ticks, self.closed_store_epochs) = (0, 0);
+    }
+
+    /// Looks for an outstanding load into a register that an instruction is about to use.
+    #[inline]
+    pub fn check(&self, footprint: &Footprint) -> Option<EarlyUse> {
+        if self.awaited.meets(&footprint.registers) { self.find_early_use(footprint) } else { None }
+    }
+
+    #[cold]
+    fn find_early_use(&self, footprint: &Footprint) -> Option<EarlyUse> {
+        let is_gfx12 = self.generation == Generation::Gfx12;
+        let names = if is_gfx12 { ["loadcnt", "dscnt", "kmcnt"] } else { ["vmcnt", "lgkmcnt", "lgkmcnt"] };
+        // A load may overwrite the destination of an earlier one that is sure to write first.
+        let follows = match footprint.traffic {
+            Some(Traffic::Load) if !is_gfx12 => Some(LOADS),
+            Some(Traffic::Lds) => Some(LDS),
+            _ => None,
+        };
+        for (index, counter) in self.counters.iter().enumerate() {
+            for &used in footprint.touches.iter().filter(|used| used.usage != Use::Write || follows != Some(index)) {
+                for entry in counter.entries() {
+                    if let Some(slot) = entry.destination.and_then(|destination| destination.first_shared(used)) {
+                        return Some(EarlyUse { used, slot, load: entry.instruction, counter: names[index] });
+                    }
+                }
+            }
+        }
+        None
+    }
+
+    /// Adds the access of an instruction. For a flat one, `reached` says whether any lane went
+    /// outside LDS, and whether any went to it.
+    pub fn issue(&mut self, traffic: Traffic, footprint: &Footprint, instruction: u32, reached: [bool; 2]) {
+        let destination = footprint.touches.iter().find(|touch| touch.usage != Use::Read).copied();
+        let entry = Entry { destination, instruction, tick: self.lds_tick() };
+        let is_gfx9 = self.generation == Generation::Gfx9;
+        match traffic {
+            Traffic::Load => self.push_in_order(LOADS, entry, 63),
+            // Later generations count stores apart.
+            Traffic::Store if is_gfx9 => self.push_in_order(LOADS, entry, 63),
+            Traffic::Store => {}
+            Traffic::Lds => self.push_in_order(LDS, entry, if is_gfx9 { 15 } else { 63 }),
+            Traffic::Scalar => self.counters[SCALARS].out_of_order.push(entry),
+            Traffic::Flat if !is_gfx9 => {
+                // It takes its turn on both counters, but its data comes only by the paths that it used.
+                let [outside, inside] =
+                    reached.map(|reached| Entry { destination: destination.filter(|_| reached), ..entry });
+                if destination.is_some() {
+                    self.push_in_order(LOADS, outside, 63);
+                }
+                self.push_in_order(LDS, inside, 63);
+            }
+            Traffic::Flat => {
+                for (counter, _) in self.counters.iter_mut().zip(reached).filter(|&(_, reached)| reached) {
+                    // They all end together, so a store matters only as the oldest.
+                    if destination.is_some() || counter.out_of_order.is_empty() {
+                        counter.out_of_order.push(entry);
+                    }
+                }
+            }
+        }
+        if matches!(traffic, Traffic::Lds | Traffic::Flat) {
+            self.lds_ticks = entry.tick;
+        }
+        if let Some(destination) = destination {
+            self.awaited.insert(destination.registers);
+        }
+    }
+
+    /// A wave stalls rather than let a counter pass its `capacity`.
+    fn push_in_order(&mut self, counter: usize, entry: Entry, capacity: usize) {
+        let queue = &mut self.counters[counter].in_order;
+        if queue.len() == capacity {
+            queue.pop_front();
+        }
+        queue.push_back(entry);
+    }
+
+    pub fn wait(&mut self, wait: Wait) {
+        let mut freed = false;
+        for (counter, most) in self.counters.iter_mut().zip([wait.loads, wait.lds, wait.scalars]) {
+            freed |= most.is_some_and(|most| counter.wait(most));
+        }
+        if freed {
+            self.awaited = RegisterSet::default();
+            for entry in self.counters.iter().flat_map(Counter::entries) {
+                entry.destination.inspect(|destination| self.awaited.insert(destination.registers));
+            }
+        }
+        if wait.stores == Some(0) {
+            self.closed_store_epochs = self.store_epoch();
+        }
+    }
+
+    /// The tick of the LDS access that the present instruction makes.
+    pub fn lds_tick(&self) -> u32 {
+        self.lds_ticks.saturating_add(1)
+    }
+
+    /// The tick up to which all LDS accesses are over.
+    pub(super) fn finished_lds_tick(&self) -> u32 {
+        let Counter { in_order, out_of_order } = &self.counters[LDS];
+        let oldest = in_order.front().into_iter().chain(out_of_order.first());
+        oldest.map(|entry| entry.tick - 1).fold(self.lds_ticks, u32::min)
+    }
+
+    /// The epoch of a store made now.
+    pub fn store_epoch(&self) -> u32 {
+        self.closed_store_epochs.saturating_add(1)
+    }
+
+    /// At a barrier, the epoch up to which the rest of the workgroup sees this wave's stores.
+    pub(super) fn close_store_epoch(&mut self) -> u32 {
+        if !self.stores_need_waits {
+            self.closed_store_epochs = self.store_epoch();
+        }
+        self.closed_store_epochs
+    }
+}

@@ -1,0 +1,150 @@
+//! Triton's kernels, from `tests/triton/kernels.py`, judged by plain Rust. `scripts/triton.sh` runs these.
+
+use std::path::PathBuf;
+
+use ordinate_emulator::{CodeObject, Launch, Memory, TARGETS};
+
+use crate::pointwise::Type;
+use crate::support::{Random, assert_mentions, download, listing, upload};
+
+/// One compiled kernel. If `hinted`, its sizes must be multiples of 16.
+struct Variant {
+    name: String,
+    code: CodeObject,
+    launch: Vec<String>,
+    hinted: bool,
+}
+
+/// The kernel `stem` for every target, plain and hinted.
+fn variants(stem: &str) -> impl Iterator<Item = Variant> {
+    let directory = PathBuf::from(std::env::var_os("ORDINATE_TRITON_KERNELS").expect("run scripts/triton.sh"));
+    TARGETS.iter().flat_map(|target| [(target, false), (target, true)]).map(move |(target, hinted)| {
+        let name = format!("{target}/{stem}-{}", if hinted { "hinted" } else { "plain" });
+        let read = |extension| std::fs::read(directory.join(&name).with_extension(extension)).unwrap();
+        let launch = String::from_utf8(read("launch")).unwrap().split_whitespace().map(str::to_owned).collect();
+        Variant { code: CodeObject::load(&read("hsaco")).unwrap(), name, launch, hinted }
+    })
+}
+
+fn encode(of: Type, value: f64) -> u128 {
+    if let Type::Integer(_) = of { value as i128 as u128 } else { of.round(value) }
+}
+
+fn decode(of: Type, bits: u128) -> f64 {
+    if let Type::Integer(_) = of { of.signed(bits) as f64 } else { of.value(bits) }
+}
+
+impl Variant {
+    /// Runs the kernel from `x` to `count` values of the second type.
+    fn run(&self, grid: [usize; 2], sizes: &[usize], types: [Type; 2], x: &[f64], count: usize) -> Vec<f64> {
+        let [input_size, output_size] = types.map(|of| of.bits() as usize / 8);
+        let mut memory = Memory::new();
+        let bytes = x.iter().flat_map(|&value| encode(types[0], value).to_le_bytes().into_iter().take(input_size));
+        let x = upload(&mut memory, &Vec::from_iter(bytes));
+        let y = upload(&mut memory, &vec![0x7f; count * output_size]);
+
+        let [workitems, lds] = [1, 2].map(|field| self.launch[field].parse().unwrap());
+        let launch = Launch::new(&self.launch[0], [grid[0] as u32, grid[1] as u32, 1], [workitems, 1, 1]);
+        let launch = launch.dynamic_lds(lds).argument(&x.to_le_bytes()).argument(&y.to_le_bytes());
+        let mut launch = sizes.iter().fold(launch, |launch, &size| launch.argument(&(size as u32).to_le_bytes()));
+        // Triton adds pointers to scratch space, which these kernels do not use.
+        for argument in &self.code.kernels().next().unwrap().arguments[2 + sizes.len()..] {
+            assert!(argument.is_pointer);
+            launch = launch.argument(&[0; 8]);
+        }
+        self.code.run(&launch, &mut memory).unwrap_or_else(|error| panic!("{}: {error}", self.name));
+        let number = |bytes: &[u8]| bytes.iter().rfold(0, |value, &byte| value << 8 | u128::from(byte));
+        download(&memory, y, count * output_size)
+            .chunks(output_size)
+            .map(|bytes| decode(types[1], number(bytes)))
+            .collect()
+    }
+
+    /// A size that is no multiple of a block, nor of 16 unless it must be.
+    fn ragged(&self, size: usize) -> usize {
+        if self.hinted { size } else { size - 3 }
+    }
+}
+
+/// Small integers, so that every type holds them and their sums are exact in any order.
+fn values(count: usize) -> Vec<f64> {
+    let mut random = Random(9);
+    (0..count).map(|_| f64::from(random.below(200)) - 100.0).collect()
+}
+
+const ROWS: usize = 5;
+const I32: Type = Type::Integer(32);
+
+#[test]
+#[ignore = "needs Triton; run scripts/triton.sh"]
+fn sum() {
+    for (name, types) in
+        [("fp32", [Type::Single; 2]), ("i8", [Type::Integer(8), I32]), ("fp16", [Type::Half, Type::Single])]
+    {
+        for variant in variants(&format!("row_sum-256-{name}")) {
+            let columns = variant.ragged(720);
+            let x = values(ROWS * columns);
+            let expected = Vec::from_iter(x.chunks(columns).map(|row| row.iter().sum::<f64>()));
+            assert_eq!(variant.run([ROWS, 1], &[columns], types, &x, ROWS), expected, "{}", variant.name);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs Triton; run scripts/triton.sh"]
+fn scan() {
+    let kinds = [
+        ("1024-i32", I32, 912),
+        ("1024-fp32", Type::Single, 912),
+        ("1024-i64", Type::Integer(64), 912),
+        ("16-i32", I32, 16),
+    ];
+    for (name, of, columns) in kinds {
+        for variant in variants(&format!("row_scan-{name}")) {
+            let columns = variant.ragged(columns);
+            let x = values(ROWS * columns);
+            let expected = x.chunks(columns).flat_map(|row| (1..=columns).map(|end| row[..end].iter().sum::<f64>()));
+            let y = variant.run([ROWS, 1], &[columns], [of; 2], &x, x.len());
+            assert_eq!(y, Vec::from_iter(expected), "{}", variant.name);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs Triton; run scripts/triton.sh"]
+fn softmax() {
+    for (name, of, tolerance) in [("fp32", Type::Single, 2e-6), ("bf16", Type::Brain, 1.0 / 255.0)] {
+        for variant in variants(&format!("row_softmax-1024-{name}")) {
+            let columns = variant.ragged(912);
+            let x = Vec::from_iter(values(ROWS * columns).iter().map(|value| value / 16.0));
+            let y = variant.run([ROWS, 1], &[columns], [of; 2], &x, x.len());
+            for (x, y) in x.chunks(columns).zip(y.chunks(columns)) {
+                let total: f64 = x.iter().map(|x| x.exp()).sum();
+                for (expected, y) in x.iter().map(|x| x.exp() / total).zip(y) {
+                    assert!((y / expected - 1.0).abs() <= tolerance, "{}: {y}, not {expected}", variant.name);
+                }
+            }
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs Triton; run scripts/triton.sh"]
+fn transpose() {
+    for bits in [32, 16, 8] {
+        for variant in variants(&format!("transpose-32-i{bits}")) {
+            let (rows, columns) = (variant.ragged(80), variant.ragged(112));
+            let x = values(rows * columns);
+            let y = variant.run([4, 3], &[rows, columns], [Type::Integer(bits); 2], &x, x.len());
+            assert_eq!(
+                y,
+                Vec::from_iter((0..x.len()).map(|at| x[at % rows * columns + at / rows])),
+                "{}",
+                variant.name
+            );
+            if variant.hinted && variant.code.target() == "gfx942" {
+                assert_mentions(listing(&variant.code, "transpose"), &["buffer_load", "buffer_store", "ds_write"]);
+            }
+        }
+    }
+}

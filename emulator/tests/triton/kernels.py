@@ -1,0 +1,95 @@
+"""Compiles small Triton kernels for AMD GPUs, which needs no GPU.
+
+Usage: kernels.py DIRECTORY TARGET...
+
+Writes DIRECTORY/TARGET/NAME.hsaco, and beside it NAME.launch with the kernel's name, its workgroup size and its bytes of
+dynamic LDS.
+"""
+
+import sys
+from pathlib import Path
+
+import triton
+import triton.language as tl
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
+
+
+@triton.jit
+def row_sum(x, y, columns, BLOCK: tl.constexpr):
+    row = tl.program_id(0)
+    total = tl.zeros([BLOCK], y.dtype.element_ty)
+    for start in range(0, columns, BLOCK):
+        at = start + tl.arange(0, BLOCK)
+        total += tl.load(x + row * columns + at, mask=at < columns, other=0).to(y.dtype.element_ty)
+    tl.store(y + row, tl.sum(total))
+
+
+@triton.jit
+def row_scan(x, y, columns, BLOCK: tl.constexpr):
+    at = tl.arange(0, BLOCK)
+    offsets = tl.program_id(0) * columns + at
+    values = tl.load(x + offsets, mask=at < columns, other=0)
+    tl.store(y + offsets, tl.cumsum(values, 0), mask=at < columns)
+
+
+@triton.jit
+def row_softmax(x, y, columns, BLOCK: tl.constexpr):
+    at = tl.arange(0, BLOCK)
+    offsets = tl.program_id(0) * columns + at
+    values = tl.load(x + offsets, mask=at < columns, other=-float("inf")).to(tl.float32)
+    powers = tl.exp(values - tl.max(values, 0))
+    tl.store(y + offsets, powers / tl.sum(powers, 0), mask=at < columns)
+
+
+@triton.jit
+def transpose(x, y, rows, columns, BLOCK: tl.constexpr):
+    row = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
+    column = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    inside = (row[:, None] < rows) & (column[None, :] < columns)
+    tile = tl.load(x + row[:, None] * columns + column[None, :], mask=inside)
+    tl.store(y + column[:, None] * rows + row[None, :], tl.trans(tile), mask=tl.trans(inside))
+
+
+# Each kernel, with its block and its pairs of input and output types. A block of 16 is smaller than a workgroup, so
+# several threads hold and store each value.
+VARIANTS = [
+    (row_sum, 256, [("fp32", "fp32"), ("i8", "i32"), ("fp16", "fp32")]),
+    (row_scan, 1024, [("i32", "i32"), ("fp32", "fp32"), ("i64", "i64")]),
+    (row_scan, 16, [("i32", "i32")]),
+    (row_softmax, 1024, [("fp32", "fp32"), ("bf16", "bf16")]),
+    (transpose, 32, [("i32", "i32"), ("i16", "i16"), ("i8", "i8")]),
+]
+
+
+def compile_variant(kernel, block, types, target, hinted):
+    """With `hinted`, promises what Triton's launcher finds out about small, aligned tensors of round sizes.
+
+    That brings out wide accesses and buffer instructions.
+    """
+    sizes = kernel.arg_names[2:-1]
+    signature = {"x": f"*{types[0]}", "y": f"*{types[1]}", **dict.fromkeys(sizes, "i32"), "BLOCK": "constexpr"}
+    hints = {(index,): [["tt.divisibility", 16]] for index in range(2 + len(sizes))}
+    for pointer in range(2):
+        hints[(pointer,)].append(["tt.pointer_range", 32])
+    source = ASTSource(kernel, signature, constexprs={"BLOCK": block}, attrs=hints if hinted else {})
+    return triton.compile(source, target=target)
+
+
+def main(directory, *processors):
+    for processor in processors:
+        target = GPUTarget("hip", processor, 64 if processor.startswith("gfx9") else 32)
+        folder = Path(directory, processor)
+        folder.mkdir(parents=True, exist_ok=True)
+        for kernel, block, type_pairs in VARIANTS:
+            for types in type_pairs:
+                for hinted in (False, True):
+                    compiled = compile_variant(kernel, block, types, target, hinted)
+                    name = f"{compiled.name}-{block}-{types[0]}-{'hinted' if hinted else 'plain'}"
+                    workitems = compiled.metadata.num_warps * target.warp_size
+                    (folder / f"{name}.hsaco").write_bytes(compiled.asm["hsaco"])
+                    (folder / f"{name}.launch").write_text(f"{compiled.name} {workitems} {compiled.metadata.shared}\n")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
