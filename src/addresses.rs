@@ -134,7 +134,8 @@ pub fn check_addresses(
     crate::run::upload(&contents, &session)?;
 
     let mut expected = Vec::new();
-    program.evaluate_observed(&sizes, &mut contents, &mut |access| {
+    let wave_size = executable.manifest.target.parse::<crate::Target>()?.machine().wave_size;
+    program.evaluate_observed(&sizes, wave_size, &mut contents, &mut |access| {
         expected.extend((expected.len() <= MOST_ACCESSES).then(|| (key(access), false)))
     })?;
     if expected.len() > MOST_ACCESSES {

@@ -1,9 +1,11 @@
 //! The compile driver.
 
 use crate::{Error, Target, manifest};
-use ordinate_ir::Program;
+use ordinate_ir::{OpKind, Program};
 use ordinate_runtime::Executable;
-use ordinate_transforms::{Finding, LowerExchanges, Pipeline, Simplifier, TileCopy, Verdict, lower_with, prove};
+use ordinate_transforms::{
+    Finding, LowerExchanges, LowerReductions, Pipeline, Simplifier, TileCopy, Verdict, lower_with, prove,
+};
 
 /// A module's code as text.
 #[derive(Clone, Debug)]
@@ -94,7 +96,10 @@ impl Compiler {
             unproved.extend(of_kernels);
         }
         // Placements in LDS are checked point by point as they are chosen, so they need no proof.
-        Pipeline::new().then(LowerExchanges).run(&mut program, &machine)?;
+        let has_reductions =
+            program.kernels().any(|kernel| kernel.body.all_ops().any(|op| matches!(op.kind, OpKind::Reduce(_))));
+        let reductions = if has_reductions { Pipeline::new().then(LowerReductions) } else { Pipeline::new() };
+        reductions.then(LowerExchanges).run(&mut program, &machine)?;
         let kernels = lower_with(&program, &machine, &self.simplifier)?;
         let output = ordinate_codegen::generate(&kernels, self.target.0, self.listings)?;
         let manifest = manifest::describe(&program, &kernels, self.target, &output.image)?;

@@ -1,9 +1,10 @@
 //! What a program's buffers hold before it runs.
 
 use crate::Error;
-use ordinate_ir::{BufferRole, Contents, Program, Scalar, Sizes};
+use ordinate_ir::{BufferInfo, BufferRole, Contents, Precondition, Program, Scalar, Sizes};
 use rand_xoshiro::Xoshiro256PlusPlus;
 use rand_xoshiro::rand_core::{RngCore, SeedableRng};
+use std::collections::HashSet;
 
 /// What an output starts as. Zeros would hide an element that nothing wrote.
 const POISON: u8 = 0xa5;
@@ -15,7 +16,7 @@ pub struct Inputs {
     /// The value of each run-time size.
     pub sizes: Sizes,
     /// The first contents of any buffers. An input that is left out gets random data: any bits
-    /// for integers, and -1 to 1 for floats. An output gets the byte `0xa5`.
+    /// for integers that have no precondition, and -1 to 1 for floats. An output gets the byte `0xa5`.
     pub contents: Contents,
     /// The seed of the random data.
     pub seed: u64,
@@ -29,6 +30,48 @@ fn fill_randomly(bytes: &mut [u8], scalar: Scalar, generator: &mut Xoshiro256Plu
         let uniform = (generator.next_u64().cast_signed() >> 11) as f64 / (1u64 << 52) as f64;
         scalar.write(bytes, index, scalar.bits_of(uniform));
     }
+}
+
+/// Fills `bytes` with random integers that meet the precondition.
+fn meet(precondition: Precondition, bytes: &mut [u8], scalar: Scalar, generator: &mut Xoshiro256PlusPlus) {
+    for index in 0..bytes.len() / scalar.bytes() {
+        match precondition {
+            Precondition::Below(bound) => scalar.write(bytes, index, (generator.next_u64() % bound).into()),
+            // Fisher and Yates's shuffle, from the inside out.
+            Precondition::Permutation(length) => {
+                let place = index as u64 % length;
+                let other = index - (generator.next_u64() % (place + 1)) as usize;
+                scalar.write(bytes, index, scalar.read(bytes, other));
+                scalar.write(bytes, other, place.into());
+            }
+            _ => {}
+        }
+    }
+}
+
+fn check_precondition(info: &BufferInfo, bytes: &[u8]) -> Result<(), Error> {
+    let (bound, is_permutation) = match info.precondition {
+        Some(Precondition::Below(bound)) => (bound, false),
+        Some(Precondition::Permutation(length)) => (length, true),
+        _ => return Ok(()),
+    };
+    let (scalar, mut seen) = (info.scalar, HashSet::new());
+    for index in 0..bytes.len() / scalar.bytes() {
+        let bits = scalar.read(bytes, index);
+        let complain = |rule: String| {
+            Err(Error::Argument(format!("element {index} of `{}` is {}, but {rule}", info.name, scalar.format(bits))))
+        };
+        if bits >= bound.into() {
+            return complain(format!("must be from 0 to {}", bound - 1));
+        }
+        if (index as u64).is_multiple_of(bound) {
+            seen.clear();
+        }
+        if is_permutation && !seen.insert(bits) {
+            return complain(format!("each run of {bound} elements must hold that number only once"));
+        }
+    }
+    Ok(())
 }
 
 impl Inputs {
@@ -67,13 +110,17 @@ impl Inputs {
                 (Some(_), BufferRole::Scratch) => {
                     return Err(Error::Argument(format!("`{}` is scratch, which always starts zeroed", info.name)));
                 }
-                (Some(given), _) => given,
+                (Some(given), _) => check_precondition(info, &given).map(|()| given)?,
                 (None, BufferRole::Scratch) => filled(0)?,
                 (None, BufferRole::Output) => filled(POISON)?,
                 (None, _) => {
                     let mut bytes = filled(0)?;
                     let seed = self.seed.wrapping_add((buffer.index() as u64) << 32);
-                    fill_randomly(&mut bytes, info.scalar, &mut Xoshiro256PlusPlus::seed_from_u64(seed));
+                    let mut generator = Xoshiro256PlusPlus::seed_from_u64(seed);
+                    match info.precondition {
+                        Some(precondition) => meet(precondition, &mut bytes, info.scalar, &mut generator),
+                        None => fill_randomly(&mut bytes, info.scalar, &mut generator),
+                    }
                     bytes
                 }
             };

@@ -1,16 +1,21 @@
 //! The emulator as a [`Device`].
 
+use crate::Target;
 use ordinate_emulator::{CodeObject, Counters, GlobalAccess, Launch, Memory};
 use ordinate_runtime::{Device, Dispatch, ModuleId, RuntimeError};
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::fmt::Display;
 
+type ShowProgress = dyn Fn(u64, u64) + Send + Sync;
+
 /// A device that executes AMDGPU machine code on the CPU.
 #[derive(Default)]
 pub struct Emulator {
+    target: Target,
     memory: RefCell<Memory>,
     modules: RefCell<HashMap<ModuleId, CodeObject>>,
+    progress: Option<Box<ShowProgress>>,
     modules_loaded: Cell<usize>,
     counters: Cell<Counters>,
     /// The accesses of each launch, if they are being kept.
@@ -25,6 +30,17 @@ impl Emulator {
     /// An emulator with empty memory.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// An emulator that calls `target` its own. Any emulator runs code for every AMD target.
+    pub fn with_target(target: Target) -> Self {
+        Self { target, ..Self::default() }
+    }
+
+    /// Has `show` called, from any thread, with the finished and the total workgroups of the launch in hand.
+    #[must_use]
+    pub fn on_progress(self, show: impl Fn(u64, u64) + Send + Sync + 'static) -> Self {
+        Self { progress: Some(Box::new(show)), ..self }
     }
 
     pub(crate) fn tracing() -> Self {
@@ -51,11 +67,11 @@ impl Device for Emulator {
     }
 
     fn target(&self) -> &str {
-        "gfx942"
+        self.target.name()
     }
 
     fn runs(&self, target: &str) -> bool {
-        target == self.target()
+        ordinate_emulator::TARGETS.contains(&target)
     }
 
     fn load(&self, image: &[u8]) -> Result<ModuleId, RuntimeError> {
@@ -91,7 +107,8 @@ impl Device for Emulator {
             .dynamic_lds(dispatch.dynamic_lds)
             .trace_global_accesses(self.traces.is_some());
         let launch = dispatch.arguments.iter().fold(launch, |launch, bytes| launch.argument(bytes));
-        let report = code.run(&launch, &mut self.memory.borrow_mut());
+        let progress = self.progress.as_deref().unwrap_or(&|_, _| {});
+        let report = code.run_with_progress(&launch, &mut self.memory.borrow_mut(), progress);
         let report = report
             .map_err(|error| if error.is_fault() { RuntimeError::Fault(error.to_string()) } else { refusal(error) })?;
         let mut counters = self.counters.get();

@@ -34,7 +34,7 @@ pub(crate) fn describe(
     manifest.requires = requirements(program, target)?;
     let mut exprs = program.exprs().clone();
     manifest.buffers = program.buffers().filter_map(|(_, info)| buffer(program, info, &mut exprs)).collect();
-    manifest.launches = kernels.iter().map(launch).collect::<Result<_, _>>()?;
+    manifest.launches = kernels.iter().map(|kernel| launch(kernel, target)).collect::<Result<_, _>>()?;
     manifest.kernels =
         kernels.iter().zip(&image.resources).map(|(kernel, resources)| occupancy(kernel, resources)).collect();
     Ok(manifest)
@@ -92,7 +92,7 @@ fn buffer(program: &Program, info: &BufferInfo, exprs: &mut Exprs) -> Option<for
     }))
 }
 
-fn launch(lowered: &LoweredKernel<'_>) -> Result<format::Launch, Error> {
+fn launch(lowered: &LoweredKernel<'_>, target: Target) -> Result<format::Launch, Error> {
     let argument = |argument: &Argument| match *argument {
         Argument::Buffer(buffer) => Ok(format::Argument::Buffer {
             buffer: lowered.program().buffer(buffer).name.clone(),
@@ -106,6 +106,7 @@ fn launch(lowered: &LoweredKernel<'_>) -> Result<format::Launch, Error> {
         entry.kernel = lowered.symbol().to_owned();
         entry.grid = lowered.kernel().grid.map(|size| count(lowered.exprs(), size));
         entry.block = lowered.kernel().block;
+        entry.dynamic_lds = target.0.dynamic_lds(lowered);
         entry.args = args;
     }))
 }

@@ -1,7 +1,7 @@
 //! Running a compiled program, and checking it against the reference.
 
 use crate::compare::Expected;
-use crate::{Error, Inputs, Mismatch};
+use crate::{Error, Inputs, Mismatch, Target};
 use ordinate_ir::{BufferRole, Contents, Program, Sizes};
 use ordinate_runtime::{Device, Executable, Session};
 
@@ -23,18 +23,18 @@ pub struct Expectation {
 }
 
 impl Expectation {
-    /// Completes `inputs`, and evaluates the program by its definition.
-    pub fn new(program: &Program, inputs: Inputs) -> Result<Self, Error> {
+    /// Completes `inputs`, and evaluates the program by its definition, in waves of the target's size.
+    pub fn new(program: &Program, target: Target, inputs: Inputs) -> Result<Self, Error> {
         program.verify()?;
         let sizes = inputs.sizes.clone();
         let first_contents = inputs.complete(program)?;
-        let evaluated = Self::evaluate(program, &sizes, first_contents.clone())?;
+        let evaluated = Self::evaluate(program, target, &sizes, first_contents.clone())?;
         Ok(Self { first_contents, ..evaluated })
     }
 
     /// Evaluates in place, so the result can [`check`](Self::check) but has nothing to prepare.
-    fn evaluate(program: &Program, sizes: &Sizes, mut contents: Contents) -> Result<Self, Error> {
-        program.evaluate(sizes, &mut contents)?;
+    fn evaluate(program: &Program, target: Target, sizes: &Sizes, mut contents: Contents) -> Result<Self, Error> {
+        program.evaluate_observed(sizes, target.machine().wave_size, &mut contents, &mut |_| {})?;
         let computed = program.computed_buffers();
         let mut buffers = Vec::new();
         for (buffer, info) in program.buffers().filter(|(_, info)| info.role != BufferRole::Scratch) {
@@ -88,5 +88,5 @@ pub fn run(program: &Program, executable: &Executable, device: &dyn Device, inpu
     let contents = inputs.complete(program)?;
     upload(&contents, &session)?;
     session.launch()?;
-    Expectation::evaluate(program, &sizes, contents)?.check(&session)
+    Expectation::evaluate(program, executable.manifest.target.parse()?, &sizes, contents)?.check(&session)
 }

@@ -2,14 +2,16 @@
 
 mod link;
 mod metadata;
+mod shuffle;
 
 use inkwell::AtomicOrdering;
 use inkwell::module::{FlagBehavior, Module};
 use inkwell::targets::{FileType, InitializationConfig, TargetMachine};
-use inkwell::values::FunctionValue;
-use ordinate_codegen::{CodegenError, Emitter, Image, Target, target_machine};
+use inkwell::values::{FunctionValue, IntValue};
+use ordinate_codegen::{CodegenError, Emitter, Image, LaneRead, Target, target_machine};
 use ordinate_ir::Axis;
 use ordinate_transforms::{Input, LoweredKernel, Machine};
+use shuffle::Reader;
 use std::sync::Once;
 
 /// LLVM's number for the `amdgpu_kernel` calling convention.
@@ -36,28 +38,57 @@ const UNUSED_INPUTS: [&str; 14] = [
     "queue-ptr",
 ];
 
+/// The families whose instructions differ in what this back end picks by hand.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Generation {
+    Cdna,
+    Cdna4,
+    Rdna3,
+    Rdna4,
+}
+
+impl Generation {
+    fn is_rdna(self) -> bool {
+        matches!(self, Self::Rdna3 | Self::Rdna4)
+    }
+}
+
 /// An AMD GPU.
 #[derive(Clone, Copy, Debug)]
 pub struct Amdgpu {
     processor: &'static str,
     machine: fn() -> Machine,
+    generation: Generation,
 }
 
 impl Amdgpu {
     /// Every supported processor.
-    pub const ALL: &[Self] = &[Self { processor: "gfx942", machine: Machine::gfx942 }];
+    pub const ALL: &[Self] = &[
+        Self { processor: "gfx90a", machine: Machine::gfx90a, generation: Generation::Cdna },
+        Self { processor: "gfx942", machine: Machine::gfx942, generation: Generation::Cdna },
+        Self { processor: "gfx950", machine: Machine::gfx950, generation: Generation::Cdna4 },
+        Self { processor: "gfx1100", machine: Machine::gfx1100, generation: Generation::Rdna3 },
+        Self { processor: "gfx1201", machine: Machine::gfx1201, generation: Generation::Rdna4 },
+    ];
 }
 
-/// A fence among the workitems of a workgroup. inkwell cannot name that scope.
+/// A fence among the workitems of `scope`, which inkwell cannot name.
 #[allow(unsafe_code)]
-fn workgroup_fence(emitter: &Emitter<'_, '_>, ordering: AtomicOrdering) {
-    const SCOPE: &str = "workgroup";
+fn fence(emitter: &Emitter<'_, '_>, scope: &str, ordering: AtomicOrdering) {
     // SAFETY: the context and the builder are alive and the builder is in a block, and the
     // scope's name is passed with its length.
     unsafe {
-        let scope = llvm_sys::core::LLVMGetSyncScopeID(emitter.context.raw(), SCOPE.as_ptr().cast(), SCOPE.len());
+        let scope = llvm_sys::core::LLVMGetSyncScopeID(emitter.context.raw(), scope.as_ptr().cast(), scope.len());
         llvm_sys::core::LLVMBuildFenceSyncScope(emitter.builder.as_mut_ptr(), ordering.into(), scope, c"".as_ptr());
     }
+}
+
+/// The barrier intrinsics order no memory by themselves.
+fn fenced(emitter: &Emitter<'_, '_>, scope: &str, barrier: &str) -> Result<(), CodegenError> {
+    fence(emitter, scope, AtomicOrdering::Release);
+    emitter.call(barrier, &[], &[])?;
+    fence(emitter, scope, AtomicOrdering::Acquire);
+    Ok(())
 }
 
 impl Target for Amdgpu {
@@ -117,13 +148,37 @@ impl Target for Amdgpu {
     }
 
     fn barrier(&self, emitter: &Emitter<'_, '_>) -> Result<(), CodegenError> {
-        workgroup_fence(emitter, AtomicOrdering::Release);
-        emitter.call("llvm.amdgcn.s.barrier", &[], &[])?;
-        workgroup_fence(emitter, AtomicOrdering::Acquire);
-        Ok(())
+        fenced(emitter, "workgroup", "llvm.amdgcn.s.barrier")
     }
 
-    fn pins_lds_accesses(&self) -> bool {
+    /// LLVM 22 drops a fence's wait if nothing is outstanding on entry to the loop, and does not put
+    /// it back for the accesses that the last iteration left. So the wait is spelled out.
+    fn before_barrier_in_loop(&self, emitter: &Emitter<'_, '_>) -> Result<(), CodegenError> {
+        let waits = match self.generation {
+            Generation::Cdna | Generation::Cdna4 => "s_waitcnt lgkmcnt(0)",
+            Generation::Rdna3 => "s_waitcnt vmcnt(0) lgkmcnt(0)\ns_waitcnt_vscnt null, 0",
+            Generation::Rdna4 => "s_wait_loadcnt_dscnt 0\ns_wait_storecnt 0",
+        };
+        let ty = emitter.context.void_type().fn_type(&[], false);
+        let code =
+            emitter.context.create_inline_asm(ty, waits.to_owned(), "~{memory}".to_owned(), true, false, None, false);
+        Ok(emitter.builder.build_indirect_call(ty, code, &[], "").map(drop)?)
+    }
+
+    fn wave_barrier(&self, emitter: &Emitter<'_, '_>) -> Result<(), CodegenError> {
+        fenced(emitter, "wavefront", "llvm.amdgcn.wave.barrier")
+    }
+
+    fn shuffle<'c>(
+        &self,
+        emitter: &Emitter<'_, 'c>,
+        word: IntValue<'c>,
+        read: &LaneRead<'_, 'c>,
+    ) -> Result<IntValue<'c>, CodegenError> {
+        Reader { emitter, generation: self.generation, word, read }.emit()
+    }
+
+    fn pins_accesses(&self) -> bool {
         true
     }
 

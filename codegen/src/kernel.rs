@@ -1,24 +1,22 @@
-//! A kernel as an LLVM function: its arguments, its operations and its control flow.
+//! A kernel as an LLVM function: its attributes, its arguments and its LDS.
 
+use crate::body::Body;
 use crate::index::{Indices, constant};
-use crate::memory::Access;
 use crate::values::Element;
 use crate::{CodegenError, Emitter, Target};
+use inkwell::AddressSpace;
 use inkwell::attributes::{Attribute, AttributeLoc};
 use inkwell::basic_block::BasicBlock;
 use inkwell::module::Linkage;
 use inkwell::types::BasicMetadataTypeEnum;
-use inkwell::values::{BasicValue, FunctionValue, IntValue, PhiValue, PointerValue};
-use inkwell::{AddressSpace, IntPredicate};
-use ordinate_ir::{Block, Buffer, BufferRole, Diagnostic, Dim, Interval, Op, OpKind, Value, View};
+use inkwell::values::{BasicValue, FunctionValue, IntValue, PhiValue};
+use ordinate_ir::{Buffer, BufferRole, Diagnostic, Interval, OpKind};
 use ordinate_transforms::{Argument, Input, LoweredKernel};
 use std::collections::HashMap;
 
 /// Both GPU back ends of LLVM number their address spaces alike.
 const GLOBAL: u16 = 1;
 const LDS: u16 = 3;
-
-type Elements<'c> = Result<Vec<Element<'c>>, CodegenError>;
 
 impl<'c> Emitter<'_, 'c> {
     pub(crate) fn current_block(&self) -> Result<BasicBlock<'c>, CodegenError> {
@@ -79,12 +77,14 @@ pub(crate) fn emit<'c>(
         emitter,
         lowered,
         target,
+        wave_size: target.machine().wave_size,
+        is_in_loop: false,
         indices: Indices::new(emitter, lowered),
         buffers: HashMap::new(),
         values: vec![Vec::new(); kernel.value_count()],
     };
     body.bind_arguments(function)?;
-    body.declare_lds();
+    body.declare_lds()?;
     for (input, variable) in lowered.inputs() {
         let intrinsic = match input {
             Input::Workgroup(axis) => target.workgroup_id(axis),
@@ -98,17 +98,7 @@ pub(crate) fn emit<'c>(
     Ok(())
 }
 
-struct Body<'a, 'c> {
-    emitter: &'a Emitter<'a, 'c>,
-    lowered: &'a LoweredKernel<'a>,
-    target: &'a dyn Target,
-    indices: Indices<'a, 'c>,
-    buffers: HashMap<Buffer, PointerValue<'c>>,
-    /// The elements of each value.
-    values: Vec<Vec<Element<'c>>>,
-}
-
-impl<'a, 'c> Body<'a, 'c> {
+impl<'c> Body<'_, 'c> {
     fn bind_arguments(&mut self, function: FunctionValue<'c>) -> Result<(), CodegenError> {
         let is_written = |buffer: Buffer| {
             self.lowered
@@ -135,164 +125,24 @@ impl<'a, 'c> Body<'a, 'c> {
         Ok(())
     }
 
-    fn declare_lds(&mut self) {
-        let program = self.lowered.program();
-        for buffer in self.lowered.buffers().filter(|&buffer| program.buffer(buffer).role == BufferRole::Lds) {
-            let info = program.buffer(buffer);
-            let bytes = program.static_size(info.dim).unwrap_or(0) as usize * info.scalar.bytes();
-            let ty = self.emitter.context.i8_type().array_type(bytes.next_multiple_of(16) as u32);
-            let name = format!("{}_lds{}", self.lowered.symbol(), buffer.index());
-            let global = self.emitter.module.add_global(ty, Some(AddressSpace::from(LDS)), &name);
+    /// All of a kernel's LDS is one array. One of no length, declared elsewhere, is the dynamic LDS.
+    fn declare_lds(&mut self) -> Result<(), CodegenError> {
+        let (emitter, lowered) = (self.emitter, self.lowered);
+        if lowered.lds_bytes() == 0 {
+            return Ok(());
+        }
+        let declared = lowered.lds_bytes() as u32 - self.target.dynamic_lds(lowered);
+        let ty = emitter.context.i8_type().array_type(declared);
+        let global = emitter.module.add_global(ty, Some(AddressSpace::from(LDS)), &format!("lds_{}", lowered.symbol()));
+        global.set_alignment(16);
+        if declared > 0 {
             global.set_linkage(Linkage::Internal);
             global.set_initializer(&ty.get_undef());
-            global.set_alignment(16);
-            self.buffers.insert(buffer, global.as_pointer_value());
         }
-    }
-
-    fn elements_of(&self, values: &[Value]) -> Vec<Element<'c>> {
-        values.iter().flat_map(|value| &self.values[value.index()]).copied().collect()
-    }
-
-    fn define(&mut self, values: &[Value], elements: impl IntoIterator<Item = Element<'c>>) {
-        let mut elements = elements.into_iter();
-        for &value in values {
-            self.values[value.index()] = elements.by_ref().take(self.lowered.kernel().type_of(value).count).collect();
+        for buffer in lowered.buffers().filter(|&buffer| lowered.program().buffer(buffer).role == BufferRole::Lds) {
+            self.buffers
+                .insert(buffer, emitter.advance(global.as_pointer_value(), emitter.word(lowered.lds_offset(buffer)))?);
         }
-    }
-
-    /// Emits a block, and returns the elements that it yields.
-    fn block(&mut self, block: &Block) -> Elements<'c> {
-        let outer = self.indices.clone();
-        for op in &block.ops {
-            self.indices.position = op.origin.position;
-            let elements = self.op(op)?;
-            self.define(&op.results, elements);
-        }
-        self.indices = outer;
-        Ok(self.elements_of(&block.yields))
-    }
-
-    fn access(&self, view: &View) -> Access<'a, 'c> {
-        let lowered = self.lowered;
-        let info = lowered.program().buffer(view.buffer);
-        Access {
-            emitter: self.emitter,
-            exprs: lowered.exprs(),
-            buffer: self.buffers[&view.buffer],
-            scalar: info.scalar,
-            is_pinned: info.role == BufferRole::Lds && self.target.pins_lds_accesses(),
-            transfers: lowered.transfers(view),
-        }
-    }
-
-    fn elementwise(
-        &self,
-        op: &Op,
-        compute: impl Fn(&[Element<'c>]) -> Result<Element<'c>, CodegenError>,
-    ) -> Elements<'c> {
-        let operand =
-            |value: &Value, element: usize| self.values[value.index()][element % self.values[value.index()].len()];
-        let count = self.lowered.kernel().type_of(op.results[0]).count;
-        (0..count)
-            .map(|element| compute(&op.operands.iter().map(|value| operand(value, element)).collect::<Vec<_>>()))
-            .collect()
-    }
-
-    /// Emits an operation, and returns the elements of all its results.
-    fn op(&mut self, op: &Op) -> Elements<'c> {
-        let (emitter, lowered) = (self.emitter, self.lowered);
-        let scalar = || lowered.kernel().type_of(op.operands[0]).scalar;
-        let unsupported =
-            || CodegenError::from(Diagnostic::new(op.origin.position, "the back end cannot emit this operation"));
-        match &op.kind {
-            OpKind::Constant(scalar, bits) => Ok(vec![emitter.literal(*scalar, *bits)?]),
-            OpKind::Coordinate(scalar, path) => {
-                let ty = emitter.integer_type(scalar.bits());
-                let mut coordinate = |element: &ordinate_transforms::Element| {
-                    let (valid, index) = (self.indices.holds(element.valid)?, self.indices.get(element.index, ty)?);
-                    Ok(emitter.builder.build_select(valid, index, ty.const_zero(), "")?)
-                };
-                lowered.elements(path).iter().map(&mut coordinate).collect()
-            }
-            OpKind::Valid(path) => {
-                lowered.elements(path).iter().map(|element| Ok(self.indices.holds(element.valid)?.into())).collect()
-            }
-            OpKind::Load(view) => {
-                self.access(view).load(lowered.kernel().type_of(op.results[0]).count, &mut self.indices)
-            }
-            OpKind::Store(view) => {
-                self.access(view).store(&self.elements_of(&op.operands), &mut self.indices).map(|()| Vec::new())
-            }
-            OpKind::Barrier => self.target.barrier(emitter).map(|()| Vec::new()),
-            OpKind::Arithmetic(kind) => {
-                self.elementwise(op, |operands| emitter.arithmetic(*kind, scalar(), operands)?.ok_or_else(unsupported))
-            }
-            OpKind::Compare(kind) => {
-                self.elementwise(op, |operands| emitter.compare(*kind, scalar(), operands[0], operands[1]))
-            }
-            OpKind::Select => self.elementwise(op, |operands| {
-                Ok(emitter.builder.build_select(operands[0].into_int_value(), operands[1], operands[2], "")?)
-            }),
-            OpKind::Convert(to) => self.elementwise(op, |operands| emitter.convert(scalar(), *to, operands[0])),
-            OpKind::Extract(index) => Ok(vec![self.values[op.operands[0].index()][*index]]),
-            OpKind::Pack => Ok(self.elements_of(&op.operands)),
-            OpKind::For(dim, body) => self.for_loop(*dim, body, &op.operands),
-            OpKind::If(then, otherwise) => self.branch(op.operands[0], [then, otherwise]),
-            _ => Err(unsupported()),
-        }
-    }
-
-    /// Every size is at least 1, so the test comes after the body.
-    fn for_loop(&mut self, dim: Dim, body: &Block, initial: &[Value]) -> Elements<'c> {
-        let (emitter, builder, size) = (self.emitter, &self.emitter.builder, self.lowered.program()[dim].size);
-        let ty = self.indices.type_for(Interval::new(0, self.lowered.exprs().range(size).hi));
-        let trips = self.indices.get(size, ty)?;
-        let before = emitter.current_block()?;
-        let [head, after] = emitter.new_blocks(["loop", "after"])?;
-        builder.build_unconditional_branch(head)?;
-        builder.position_at_end(head);
-        let counter = emitter.merge(&[(ty.const_zero().into(), before)])?;
-        let carried = self
-            .elements_of(initial)
-            .into_iter()
-            .map(|element| emitter.merge(&[(element, before)]))
-            .collect::<Result<Vec<_>, _>>()?;
-        self.define(&body.parameters, carried.iter().map(|phi| phi.as_basic_value()));
-        let index = counter.as_basic_value().into_int_value();
-        if let Some((_, variable)) = self.lowered.inputs().find(|&(input, _)| input == Input::Loop(dim)) {
-            self.indices.bind(variable, index)?;
-        }
-        let yielded = self.block(body)?;
-        let next = builder.build_int_nuw_add(index, constant(ty, 1), "")?;
-        let tail = emitter.current_block()?;
-        counter.add_incoming(&[(&next, tail)]);
-        carried.iter().zip(&yielded).for_each(|(phi, element)| phi.add_incoming(&[(element, tail)]));
-        builder.build_conditional_branch(
-            builder.build_int_compare(IntPredicate::ULT, next, trips, "")?,
-            head,
-            after,
-        )?;
-        builder.position_at_end(after);
-        Ok(yielded)
-    }
-
-    fn branch(&mut self, condition: Value, blocks: [&Block; 2]) -> Elements<'c> {
-        let (emitter, builder) = (self.emitter, &self.emitter.builder);
-        let [then, otherwise, after] = emitter.new_blocks(["then", "else", "after"])?;
-        builder.build_conditional_branch(self.values[condition.index()][0].into_int_value(), then, otherwise)?;
-        let mut arm = |block: &Block, start: BasicBlock<'c>| {
-            builder.position_at_end(start);
-            let yielded = self.block(block)?;
-            builder.build_unconditional_branch(after)?;
-            Ok::<_, CodegenError>((yielded, emitter.current_block()?))
-        };
-        let ((first, first_end), (second, second_end)) = (arm(blocks[0], then)?, arm(blocks[1], otherwise)?);
-        builder.position_at_end(after);
-        first
-            .into_iter()
-            .zip(second)
-            .map(|(a, b)| Ok(emitter.merge(&[(a, first_end), (b, second_end)])?.as_basic_value()))
-            .collect()
+        Ok(())
     }
 }

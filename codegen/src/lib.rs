@@ -1,12 +1,15 @@
 //! Turns lowered Ordinate kernels into LLVM IR. What differs between GPUs is behind [`Target`].
 
+mod body;
 mod convert;
 mod index;
 mod kernel;
 mod memory;
+mod shuffle;
 mod target;
 mod values;
 
+pub use shuffle::LaneRead;
 pub use target::{CodegenError, Emitter, Image, Resources, Target, target_machine};
 
 use inkwell::context::Context;

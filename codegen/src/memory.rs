@@ -3,9 +3,10 @@
 use crate::index::Indices;
 use crate::values::Element;
 use crate::{CodegenError, Emitter};
+use inkwell::AtomicOrdering;
 use inkwell::basic_block::BasicBlock;
 use inkwell::types::{BasicType, BasicTypeEnum};
-use inkwell::values::{BasicValue, InstructionValue, PointerValue};
+use inkwell::values::{BasicValue, InstructionOpcode, InstructionValue, IntValue, PointerValue};
 use ordinate_ir::{Expr, Exprs, Scalar};
 use ordinate_transforms::Transfer;
 
@@ -18,8 +19,21 @@ pub(crate) struct Access<'a, 'c> {
     pub buffer: PointerValue<'c>,
     pub scalar: Scalar,
     pub transfers: &'a [Transfer],
-    /// Whether each transfer must stay one instruction of its own width.
+    pub is_lds: bool,
+    /// See [`Target::pins_accesses`](crate::Target::pins_accesses).
     pub is_pinned: bool,
+}
+
+impl<'c> Emitter<'_, 'c> {
+    #[allow(unsafe_code)]
+    pub(crate) fn advance(
+        &self,
+        pointer: PointerValue<'c>,
+        bytes: IntValue<'c>,
+    ) -> Result<PointerValue<'c>, CodegenError> {
+        // SAFETY: LLVM requires the indices to suit the type, and one index suits any type.
+        Ok(unsafe { self.builder.build_gep(self.context.i8_type(), pointer, &[bytes], "") }?)
+    }
 }
 
 impl<'c> Access<'_, 'c> {
@@ -39,22 +53,21 @@ impl<'c> Access<'_, 'c> {
         self.emitter.integer_type(self.scalar.bits()).vec_type(transfer.elements.len() as u32)
     }
 
-    #[allow(unsafe_code)]
     fn address(&self, transfer: &Transfer, indices: &mut Indices<'_, 'c>) -> Result<PointerValue<'c>, CodegenError> {
-        let (context, builder) = (self.emitter.context, &self.emitter.builder);
-        let offsets = [
-            indices.get(transfer.base, context.i64_type())?,
-            context.i64_type().const_int(transfer.offset.cast_unsigned(), false),
-        ];
-        offsets.into_iter().try_fold(self.buffer, |pointer, offset| {
-            // SAFETY: LLVM requires the indices to suit the type, and one index suits any type.
-            Ok(unsafe { builder.build_gep(context.i8_type(), pointer, &[offset], "") }?)
-        })
+        let ty = self.emitter.context.i64_type();
+        let offsets = [indices.get(transfer.base, ty)?, ty.const_int(transfer.offset.cast_unsigned(), false)];
+        offsets.into_iter().try_fold(self.buffer, |pointer, offset| self.emitter.advance(pointer, offset))
     }
 
     fn annotate(&self, instruction: Option<InstructionValue<'c>>, transfer: &Transfer) -> Result<(), CodegenError> {
+        // Joined to the wider loads before it, a narrow tail would be rounded up to a whole vector.
+        let is_tail = self.bytes(transfer) < 4
+            && self.transfers.iter().any(|other| other.elements.len() > transfer.elements.len());
         let annotated = instruction.and_then(|instruction| {
-            instruction.set_volatile(self.is_pinned).ok()?;
+            instruction.set_volatile(self.is_pinned && self.is_lds).ok()?;
+            if self.is_pinned && is_tail && instruction.get_opcode() == InstructionOpcode::Load {
+                instruction.set_atomic_ordering(AtomicOrdering::Unordered).ok()?;
+            }
             instruction.set_alignment(self.bytes(transfer)).ok()
         });
         annotated.ok_or_else(|| CodegenError::Llvm("an access is no load or store".to_owned()))

@@ -1,5 +1,6 @@
 //! What a back end supplies, and what it is given to do so.
 
+use crate::LaneRead;
 use inkwell::OptimizationLevel;
 use inkwell::attributes::AttributeLoc;
 use inkwell::builder::{Builder, BuilderError};
@@ -9,7 +10,7 @@ use inkwell::module::Module;
 use inkwell::support::LLVMString;
 use inkwell::targets::{self, CodeModel, FileType, RelocMode, TargetMachine, TargetTriple};
 use inkwell::types::BasicTypeEnum;
-use inkwell::values::{BasicMetadataValueEnum, BasicValueEnum, FunctionValue};
+use inkwell::values::{BasicMetadataValueEnum, BasicValueEnum, FunctionValue, IntValue};
 use ordinate_ir::{Axis, Diagnostic};
 use ordinate_transforms::{LoweredKernel, Machine};
 
@@ -104,9 +105,30 @@ pub trait Target: Send + Sync {
     /// Emits a barrier that also orders the workgroup's memory accesses.
     fn barrier(&self, emitter: &Emitter<'_, '_>) -> Result<(), CodegenError>;
 
-    /// Whether LDS accesses are to be marked volatile. LLVM joins neighbouring accesses and narrows
-    /// partly unused ones, and the result can meet bank conflicts that the planned ones did not.
-    fn pins_lds_accesses(&self) -> bool {
+    /// Emits whatever a barrier needs before it if it lies in a loop.
+    fn before_barrier_in_loop(&self, _emitter: &Emitter<'_, '_>) -> Result<(), CodegenError> {
+        Ok(())
+    }
+
+    /// Emits a barrier that orders the memory accesses of one wave.
+    fn wave_barrier(&self, emitter: &Emitter<'_, '_>) -> Result<(), CodegenError>;
+
+    /// Emits the read of an `i32` from another lane.
+    fn shuffle<'c>(
+        &self,
+        emitter: &Emitter<'_, 'c>,
+        word: IntValue<'c>,
+        read: &LaneRead<'_, 'c>,
+    ) -> Result<IntValue<'c>, CodegenError>;
+
+    /// The LDS that the launch must supply, because the kernel cannot declare it. It is none or all.
+    fn dynamic_lds(&self, _kernel: &LoweredKernel<'_>) -> u32 {
+        0
+    }
+
+    /// Whether LLVM is to be kept from regrouping accesses where that does harm. In LDS, the result can
+    /// meet bank conflicts that the planned accesses did not. Elsewhere, it can read past a buffer's end.
+    fn pins_accesses(&self) -> bool {
         false
     }
 

@@ -54,7 +54,7 @@ fn fill_of(role: Role) -> &'static str {
         Role::Workgroup(_) => "#86efac",
         Role::Workitem(_) => "#d9f99d",
         Role::Loop => "#fbcfe8",
-        Role::Register => "#fef08a",
+        Role::Register | Role::Data => "#fef08a",
     }
 }
 

@@ -12,6 +12,9 @@ pub const VALUE_ELEMENTS: usize = 1024;
 /// The most workitems in a workgroup.
 pub const WORKITEMS: usize = 1024;
 
+/// The most lanes in any target's wave, and so the greatest width of a shuffle.
+pub const WAVE_SIZE: usize = 64;
+
 /// The greatest size of a dimension. With elements of 16 bytes, addresses still fit in 64 bits.
 pub const DIMENSION_SIZE: i128 = 1 << 58;
 

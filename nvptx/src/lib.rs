@@ -1,9 +1,9 @@
 //! The NVPTX back end of Ordinate. It emits PTX, which the CUDA driver compiles when it loads it.
 
 use inkwell::targets::{FileType, InitializationConfig, TargetMachine};
-use inkwell::values::FunctionValue;
-use ordinate_codegen::{CodegenError, Emitter, Image, Resources, Target, target_machine};
-use ordinate_ir::Axis;
+use inkwell::values::{FunctionValue, IntValue};
+use ordinate_codegen::{CodegenError, Emitter, Image, LaneRead, Resources, Target, target_machine};
+use ordinate_ir::{Axis, Shuffle, ShuffleKind};
 use ordinate_transforms::{LoweredKernel, Machine};
 use std::sync::Once;
 
@@ -13,15 +13,22 @@ const KERNEL_CONVENTION: u32 = 71;
 /// PTX 7.8, of CUDA 11.8, is the first with `sm_90`.
 const FEATURES: &str = "+ptx78";
 
+const WARP: u32 = 32;
+
+/// The most shared memory that a kernel may declare.
+const STATIC_LDS_BYTES: u128 = 48 << 10;
+
 /// An NVIDIA GPU.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug)]
 pub struct Nvptx {
     processor: &'static str,
+    machine: fn() -> Machine,
 }
 
 impl Nvptx {
     /// Every supported processor, oldest first.
-    pub const ALL: &[Self] = &[Self { processor: "sm_80" }, Self { processor: "sm_90" }];
+    pub const ALL: &[Self] =
+        &[Self { processor: "sm_80", machine: Machine::sm_80 }, Self { processor: "sm_90", machine: Machine::sm_90 }];
 }
 
 impl Target for Nvptx {
@@ -30,7 +37,7 @@ impl Target for Nvptx {
     }
 
     fn machine(&self) -> Machine {
-        Machine::sm_80()
+        (self.machine)()
     }
 
     fn llvm_machine(&self) -> Result<TargetMachine, CodegenError> {
@@ -65,6 +72,41 @@ impl Target for Nvptx {
         emitter
             .call("llvm.nvvm.barrier.cta.sync.aligned.all", &[], &[emitter.context.i32_type().const_zero().into()])
             .map(drop)
+    }
+
+    fn wave_barrier(&self, emitter: &Emitter<'_, '_>) -> Result<(), CodegenError> {
+        emitter.call("llvm.nvvm.bar.warp.sync", &[], &[emitter.word(u32::MAX).into()]).map(drop)
+    }
+
+    /// Only a constant that is in range reaches the instruction, which keeps five bits of its operand.
+    fn shuffle<'c>(
+        &self,
+        emitter: &Emitter<'_, 'c>,
+        word: IntValue<'c>,
+        read: &LaneRead<'_, 'c>,
+    ) -> Result<IntValue<'c>, CodegenError> {
+        let shuffles =
+            (0..=WARP.ilog2()).rev().flat_map(|bits| ShuffleKind::ALL.map(|kind| Shuffle { kind, width: 1 << bits }));
+        let mut constants = shuffles.flat_map(|shuffle| (0..WARP).map(move |operand| (shuffle, operand)));
+        let (Shuffle { kind, width }, operand) = constants
+            .find(|&(shuffle, operand)| read.follows(|lane| shuffle.source_lane(lane, operand)))
+            .map_or((Shuffle { kind: ShuffleKind::Idx, width: WARP }, read.source), |(shuffle, operand)| {
+                (shuffle, emitter.word(operand))
+            });
+        let (mode, bound) = match kind {
+            ShuffleKind::Idx => ("idx", WARP - 1),
+            ShuffleKind::Up => ("up", 0),
+            ShuffleKind::Down => ("down", WARP - 1),
+            ShuffleKind::Xor => ("bfly", WARP - 1),
+        };
+        let arguments = [emitter.word(u32::MAX), word, operand, emitter.word((WARP - width) << 8 | bound)];
+        Ok(emitter
+            .compute(&format!("llvm.nvvm.shfl.sync.{mode}.i32"), &[], &arguments.map(Into::into))?
+            .into_int_value())
+    }
+
+    fn dynamic_lds(&self, kernel: &LoweredKernel<'_>) -> u32 {
+        if kernel.lds_bytes() > STATIC_LDS_BYTES { kernel.lds_bytes() as u32 } else { 0 }
     }
 
     fn file_type(&self) -> FileType {

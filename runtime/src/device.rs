@@ -22,6 +22,13 @@ pub struct Dispatch {
     pub arguments: Vec<Vec<u8>>,
 }
 
+impl Dispatch {
+    /// A launch with no arguments and no dynamic LDS yet.
+    pub fn new(kernel: &str, grid: [u32; 3], block: [u32; 3]) -> Self {
+        Self { kernel: kernel.to_owned(), grid, block, dynamic_lds: 0, arguments: Vec::new() }
+    }
+}
+
 /// Something that runs modules. Its operations take effect in the order they are called.
 pub trait Device {
     /// `emulator`, `hip` or `cuda`.

@@ -100,7 +100,7 @@ pub struct ProgramArguments {
     /// A .ord file, or - for standard input
     #[arg(value_name = "PROGRAM")]
     pub path: PathBuf,
-    /// The processor: gfx942 (the default), sm_80 or sm_90
+    /// The processor: gfx90a, gfx942 (the default), gfx950, gfx1100, gfx1201, sm_80 or sm_90
     #[arg(long)]
     pub target: Option<Target>,
     /// Passes to run first, such as tile-copy,xcc-remap:dies=8

@@ -1,5 +1,6 @@
 //! `ordinate devices`, and choosing one.
 
+use super::progress::Progress;
 use super::report::{Failure, Report};
 use ordinate::runtime::{Device, Driver, Gpu, RuntimeError};
 use ordinate::{Emulator, Target};
@@ -41,7 +42,9 @@ impl Choice {
             Self::Hip => Some(Gpu::open(Driver::Hip)?),
             Self::Cuda => Some(Gpu::open(Driver::Cuda)?),
         };
-        let chosen = chosen.map_or_else(|| Chosen::Emulator(Emulator::new()), Chosen::Gpu);
+        let progress = Progress::new();
+        let emulator = Emulator::new().on_progress(move |done, total| progress.show(done, total));
+        let chosen = chosen.map_or(Chosen::Emulator(emulator), Chosen::Gpu);
         let target = wanted.map_or_else(|| Target::for_device(chosen.device()), Ok)?;
         if self == Self::Auto && !chosen.device().runs(target.name()) {
             return Err(Failure::bad_input(format!(

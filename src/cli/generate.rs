@@ -2,8 +2,8 @@
 
 use super::arguments::Numbers;
 use super::report::{Failure, Report};
-use ordinate::generate;
-use ordinate::ir::Scalar;
+use ordinate::generate::{self, ExchangeForm, WarpExchange};
+use ordinate::ir::{Means, Scalar, Shuffle, ShuffleKind};
 use ordinate::transforms::{GroupAxis, GroupSize};
 use std::num::NonZeroU32;
 
@@ -48,6 +48,47 @@ pub enum Kind {
         #[arg(long = "type", value_name = "TYPE")]
         scalar: Scalar,
     },
+    /// `y` is what each thread gets when it shuffles its element of `x`, as in HIP
+    Shuffle {
+        /// idx, up, down or xor
+        #[arg(long)]
+        op: ShuffleKind,
+        /// The source lane, the distance or the mask; a negative one wraps to 32 bits
+        #[arg(long, allow_negative_numbers = true, value_parser = clap::value_parser!(i64).range(i64::from(i32::MIN)..=u32::MAX.into()))]
+        operand: i64,
+        #[command(flatten)]
+        lanes: Lanes,
+    },
+    /// `y` is `x` after one of rocPRIM's warp exchanges
+    Exchange {
+        /// blocked-to-striped, striped-to-blocked or scatter-to-striped
+        #[arg(long)]
+        op: ExchangeForm,
+        /// The items of each thread
+        #[arg(long)]
+        items: u32,
+        #[command(flatten)]
+        lanes: Lanes,
+        /// lds or lanes [default: the cheaper]
+        #[arg(long)]
+        via: Option<Means>,
+        /// Repeat the exchange as `bench exchange` does, adding each thread's id to its first item each time
+        #[arg(long, value_name = "COUNT")]
+        repeats: Option<NonZeroU32>,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Lanes {
+    /// The threads in a group, a power of two
+    #[arg(long)]
+    width: u32,
+    /// The threads in all, a multiple of the width
+    #[arg(long)]
+    threads: u32,
+    /// i8 to i128, u8 to u128, f16, bf16, f32 or f64
+    #[arg(long = "type", value_name = "TYPE")]
+    scalar: Scalar,
 }
 
 impl Kind {
@@ -59,6 +100,14 @@ impl Kind {
                 generate::workgroup_map(tiles, axis, &group, xccs)
             }
             Self::Permute { shape, axes, scalar } => generate::permute(&shape.0, &axes.0, scalar),
+            Self::Shuffle { op, operand, lanes } => {
+                generate::shuffle(Shuffle { kind: op, width: lanes.width }, operand as u32, lanes.threads, lanes.scalar)
+            }
+            Self::Exchange { op, items, lanes, via, repeats } => {
+                let mut exchange = WarpExchange::new(op, items, lanes.width, lanes.threads, lanes.scalar);
+                (exchange.means, exchange.repeats) = (via, repeats);
+                exchange.program()
+            }
         };
         Ok(Report::document("program", program?.to_string()))
     }

@@ -6,10 +6,12 @@ mod check;
 mod compile;
 mod devices;
 mod dot;
+mod emulate;
 mod eval;
 mod generate;
 mod npy;
 mod opt;
+mod progress;
 mod report;
 mod run;
 mod simplify;
@@ -59,6 +61,8 @@ enum Verb {
     Dot(dot::Dot),
     /// Draw a small map as a coloured grid
     Svg(svg::Svg),
+    /// Run a kernel of any AMDGPU code object on the emulator, with all checks on
+    Emulate(emulate::Emulate),
     /// Time a suite on a GPU, beside its peers
     #[command(subcommand)]
     Bench(bench::Suite),
@@ -78,6 +82,7 @@ impl Verb {
             Self::Simplify(simplify) => simplify.execute(),
             Self::Dot(dot) => dot.execute(),
             Self::Svg(svg) => svg.execute(),
+            Self::Emulate(emulate) => emulate.execute(),
             Self::Bench(suite) => suite.execute(),
             Self::Devices => Ok(devices::list()),
         }

@@ -5,18 +5,30 @@ use npyz::{DType, Endianness, NpyHeader, Order, TypeChar};
 use ordinate::ir::{Scalar, try_for_each_point};
 use ordinate::runtime::write_atomically;
 use std::error::Error;
+use std::fs::File;
 use std::io::{BufReader, Read};
 use std::path::Path;
 
-/// The element type and the shape that a buffer has in a file.
+/// The element type and the shape of a file's contents.
 pub struct Array {
-    buffer: String,
-    scalar: Scalar,
     kind: TypeChar,
     item_bytes: usize,
     shape: Vec<u64>,
-    /// The shape if the buffer's own axes are counted as one.
+    /// The shape if a buffer's own axes are counted as one.
     flat_shape: Vec<u64>,
+    /// Who needs this type and shape, for messages.
+    owner: String,
+}
+
+type Outcome<T> = Result<T, Box<dyn Error>>;
+
+fn about<T>(path: &Path, outcome: Outcome<T>) -> Result<T, Failure> {
+    outcome.map_err(|error| Failure::bad_input(error.to_string()).about(path.display()))
+}
+
+fn open(path: &Path) -> Outcome<(NpyHeader, BufReader<File>)> {
+    let mut reader = BufReader::new(File::open(path)?);
+    Ok((NpyHeader::from_reader(&mut reader).map_err(|error| format!("it is not a .npy file: {error}"))?, reader))
 }
 
 fn dtype_name(kind: TypeChar, bytes: usize) -> String {
@@ -52,37 +64,49 @@ impl Array {
             _ if scalar.is_signed() => (TypeChar::Int, scalar.bytes()),
             _ => (TypeChar::Uint, scalar.bytes()),
         };
-        Self { buffer: buffer.to_owned(), scalar, kind, item_bytes, shape, flat_shape }
+        Self { kind, item_bytes, shape, flat_shape, owner: format!("`{buffer}` ({scalar})") }
+    }
+
+    /// A file of any numbers: its type and shape, and its elements as [`read`](Self::read) gives them.
+    pub fn read_any(path: &Path) -> Result<(Self, Vec<u8>), Failure> {
+        use TypeChar::{Bool, Complex, Float, Int, Uint};
+        let describe = |header: NpyHeader| match header.dtype() {
+            DType::Plain(item) if matches!(item.type_char(), Bool | Int | Uint | Float | Complex) => Ok(Self {
+                kind: item.type_char(),
+                item_bytes: item.num_bytes().unwrap_or(1),
+                shape: header.shape().to_vec(),
+                flat_shape: header.shape().to_vec(),
+                owner: "its header".to_owned(),
+            }),
+            _ => Err("it does not hold plain numbers".into()),
+        };
+        let array = about(path, open(path).and_then(|(header, _)| describe(header)))?;
+        array.read(path).map(|bytes| (array, bytes))
     }
 
     /// The file's elements, little-endian and in row-major order.
     pub fn read(&self, path: &Path) -> Result<Vec<u8>, Failure> {
-        self.try_read(path).map_err(|error| Failure::bad_input(error.to_string()).about(path.display()))
+        about(path, self.try_read(path))
     }
 
-    fn try_read(&self, path: &Path) -> Result<Vec<u8>, Box<dyn Error>> {
-        let mut reader = BufReader::new(std::fs::File::open(path)?);
-        let header = NpyHeader::from_reader(&mut reader).map_err(|error| format!("it is not a .npy file: {error}"))?;
-        let needed = format!(
-            "`{}` ({}) needs {} of shape {}",
-            self.buffer,
-            self.scalar,
-            dtype_name(self.kind, self.item_bytes),
-            tuple(&self.shape)
-        );
+    fn try_read(&self, path: &Path) -> Outcome<Vec<u8>> {
+        let (header, reader) = open(path)?;
+        let needed =
+            format!("{} needs {} of shape {}", self.owner, dtype_name(self.kind, self.item_bytes), tuple(&self.shape));
         let DType::Plain(item) = header.dtype() else { return Err(format!("it holds records, and {needed}").into()) };
-        let items: u64 = self.shape.iter().product();
+        let items: u64 = self.shape.iter().fold(1, |items, &size| items.saturating_mul(size));
         let fits = [&self.shape[..], &self.flat_shape, &[items]].contains(&header.shape());
         if item.type_char() != self.kind || item.num_bytes() != Some(self.item_bytes) || !fits {
             let found = dtype_name(item.type_char(), item.num_bytes().unwrap_or(0));
             return Err(format!("it holds {found} of shape {}, and {needed}", tuple(header.shape())).into());
         }
-        let (length, mut bytes) = (items * self.item_bytes as u64, Vec::new());
+        let (length, mut bytes) = (items.saturating_mul(self.item_bytes as u64), Vec::new());
         if reader.take(length).read_to_end(&mut bytes)? as u64 != length {
             return Err(format!("it ends after {} of its {length} bytes of data", bytes.len()).into());
         }
         if item.endianness() == Endianness::Big {
-            bytes.chunks_exact_mut(self.item_bytes).for_each(<[u8]>::reverse);
+            let parts = if self.kind == TypeChar::Complex { 2 } else { 1 };
+            bytes.chunks_exact_mut(self.item_bytes / parts).for_each(<[u8]>::reverse);
         }
         Ok(if header.order() == Order::Fortran { self.row_major(&bytes, header.shape()) } else { bytes })
     }

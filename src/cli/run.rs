@@ -3,7 +3,7 @@
 use super::arguments::{ProgramArguments, ProofArguments, SizeArguments, check_distinct, named};
 use super::devices::{Choice, Chosen};
 use super::npy::Array;
-use super::report::{Failure, Report};
+use super::report::{Failure, Report, counters_text};
 use super::source::Source;
 use ordinate::ir::{BufferRole, Program, Sizes};
 use ordinate::transforms::Pipeline;
@@ -97,10 +97,7 @@ impl Run {
         if let Chosen::Emulator(emulator) = &chosen {
             let counters = emulator.counters();
             json["counters"] = json!(counters);
-            text += &format!(
-                "wave instructions: {}, cross-lane operations: {}, LDS bank conflicts: {}, global bytes: {}\n",
-                counters.wave_instructions, counters.cross_lane_ops, counters.lds_bank_conflicts, counters.global_bytes
-            );
+            text += &counters_text(&counters);
         }
         match &addresses {
             Some(Some(mismatch)) => {

@@ -6,11 +6,11 @@ use ordinate::ir::{Program, Scalar};
 use ordinate::runtime::Executable;
 use ordinate::{Emulator, Inputs, Target, generate};
 
-/// Compiles `program`, and changes the bytes of its first instruction named `mnemonic`.
+/// Compiles `program`, and changes the bytes of its last instruction named `mnemonic`.
 fn corrupted(program: &Program, mnemonic: &str, change: impl Fn(&mut [u8])) -> Executable {
     let mut executable = ordinate::compile(program, Target::default()).unwrap();
     let code = CodeObject::load(&executable.module).unwrap().disassemble(&executable.manifest.kernels[0].name).unwrap();
-    let instruction = code.iter().find(|line| line.text.contains(mnemonic)).unwrap();
+    let instruction = code.iter().rfind(|line| line.text.contains(mnemonic)).unwrap();
     change(&mut executable.module[instruction.file_offset..][..instruction.size]);
     executable
 }
@@ -18,8 +18,8 @@ fn corrupted(program: &Program, mnemonic: &str, change: impl Fn(&mut [u8])) -> E
 #[test]
 fn a_corrupted_instruction_is_reported_by_the_first_wrong_coordinates() {
     let program = generate::permute(&[129, 67], &[1, 0], Scalar::U32).unwrap();
-    // The low byte of an LDS instruction is its offset, so this write lands one word off.
-    let executable = corrupted(&program, "ds_write", |bytes| bytes[0] ^= 4);
+    // The sixth byte of an LDS write names its data register, so this one stores a neighbour.
+    let executable = corrupted(&program, "ds_write", |bytes| bytes[5] -= 1);
     let x = (0..129 * 67u32).flat_map(u32::to_le_bytes).collect();
     let outcome = ordinate::run(&program, &executable, &Emulator::new(), Inputs::default().buffer("x", x)).unwrap();
 

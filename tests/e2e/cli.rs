@@ -47,7 +47,7 @@ impl Shell {
         self.run(&format!("gen {arguments}"), "").stdout
     }
 
-    fn save<T: npyz::Serialize>(
+    pub fn save<T: npyz::Serialize>(
         &self,
         name: &str,
         dtype: &str,
@@ -62,7 +62,7 @@ impl Shell {
         writer.finish().unwrap();
     }
 
-    fn load<T: npyz::Deserialize>(&self, name: &str) -> (Vec<u64>, Vec<T>) {
+    pub fn load<T: npyz::Deserialize>(&self, name: &str) -> (Vec<u64>, Vec<T>) {
         let file = NpyFile::new(std::fs::File::open(self.0.path().join(name)).unwrap()).unwrap();
         (file.shape().to_vec(), file.into_vec().unwrap())
     }

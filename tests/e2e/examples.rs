@@ -60,13 +60,23 @@ fn four_lanes_share_a_row_of_the_accumulator() {
 
 #[test]
 fn examples_compute_what_their_comments_say() {
-    let run = |name: &str, inputs: Inputs| run_checked(&example(name), &Emulator::new(), inputs);
+    crate::emulators().for_each(|emulator| check_examples(&emulator));
+}
+
+fn check_examples(emulator: &Emulator) {
+    let run = |name: &str, inputs: Inputs| run_checked(&example(name), emulator, inputs);
     assert_eq!(words(&run("xcc", Inputs::default())["ids"]), [0, 3, 6, 8, 1, 4, 7, 9, 2, 5]);
 
     let contents = run("row_sums", Inputs::default());
     let sums: Vec<u32> =
         words(&contents["x"]).chunks(100).map(|row| row.iter().copied().fold(0, u32::wrapping_add)).collect();
     assert_eq!(words(&contents["sums"]), sums);
+
+    let contents = run("prefix_sums", Inputs::default());
+    let running = |row: &[u32]| {
+        (1..=1024).map(|count| row[..count].iter().copied().fold(0, u32::wrapping_add)).collect::<Vec<_>>()
+    };
+    assert_eq!(words(&contents["y"]), words(&contents["x"]).chunks(1024).flat_map(running).collect::<Vec<_>>());
 
     let contents = run("window", Inputs::default());
     let window: Vec<u8> = (0..320).map(|at| contents["image"][(23 - at / 20) * 64 + 4 + at % 20 * 2]).collect();

@@ -1,6 +1,6 @@
-//! `cargo test --release --test e2e -- --ignored` runs these.
+//! `cargo test --release --test e2e -- --ignored gpu::` runs these.
 
-use crate::{kernels, permute, run_checked, transforms, xcc};
+use crate::{exchanges, kernels, permute, reductions, run_checked, shuffles, transforms, xcc};
 use ordinate::ir::Scalar;
 use ordinate::runtime::{Driver, Gpu};
 use ordinate::{Inputs, generate};
@@ -49,6 +49,33 @@ fn random_permutations() {
         Ok(())
     };
     TestRunner::new(crate::seeded(200)).run(&permute::problems(), check).unwrap();
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn shuffles_reductions_and_scans() {
+    let gpu = gpu();
+    shuffles::check_hip_sums(&gpu);
+    shuffles::check_every_operand(&gpu);
+    shuffles::check_every_type(&gpu);
+    shuffles::check_ragged_workgroup(&gpu);
+    reductions::check_integers(&gpu);
+    reductions::check_float_order(&gpu);
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn warp_exchanges() {
+    let gpu = gpu();
+    let others =
+        exchanges::beyond_the_grid().into_iter().enumerate().filter(|&(number, _)| crate::is_sampled(number, 8));
+    for case in exchanges::grid().into_iter().chain(others.map(|(_, case)| case)) {
+        if exchanges::fits(&case, &gpu) {
+            exchanges::check(&gpu, &case);
+        }
+    }
+    exchanges::check_shared_lds(&gpu);
+    exchanges::check_data_indices(&gpu);
 }
 
 #[test]

@@ -55,7 +55,7 @@ pub fn check_operations(device: &dyn Device) {
 
 #[test]
 fn every_operation_matches_its_reference() {
-    check_operations(&Emulator::new());
+    crate::emulators().for_each(|emulator| check_operations(&emulator));
 }
 
 #[test]
@@ -77,7 +77,7 @@ pub fn check_wide_indices(device: &dyn Device) {
 
 #[test]
 fn indices_never_wrap() {
-    check_wide_indices(&Emulator::new());
+    crate::emulators().for_each(|emulator| check_wide_indices(&emulator));
 }
 
 #[test]
@@ -124,5 +124,18 @@ pub fn check_control_flow(device: &dyn Device) {
 
 #[test]
 fn loops_branches_three_axes_and_two_steps_work_together() {
-    check_control_flow(&Emulator::new());
+    crate::emulators().for_each(|emulator| check_control_flow(&emulator));
+}
+
+#[test]
+fn a_vector_that_the_buffer_cuts_short_is_not_read_whole() {
+    for (scalar, length) in [("u16", 65..72), ("u8", 65..80), ("u32", 65..68)] {
+        for (length, emulator) in length.zip(crate::amd_targets().cycle().map(Emulator::with_target)) {
+            let program = program(&format!(
+                "input x: {scalar}[{length}]\noutput y: {scalar}[80]\ndim i: 80\nflatten i -> x\npass i -> y\ncopy x[i] -> y[i]"
+            ));
+            let contents = run_checked(&program, &emulator, Inputs::default());
+            assert!(contents["y"].starts_with(&contents["x"]));
+        }
+    }
 }

@@ -6,22 +6,56 @@ mod addresses;
 mod checking;
 mod cli;
 mod division;
+mod emulate;
 mod examples;
+mod exchanges;
 mod faults;
 mod gpu;
 mod kernels;
 mod manifests;
 mod permute;
+mod reductions;
+mod rocm;
+mod shuffles;
 mod transforms;
 mod xcc;
 
 use ordinate::ir::{Contents, Program};
 use ordinate::runtime::Device;
-use ordinate::{Inputs, Target};
+use ordinate::{Compiler, Emulator, Inputs, Target};
+use proptest::strategy::Strategy;
 use proptest::test_runner::{Config, RngSeed};
 
 fn seeded(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
+
+/// Whether a case is in a fixed sample of about one in `one_in`. With `ORDINATE_FULL=1`, all are.
+fn is_sampled(case: usize, one_in: u64) -> bool {
+    let hash = (case as u64 + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    std::env::var_os("ORDINATE_FULL").is_some()
+        || ((hash ^ hash >> 29).wrapping_mul(hash | 1) >> 32).is_multiple_of(one_in)
+}
+
+fn amd_targets() -> impl Iterator<Item = Target> + Clone {
+    ["gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201"].into_iter().map(|name| name.parse().unwrap())
+}
+
+/// An emulator for each AMD target.
+fn emulators() -> impl Iterator<Item = Emulator> {
+    amd_targets().map(Emulator::with_target)
+}
+
+fn any_amd_target() -> impl Strategy<Value = Target> {
+    proptest::sample::select(amd_targets().collect::<Vec<_>>())
+}
+
+fn wave_size(device: &dyn Device) -> u32 {
+    Target::for_device(device).unwrap().machine().wave_size
+}
+
+fn machine_code(program: &Program, target: Target) -> String {
+    Compiler::new(target).listings(true).compile(program).unwrap().listings.unwrap().assembly
 }
 
 fn program(body: &str) -> Program {

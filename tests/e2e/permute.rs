@@ -45,11 +45,11 @@ pub fn problems() -> impl Strategy<Value = Problem> {
         .prop_map(|((shape, axes), scalar)| (shape, axes, scalar))
 }
 
-fn check_on_the_emulator(problem: &Problem) {
-    let emulator = Emulator::new();
+fn check_on_the_emulator(problem: &Problem, target: Target) {
+    let emulator = Emulator::with_target(target);
     check(&emulator, problem);
     let counters = emulator.counters();
-    assert_eq!(counters.lds_bank_conflicts, 0, "{problem:?}");
+    assert_eq!(counters.lds_bank_conflicts, 0, "{problem:?} on {target}");
     assert!(counters.global_bytes <= 2 * problem.0.iter().product::<u64>() * problem.2.bytes() as u64, "{problem:?}");
 }
 
@@ -57,8 +57,8 @@ proptest! {
     #![proptest_config(crate::seeded(200))]
 
     #[test]
-    fn random_permutations_are_right_and_free_of_bank_conflicts(problem in problems()) {
-        check_on_the_emulator(&problem);
+    fn random_permutations_are_right_and_free_of_bank_conflicts(problem in problems(), target in crate::any_amd_target()) {
+        check_on_the_emulator(&problem, target);
     }
 }
 
@@ -72,7 +72,8 @@ fn awkward_tiles_are_free_of_bank_conflicts_too() {
         (vec![31, 67, 7], vec![2, 1, 0], Scalar::F16),
         (vec![2; 14], (0..14).rev().collect(), Scalar::F32),
     ] {
-        check_on_the_emulator(&(shape, axes, scalar));
+        let problem = (shape, axes, scalar);
+        crate::amd_targets().for_each(|target| check_on_the_emulator(&problem, target));
     }
 }
 

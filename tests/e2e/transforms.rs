@@ -4,7 +4,7 @@ use crate::run_checked;
 use ordinate::ir::strategies::{RandomMap, maps};
 use ordinate::ir::{Program, Scalar};
 use ordinate::runtime::Device;
-use ordinate::{Compiler, Emulator, Inputs, Target};
+use ordinate::{Compiler, Emulator, Inputs};
 use proptest::prelude::*;
 
 pub fn check_gather(device: &dyn Device, map: &RandomMap) {
@@ -48,14 +48,14 @@ proptest! {
     #![proptest_config(crate::seeded(150))]
 
     #[test]
-    fn a_gather_through_any_graph_gives_its_values_from_its_addresses(map in maps()) {
-        check_gather(&Emulator::new(), &map);
-        let compilation = Compiler::new(Target::default()).compile(&map.gather(Scalar::F32)).unwrap();
+    fn a_gather_through_any_graph_gives_its_values_from_its_addresses(map in maps(), target in crate::any_amd_target()) {
+        check_gather(&Emulator::with_target(target), &map);
+        let compilation = Compiler::new(target).compile(&map.gather(Scalar::F32)).unwrap();
         prop_assert_eq!(ordinate::check_addresses(&compilation.program, &compilation.executable, Inputs::default()).unwrap(), None);
     }
 
     #[test]
-    fn any_index_expression_has_its_mathematical_value(formula in formulas()) {
-        check_formula(&Emulator::new(), &formula);
+    fn any_index_expression_has_its_mathematical_value(formula in formulas(), target in crate::any_amd_target()) {
+        check_formula(&Emulator::with_target(target), &formula);
     }
 }

@@ -20,7 +20,7 @@ pub fn check_vectors(device: &dyn Device) {
 
 #[test]
 fn machine_code_gives_the_known_remaps() {
-    check_vectors(&Emulator::new());
+    crate::emulators().for_each(|emulator| check_vectors(&emulator));
 }
 
 #[test]
@@ -53,5 +53,5 @@ pub fn check_grouped_and_chunked(device: &dyn Device) {
 
 #[test]
 fn machine_code_gives_groups_and_chunks() {
-    check_grouped_and_chunked(&Emulator::new());
+    crate::emulators().for_each(|emulator| check_grouped_and_chunked(&emulator));
 }

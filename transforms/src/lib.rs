@@ -27,7 +27,7 @@ mod prove;
 mod simplify;
 
 pub use lower::{Argument, Element, Input, LoweredKernel, Transfer, lower, lower_with};
-pub use machine::{Banks, Machine};
+pub use machine::{Banks, Machine, Phases};
 pub use passes::*;
 pub use pipeline::{Pass, PassError, Pipeline};
 pub use prove::{Counterexample, Finding, Point, Property, Prover, Verdict, prove};

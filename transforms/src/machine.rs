@@ -1,33 +1,40 @@
 //! A target, as the data that passes decide by.
 
-/// How LDS serves the lanes of a wave.
+/// How LDS serves one kind of access.
 ///
 /// One instruction is served in phases. Within a phase, lanes that want different words of one
-/// bank conflict. A phase is given by masks: two lanes share it if their ids differ by an XOR of
-/// some of the masks.
+/// bank conflict.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Phases {
+    /// The number of banks, a power of two.
+    pub banks: u32,
+    /// Two lanes share a phase if their ids differ by an XOR of some of these.
+    pub masks: Vec<u32>,
+}
+
+impl Phases {
+    fn consecutive(lanes: u32, banks: u32) -> Self {
+        Self { banks, masks: (0..lanes.ilog2()).map(|bit| 1 << bit).collect() }
+    }
+}
+
+/// How LDS serves the lanes of a wave.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Banks {
-    /// The number of banks.
-    pub count: u32,
     /// The width of a bank.
     pub word_bytes: u32,
-    /// The masks for reads of up to 4 bytes, of 8 and of 16.
-    pub read_phases: [Vec<u32>; 3],
+    /// Reads of up to 4 bytes, of 8 and of 16.
+    pub reads: [Phases; 3],
     /// The same for writes.
-    pub write_phases: [Vec<u32>; 3],
-}
-
-/// The masks of phases of `lanes` consecutive lanes.
-fn consecutive(lanes: u32) -> Vec<u32> {
-    (0..lanes.ilog2()).map(|bit| 1 << bit).collect()
+    pub writes: [Phases; 3],
 }
 
 impl Banks {
     /// 32 banks of 4 bytes, which serve as many consecutive lanes as fill them.
     fn plain() -> Self {
-        let phases = [32, 16, 8].map(consecutive);
-        Self { count: 32, word_bytes: 4, read_phases: phases.clone(), write_phases: phases }
+        let phases = [32, 16, 8].map(|lanes| Phases::consecutive(lanes, 32));
+        Self { word_bytes: 4, reads: phases.clone(), writes: phases }
     }
 }
 
@@ -58,7 +65,7 @@ impl Machine {
     pub fn gfx942() -> Self {
         let mut banks = Banks::plain();
         // Lanes 0-3 read with 20-23, 4-7 with 16-19, and so on.
-        banks.read_phases[2] = vec![1, 2, 20];
+        banks.reads[2].masks = vec![1, 2, 20];
         Self {
             wave_size: 64,
             dies: 8,
@@ -71,12 +78,42 @@ impl Machine {
         }
     }
 
-    /// NVIDIA's A100, H100 and H200.
+    /// One die of AMD's MI200, which is a device of its own.
+    pub fn gfx90a() -> Self {
+        Self { dies: 1, ..Self::gfx942() }
+    }
+
+    /// AMD's MI350.
+    pub fn gfx950() -> Self {
+        let mut banks = Banks::plain();
+        banks.reads[0] = Phases::consecutive(64, 64);
+        banks.reads[1] = Phases::consecutive(32, 64);
+        // Lanes 0-3 read with 12-15 and 20-27.
+        banks.reads[2] = Phases { banks: 64, masks: vec![1, 2, 12, 20] };
+        Self { lds_bytes: 160 << 10, banks, ..Self::gfx942() }
+    }
+
+    /// AMD's Radeon RX 7900.
+    pub fn gfx1100() -> Self {
+        Self { wave_size: 32, ..Self::gfx90a() }
+    }
+
+    /// AMD's Radeon RX 9070.
+    pub fn gfx1201() -> Self {
+        Self { banks: Banks::plain(), ..Self::gfx1100() }
+    }
+
+    /// NVIDIA's H100 and H200.
+    pub fn sm_90() -> Self {
+        Self { lds_bytes: 227 << 10, ..Self::sm_80() }
+    }
+
+    /// NVIDIA's A100.
     pub fn sm_80() -> Self {
         Self {
             wave_size: 32,
             dies: 1,
-            lds_bytes: 48 << 10,
+            lds_bytes: 163 << 10,
             banks: Banks::plain(),
             vector_bytes: 16,
             max_grid: [i32::MAX.cast_unsigned(), 65535, 65535],

@@ -1,6 +1,6 @@
 //! The pass manager.
 
-use crate::{LowerExchanges, Machine, TileCopy, WorkgroupMap, XccRemap};
+use crate::{LowerExchanges, LowerReductions, Machine, TileCopy, WorkgroupMap, XccRemap};
 use ordinate_ir::{Diagnostic, InvalidProgram, Program};
 use std::collections::BTreeMap;
 use std::str::FromStr;
@@ -56,7 +56,7 @@ impl Pipeline {
 
     /// The passes that leave only what a back end accepts.
     pub fn standard() -> Self {
-        Self::new().then(TileCopy::default()).then(LowerExchanges)
+        Self::new().then(TileCopy::default()).then(LowerReductions).then(LowerExchanges)
     }
 
     /// Appends a pass.
@@ -120,10 +120,11 @@ impl Options<'_> {
 
 type Constructor = fn(&mut Options<'_>) -> Result<Box<dyn Pass>, PassError>;
 
-const PASSES: [(&str, Constructor); 4] = [
+const PASSES: [(&str, Constructor); 5] = [
     (TileCopy::NAME, |options| Ok(Box::new(TileCopy::from_options(options)?))),
     (WorkgroupMap::NAME, |options| Ok(Box::new(WorkgroupMap::from_options(options)?))),
     (XccRemap::NAME, |options| Ok(Box::new(XccRemap::from_options(options)?))),
+    (LowerReductions::NAME, |_| Ok(Box::new(LowerReductions))),
     (LowerExchanges::NAME, |_| Ok(Box::new(LowerExchanges))),
 ];
 

@@ -42,11 +42,13 @@ pub enum Role {
     Loop,
     /// The elements of a value that one workitem holds. An access covers all of them at once.
     Register,
+    /// An index that an operation is given as a value, for each element. One outside the dimension is not valid.
+    Data,
 }
 
 impl Role {
     /// Every role with its keyword in the text form.
-    pub(crate) const KEYWORDS: [(Self, &'static str); 11] = [
+    pub(crate) const KEYWORDS: [(Self, &'static str); 12] = [
         (Self::User, "user"),
         (Self::Lds, "lds.address"),
         (Self::Linear, "dim"),
@@ -58,6 +60,7 @@ impl Role {
         (Self::Workitem(Axis::Z), "workitem.z"),
         (Self::Loop, "loop"),
         (Self::Register, "register"),
+        (Self::Data, "data"),
     ];
 
     pub(crate) fn keyword(self) -> &'static str {

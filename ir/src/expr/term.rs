@@ -77,6 +77,11 @@ impl Term<'_> {
         self.expr
     }
 
+    /// A term of the same pool, for an integer or an expression.
+    pub fn sibling(self, value: impl IntoExpr) -> Self {
+        self.terms.of(value)
+    }
+
     /// What is known of the term.
     pub fn facts(self) -> Facts {
         self.terms.with_pool(|exprs| exprs.facts(self.expr))

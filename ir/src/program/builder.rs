@@ -1,7 +1,8 @@
 //! Building and rewriting kernels.
 
 use super::{
-    Arithmetic, Block, Comparison, Exchange, Kernel, Op, OpKind, Path, Program, Scalar, Step, Type, Value, View,
+    Arithmetic, Block, Comparison, Exchange, Kernel, Op, OpKind, Path, Program, Reduction, Scalar, Shuffle, Step, Type,
+    Value, View,
 };
 use crate::{Dim, Expr, IntoExpr};
 use rustc_hash::FxHashMap;
@@ -224,6 +225,36 @@ impl KernelBuilder<'_> {
     /// See [`Exchange`].
     pub fn exchange(&mut self, exchange: Exchange, value: Value) -> Value {
         self.value(OpKind::Exchange(exchange), &[value])
+    }
+
+    /// Like [`load`](Self::load), with an index for each Data dimension of the view: a gather.
+    pub fn load_with(&mut self, view: View, indices: &[Value]) -> Value {
+        self.value(OpKind::Load(view), indices)
+    }
+
+    /// Like [`store`](Self::store), with an index for each Data dimension of the view: a scatter.
+    pub fn store_with(&mut self, view: View, value: Value, indices: &[Value]) {
+        self.push(OpKind::Store(view), &[&[value], indices].concat(), 0);
+    }
+
+    /// Like [`exchange`](Self::exchange), with an index for each Data dimension of the source.
+    pub fn exchange_with(&mut self, exchange: Exchange, value: Value, indices: &[Value]) -> Value {
+        self.value(OpKind::Exchange(exchange), &[&[value], indices].concat())
+    }
+
+    /// See [`OpKind::Shuffle`].
+    pub fn shuffle(&mut self, shuffle: Shuffle, value: Value, operand: Value) -> Value {
+        self.value(OpKind::Shuffle(shuffle), &[value, operand])
+    }
+
+    /// See [`Reduction`].
+    pub fn reduce(&mut self, reduction: Reduction, value: Value) -> Value {
+        self.value(OpKind::Reduce(reduction), &[value])
+    }
+
+    /// See [`OpKind::GroupBarrier`].
+    pub fn group_barrier(&mut self, width: u32) {
+        self.push(OpKind::GroupBarrier(width), &[], 0);
     }
 
     /// See [`OpKind::Barrier`].

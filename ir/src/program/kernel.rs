@@ -1,6 +1,6 @@
 //! The control graph: kernels as structured blocks of operations on SSA values.
 
-use super::{Path, Scalar, Type, View};
+use super::{Exchange, Path, Reduction, Scalar, Shuffle, Type, View};
 use crate::entity::entity;
 use crate::{Dim, Expr, Origin};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -69,33 +69,11 @@ impl Comparison {
         [(Self::Lt, "lt"), (Self::Le, "le"), (Self::Eq, "eq"), (Self::Ne, "ne")];
 }
 
-/// Moves a tile from one layout over workitems and registers to another.
-///
-/// A layout is the path from Workitem and Register dimensions to the tile's. Each element of the
-/// result is the element that `source` held at the same point of the tile. The source must hold
-/// every point that the target asks for, and none twice; where the target's own path is not valid, it gets zero.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Exchange {
-    /// The dimensions of the tile.
-    pub tile: Vec<Dim>,
-    /// Where the layout of the operand starts.
-    pub source: Vec<Dim>,
-    /// Where the layout of the result starts.
-    pub target: Vec<Dim>,
-}
-
-impl Exchange {
-    /// The exchange of `tile` from the layout `source` to the layout `target`.
-    pub fn new(tile: impl AsRef<[Dim]>, source: impl AsRef<[Dim]>, target: impl AsRef<[Dim]>) -> Self {
-        Self { tile: tile.as_ref().to_vec(), source: source.as_ref().to_vec(), target: target.as_ref().to_vec() }
-    }
-}
-
 /// What an operation does.
 ///
 /// One with a path has an element for each point of the path's Register dimensions, in row-major
-/// order. The path's other dimensions take their index from the hardware or an enclosing loop.
+/// order. The path's other dimensions take their index from the hardware or an enclosing loop,
+/// and each Data dimension from one more operand, after those that the operation has anyway.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum OpKind {
@@ -111,8 +89,15 @@ pub enum OpKind {
     Store(View),
     /// Moves its operand between the workitems of a workgroup.
     Exchange(Exchange),
+    /// Its first operand, from the lane that its second operand names. That is one 32-bit integer, read as unsigned.
+    Shuffle(Shuffle),
+    /// Combines its operand across workitems.
+    Reduce(Reduction),
     /// Waits for the whole workgroup, whose earlier writes are then visible to all of it.
     Barrier,
+    /// A barrier that orders only each group of this many consecutive workitems, a power of two.
+    /// It costs next to nothing where a group fits a wave.
+    GroupBarrier(u32),
     /// Combines its operands.
     Arithmetic(Arithmetic),
     /// Compares its two operands.
@@ -139,6 +124,32 @@ impl OpKind {
         match self {
             Self::Coordinate(_, path) | Self::Valid(path) => Some(path),
             _ => self.view().map(|view| &view.path),
+        }
+    }
+
+    /// The dimensions that the operation needs indices for, of which only these can be Data dimensions.
+    pub fn starts(&self) -> &[Dim] {
+        match self {
+            Self::Exchange(exchange) => &exchange.source,
+            _ => self.path().map_or(&[], |path| &path.from),
+        }
+    }
+
+    /// Whether the whole workgroup must reach the operation together.
+    pub(crate) fn is_convergent(&self) -> bool {
+        matches!(self, Self::Exchange(_) | Self::Shuffle(_) | Self::Reduce(_) | Self::Barrier | Self::GroupBarrier(_))
+    }
+
+    /// The number of operands that come before the indices of Data dimensions, if it is fixed.
+    pub(crate) fn operand_count(&self) -> Option<usize> {
+        match self {
+            Self::Constant(..) | Self::Coordinate(..) | Self::Valid(_) | Self::Load(_) => Some(0),
+            Self::Barrier | Self::GroupBarrier(_) => Some(0),
+            Self::Store(_) | Self::Exchange(_) | Self::Reduce(_) => Some(1),
+            Self::Convert(_) | Self::Extract(_) | Self::If(..) => Some(1),
+            Self::Arithmetic(Arithmetic::Fma) | Self::Select => Some(3),
+            Self::Arithmetic(_) | Self::Compare(_) | Self::Shuffle(_) => Some(2),
+            Self::Pack | Self::For(..) => None,
         }
     }
 
@@ -188,6 +199,13 @@ pub struct Op {
     pub results: SmallVec<[Value; 1]>,
     /// Where it came from.
     pub origin: Origin,
+}
+
+impl Op {
+    /// The operands that give the indices of its Data dimensions, in order.
+    pub fn indices(&self) -> &[Value] {
+        self.kind.operand_count().and_then(|count| self.operands.get(count..)).unwrap_or(&[])
+    }
 }
 
 /// Operations that run in order.

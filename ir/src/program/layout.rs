@@ -2,6 +2,7 @@
 
 use super::{Exchange, Kernel};
 use crate::{CoordGraph, Dim, MapError, Role, Sizes, try_for_each_point, unflatten};
+use rustc_hash::FxHashMap;
 
 impl Kernel {
     /// The x, y and z ids of the workitem with this flat id.
@@ -20,10 +21,42 @@ impl Kernel {
 pub struct Layouts {
     /// The sizes of the tile's dimensions.
     pub shape: Vec<i128>,
-    /// What the operand holds.
+    /// What the operand holds. For a scatter, this is only what it would hold if its elements took
+    /// the points that are open to them in order.
     pub source: Vec<Option<u64>>,
     /// What the result holds.
     pub target: Vec<Option<u64>>,
+    /// The axes of the tile along which data decide where an element goes. Only a scatter has any.
+    pub scattered_axes: Vec<usize>,
+}
+
+impl Layouts {
+    /// `position`, with 0 along the scattered axes. Data can move an element only among the
+    /// positions for which this is the same.
+    pub fn anchor(&self, position: u64) -> u64 {
+        self.scattered_axes.iter().fold(position, |position, &axis| {
+            let stride = self.stride(axis);
+            position - position / stride % self.shape[axis] as u64 * stride
+        })
+    }
+
+    fn stride(&self, axis: usize) -> u64 {
+        self.shape[axis + 1..].iter().product::<i128>() as u64
+    }
+
+    fn scatter_in_order(&mut self) {
+        let mut taken: FxHashMap<u64, u64> = FxHashMap::default();
+        let mut in_order = |position: u64| {
+            let anchor = self.anchor(position);
+            let mut rank = *taken.entry(anchor).and_modify(|count| *count += 1).or_default();
+            self.scattered_axes.iter().rev().fold(anchor, |position, &axis| {
+                let index = rank % self.shape[axis] as u64;
+                rank /= self.shape[axis] as u64;
+                position + index * self.stride(axis)
+            })
+        };
+        self.source = self.source.iter().map(|position| position.map(&mut in_order)).collect();
+    }
 }
 
 impl CoordGraph {
@@ -33,42 +66,82 @@ impl CoordGraph {
     }
 
     /// Enumerates an exchange of a verified kernel. It fails if a layout leaves the tile, or the
-    /// target asks for a point that the source does not hold.
+    /// target asks for a point that the source is known not to hold.
     pub fn layouts(&self, kernel: &Kernel, exchange: &Exchange) -> Result<Layouts, MapError> {
-        let shape = self.static_shape(&exchange.tile);
-        let source = self.layout(kernel, &exchange.source, &exchange.tile, &shape)?;
-        let target = self.layout(kernel, &exchange.target, &exchange.tile, &shape)?;
-        let mut held: Vec<u64> = source.iter().flatten().copied().collect();
-        held.sort_unstable();
-        match target.iter().flatten().find(|position| held.binary_search(position).is_err()) {
-            Some(&position) => {
-                Err(MapError::NotHeld { tile: self.list(&exchange.tile), point: unflatten(position.into(), &shape) })
+        let first = |_: usize, _: usize| Some(0);
+        let mut layouts = Layouts {
+            shape: self.static_shape(&exchange.tile),
+            source: self.layout(kernel, &exchange.source, &exchange.tile, first)?,
+            target: self.layout(kernel, &exchange.target, &exchange.tile, first)?,
+            scattered_axes: Vec::new(),
+        };
+        if self.data_dims(&exchange.source).is_empty() {
+            self.holders(exchange, &layouts.source, &layouts.target)?;
+        } else {
+            layouts.scattered_axes = self.scattered_axes(exchange, layouts.source.contains(&None))?;
+            if layouts.source.contains(&None) {
+                layouts.source.fill(Some(0));
             }
-            None => Ok(Layouts { shape, source, target }),
+            layouts.scatter_in_order();
         }
+        Ok(layouts)
     }
 
-    fn layout(
+    /// An element that is not valid at one index may be at another, and then nothing is known of it.
+    fn scattered_axes(&self, exchange: &Exchange, has_invalid: bool) -> Result<Vec<usize>, MapError> {
+        let mut exprs = self.exprs().clone();
+        let mapped = self.follow_symbolically(&self.route(&exchange.source, &exchange.tile)?, &mut exprs)?;
+        let data: Vec<_> =
+            self.data_dims(&exchange.source).into_iter().map(|dim| self.index_variable(dim, &mut exprs)).collect();
+        let depends = |axis: usize| exprs.symbols_in(&[mapped.values[axis]]).iter().any(|symbol| data.contains(symbol));
+        let axes: Vec<usize> = (0..exchange.tile.len()).filter(|&axis| depends(axis)).collect();
+        Ok(if has_invalid || axes.is_empty() { (0..exchange.tile.len()).collect() } else { axes })
+    }
+
+    /// For each entry of `target`, the entry of `source` that holds its point.
+    pub fn holders(
+        &self,
+        exchange: &Exchange,
+        source: &[Option<u64>],
+        target: &[Option<u64>],
+    ) -> Result<Vec<Option<usize>>, MapError> {
+        let shape = self.static_shape(&exchange.tile);
+        let mut holders = vec![None; shape.iter().product::<i128>() as usize];
+        for (slot, position) in source.iter().enumerate() {
+            position.iter().for_each(|&position| holders[position as usize] = Some(slot));
+        }
+        let holder = |position: u64| {
+            holders[position as usize].ok_or_else(|| MapError::NotHeld {
+                tile: self.list(&exchange.tile),
+                point: unflatten(position.into(), &shape),
+            })
+        };
+        target.iter().map(|position| position.map(holder).transpose()).collect()
+    }
+
+    /// `data` is given the number of a Data dimension and of an entry, and returns the index if it is in range.
+    pub(crate) fn layout(
         &self,
         kernel: &Kernel,
         from: &[Dim],
         tile: &[Dim],
-        shape: &[i128],
+        data: impl Fn(usize, usize) -> Option<i128>,
     ) -> Result<Vec<Option<u64>>, MapError> {
         let mut map = self.map(&self.route(from, tile)?)?.bind(&Sizes::new())?;
-        let registers = self.static_shape(&self.registers(from));
+        let (shape, registers) = (self.static_shape(tile), self.static_shape(&self.registers(from)));
         let (mut positions, mut point) = (Vec::new(), Vec::new());
         for workitem in 0..kernel.workitems() {
             let ids = kernel.workitem_ids(workitem);
             try_for_each_point(&registers, |element| {
-                let mut element = element.iter().copied();
+                let (mut element, mut data_dims) = (element.iter().copied(), 0..);
                 point.clear();
-                point.extend(from.iter().filter_map(|&dim| match self[dim].role {
+                point.extend(from.iter().map_while(|&dim| match self[dim].role {
                     Role::Workitem(axis) => Some(ids[axis as usize]),
+                    Role::Data => data(data_dims.next()?, positions.len()),
                     _ => element.next(),
                 }));
-                let position = map.eval(&point)?.map(|image| self.position_in(tile, shape, image));
-                positions.push(position.transpose()?);
+                let image = if point.len() == from.len() { map.eval(&point)? } else { None };
+                positions.push(image.map(|image| self.position_in(tile, &shape, image)).transpose()?);
                 Ok::<_, MapError>(())
             })?;
         }

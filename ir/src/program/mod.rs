@@ -2,13 +2,15 @@
 
 mod builder;
 mod kernel;
+mod lanes;
 mod launch;
 mod layout;
 mod types;
 mod typing;
 
 pub use builder::KernelBuilder;
-pub use kernel::{Arithmetic, Block, Comparison, Exchange, Kernel, Op, OpKind, Value};
+pub use kernel::{Arithmetic, Block, Comparison, Kernel, Op, OpKind, Value};
+pub use lanes::{Exchange, Extent, Means, Reduction, Shuffle, ShuffleKind, UnknownKeyword};
 pub use layout::Layouts;
 pub use types::{Scalar, Type, UnknownType};
 
@@ -47,6 +49,16 @@ impl BufferRole {
     ];
 }
 
+/// What a program needs of a buffer's first contents. Random data for a run are made to meet it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Precondition {
+    /// Each element is at least 0 and less than this.
+    Below(u64),
+    /// Each run of this many elements holds every number below it once.
+    Permutation(u64),
+}
+
 /// What a program declares of a buffer.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -61,6 +73,10 @@ pub struct BufferInfo {
     pub shape: Vec<Expr>,
     /// The dimension that counts its elements in memory order.
     pub dim: Dim,
+    /// An earlier buffer whose memory it shares, from the first byte of each.
+    pub alias: Option<Buffer>,
+    /// What its first contents must meet.
+    pub precondition: Option<Precondition>,
 }
 
 /// A path in the coordinate graph, named by its ends.
@@ -201,7 +217,7 @@ impl Program {
         let is_lds = role == BufferRole::Lds;
         let dim = self.add_dim(name, if is_lds { Role::Lds } else { Role::User }, elements);
         let name = if is_lds { self[dim].name.clone() } else { name.to_owned() };
-        self.buffers.push(BufferInfo { name, role, scalar, shape, dim });
+        self.buffers.push(BufferInfo { name, role, scalar, shape, dim, alias: None, precondition: None });
         Buffer::new(self.buffers.len() - 1)
     }
 
@@ -213,6 +229,21 @@ impl Program {
     /// Declares an [`Output`](BufferRole::Output) buffer.
     pub fn output(&mut self, name: &str, scalar: Scalar, shape: impl IntoIterator<Item: IntoExpr>) -> Buffer {
         self.add_buffer(name, BufferRole::Output, scalar, shape)
+    }
+
+    /// Lets `buffer` share the memory of the earlier buffer `owner`, which grows to hold both.
+    pub fn alias(&mut self, buffer: Buffer, owner: Buffer) {
+        self.buffers[buffer.index()].alias = Some(self.memory_of(owner));
+    }
+
+    /// The buffer that owns the memory of `buffer`: itself, unless it is an alias.
+    pub fn memory_of(&self, buffer: Buffer) -> Buffer {
+        self.buffer(buffer).alias.unwrap_or(buffer)
+    }
+
+    /// Declares what the first contents of `buffer` must meet.
+    pub fn require(&mut self, buffer: Buffer, precondition: Precondition) {
+        self.buffers[buffer.index()].precondition = Some(precondition);
     }
 
     /// The declaration of `buffer`.

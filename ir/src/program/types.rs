@@ -73,6 +73,11 @@ impl Scalar {
         matches!(self, Self::F16 | Self::Bf16 | Self::F32 | Self::F64)
     }
 
+    /// Whether this is an integer type.
+    pub fn is_integer(self) -> bool {
+        !self.is_float() && self != Self::Bool
+    }
+
     /// Whether this is a signed integer type.
     pub fn is_signed(self) -> bool {
         matches!(self, Self::I8 | Self::I16 | Self::I32 | Self::I64 | Self::I128)
@@ -115,6 +120,21 @@ impl Scalar {
                 self.truncate((value as i128).clamp(!greatest, greatest).cast_unsigned())
             }
             _ => (value as u128).min(greatest),
+        }
+    }
+
+    /// The bits of a decimal number, if it is a finite value of this type. A hexadecimal one gives the bits themselves.
+    pub fn parse_value(self, text: &str) -> Option<u128> {
+        if let Some(digits) = text.strip_prefix("0x") {
+            u128::from_str_radix(digits, 16).ok().filter(|&bits| self.truncate(bits) == bits)
+        } else if self.is_float() {
+            let value = if self == Self::F64 { text.parse().ok() } else { text.parse::<f32>().ok().map(f64::from) };
+            value.map(|value| self.bits_of(value)).filter(|&bits| self.to_f64(bits).is_finite())
+        } else if self.is_signed() {
+            let fits = |value: &i128| self.sign_extend(value.cast_unsigned()) == *value;
+            text.parse().ok().filter(fits).map(|value| self.truncate(value.cast_unsigned()))
+        } else {
+            text.parse().ok().filter(|&value| self.truncate(value) == value)
         }
     }
 

@@ -1,12 +1,17 @@
 //! The typing rule of each operation, shared by the builder and the verifier.
 
-use super::{Arithmetic, Kernel, OpKind, Program, Scalar, Type, Value};
+use super::{Arithmetic, Kernel, OpKind, Program, Reduction, Scalar, Type, Value};
 use crate::{CoordGraph, Dim, Role, limits};
 
 impl CoordGraph {
     /// The Register dimensions among `dims`, in order.
     pub fn registers(&self, dims: &[Dim]) -> Vec<Dim> {
         dims.iter().copied().filter(|&dim| self[dim].role == Role::Register).collect()
+    }
+
+    /// The Data dimensions among `dims`, in order.
+    pub fn data_dims(&self, dims: &[Dim]) -> Vec<Dim> {
+        dims.iter().copied().filter(|&dim| self[dim].role == Role::Data).collect()
     }
 
     fn register_count(&self, dims: &[Dim]) -> Result<usize, String> {
@@ -61,17 +66,45 @@ fn arithmetic_type(op: Arithmetic, operands: &[Type]) -> Result<Type, String> {
     Ok(Type { scalar, count: common_count(operands)? })
 }
 
-fn operand_count(kind: &OpKind) -> Option<usize> {
-    match kind {
-        OpKind::Constant(..) | OpKind::Coordinate(..) | OpKind::Valid(_) | OpKind::Load(_) | OpKind::Barrier => Some(0),
-        OpKind::Store(_) | OpKind::Exchange(_) | OpKind::Convert(_) | OpKind::Extract(_) | OpKind::If(..) => Some(1),
-        OpKind::Arithmetic(Arithmetic::Fma) | OpKind::Select => Some(3),
-        OpKind::Arithmetic(_) | OpKind::Compare(_) => Some(2),
-        OpKind::Pack | OpKind::For(..) => None,
+/// Checks the number of operands, and those that are the indices of Data dimensions.
+fn check_operands(program: &Program, kind: &OpKind, operands: &[Type]) -> Result<(), String> {
+    let (Some(own), data) = (kind.operand_count(), program.data_dims(kind.starts())) else { return Ok(()) };
+    if operands.len() != own + data.len() {
+        let indices =
+            if data.is_empty() { String::new() } else { format!(" and an index for {}", program.list(&data)) };
+        return Err(format!("expected {own} operands{indices}, found {}", operands.len()));
+    }
+    for (index, dim) in operands[own..].iter().zip(data) {
+        let (name, count) = (&program[dim].name, program.register_count(kind.starts())?);
+        if !index.scalar.is_integer() || ![1, count].contains(&index.count) {
+            return Err(format!("the index of `{name}` is one integer or {count}, not {index}"));
+        }
+    }
+    Ok(())
+}
+
+fn check_width(width: u32, most: usize, what: &str) -> Result<(), String> {
+    if width.is_power_of_two() && width as usize <= most {
+        Ok(())
+    } else {
+        Err(format!("the width of {what} is a power of two up to {most}, not {width}"))
     }
 }
 
 impl Kernel {
+    fn reduction_type(&self, Reduction { op, width, .. }: Reduction, operand: Type) -> Result<Type, String> {
+        let workitems = self.workitems();
+        if op.identity(operand.scalar).is_none() {
+            return Err("a reduction or scan is by add, mul, min, max, and, or or xor".to_owned());
+        }
+        if width as usize != workitems && !(width.is_power_of_two() && workitems.is_multiple_of(width as usize)) {
+            return Err(format!(
+                "the width of a reduction or scan is the workgroup's {workitems} or a power of two that divides it, not {width}"
+            ));
+        }
+        arithmetic_type(op, &[operand])
+    }
+
     /// The types that an operation's results must have, or why it is ill typed.
     pub(crate) fn result_types(
         &self,
@@ -90,16 +123,14 @@ impl Kernel {
             types_of(found)?.into_iter().zip(expected).try_for_each(|(found, &expected)| expect(found, expected))
         };
         let operands = types_of(operands)?;
-        if let Some(expected) = operand_count(kind).filter(|&count| count != operands.len()) {
-            return Err(format!("expected {expected} operands, found {}", operands.len()));
-        }
+        check_operands(program, kind, &operands)?;
         let over = |scalar: Scalar, dims: &[Dim]| program.register_count(dims).map(|count| Type { scalar, count });
         let result = match kind {
             OpKind::Constant(scalar, bits) if scalar.truncate(*bits) != *bits => {
                 return Err(format!("{bits:#x} has more bits than {scalar}"));
             }
             OpKind::Constant(scalar, _) => (*scalar).into(),
-            OpKind::Coordinate(scalar, _) if scalar.is_float() || *scalar == Scalar::Bool => {
+            OpKind::Coordinate(scalar, _) if !scalar.is_integer() => {
                 return Err(format!("a coordinate is an integer, not {scalar}"));
             }
             OpKind::Coordinate(scalar, path) => over(*scalar, &path.from)?,
@@ -109,14 +140,24 @@ impl Kernel {
                 expect(operands[0], over(program.buffer(view.buffer).scalar, &view.path.from)?)?;
                 return Ok(Vec::new());
             }
-            OpKind::Exchange(_) if operands[0].scalar == Scalar::Bool => {
-                return Err("booleans cannot be exchanged; convert them first".to_owned());
+            OpKind::Exchange(_) | OpKind::Shuffle(_) | OpKind::Reduce(_) if operands[0].scalar == Scalar::Bool => {
+                return Err("booleans cannot be exchanged, shuffled or reduced; convert them first".to_owned());
             }
             OpKind::Exchange(exchange) => {
                 expect(operands[0], over(operands[0].scalar, &exchange.source)?)?;
                 over(operands[0].scalar, &exchange.target)?
             }
+            OpKind::Shuffle(_) if ![Scalar::U32, Scalar::I32].map(Type::from).contains(&operands[1]) => {
+                return Err(format!("a shuffle names its lane by one u32 or i32, not {}", operands[1]));
+            }
+            OpKind::Shuffle(shuffle) => {
+                check_width(shuffle.width, limits::WAVE_SIZE, "a shuffle").map(|()| operands[0])?
+            }
+            OpKind::Reduce(reduction) => self.reduction_type(*reduction, operands[0])?,
             OpKind::Barrier => return Ok(Vec::new()),
+            OpKind::GroupBarrier(width) => {
+                return check_width(*width, limits::WORKITEMS, "a barrier").map(|()| Vec::new());
+            }
             OpKind::Arithmetic(op) => arithmetic_type(*op, &operands)?,
             OpKind::Compare(_) => {
                 common_scalar(&operands)?;

@@ -2,35 +2,36 @@
 
 use super::{Access, ReferenceError, arithmetic, fault, in_bounds};
 use crate::{
-    Block, BoundMap, Buffer, BufferRole, Dim, Exchange, Kernel, Op, OpKind, Path, Program, Role, Sizes, Value, View,
+    Block, BoundMap, Buffer, BufferRole, Dim, Kernel, Op, OpKind, Path, Program, Role, Sizes, Value, View,
     try_for_each_point,
 };
 use rustc_hash::FxHashMap;
 
-type Outcome<T = ()> = Result<T, ReferenceError>;
+pub(super) type Outcome<T = ()> = Result<T, ReferenceError>;
 
-struct Workgroup<'a> {
-    program: &'a Program,
-    kernel: &'a Kernel,
+pub(super) struct Workgroup<'a> {
+    pub program: &'a Program,
+    pub kernel: &'a Kernel,
     sizes: &'a Sizes,
+    pub wave_size: u32,
     memory: &'a mut [Vec<u8>],
     observe: &'a mut dyn FnMut(Access),
     step: usize,
-    ids: [i128; 3],
-    /// The elements that this workgroup has written; the others are undefined.
-    lds: FxHashMap<(Buffer, usize), u128>,
+    pub ids: [i128; 3],
+    /// The bytes that this workgroup has written, by their memory's owner; the others are undefined.
+    lds: FxHashMap<Buffer, Vec<Option<u8>>>,
     loops: FxHashMap<Dim, i128>,
     /// For each value, the elements of each workitem in turn.
-    values: Vec<Vec<u128>>,
+    pub values: Vec<Vec<u128>>,
     maps: FxHashMap<&'a Path, BoundMap>,
     /// For each exchange's result, where each of its elements stands in the operand.
-    exchanges: FxHashMap<Value, Vec<Option<usize>>>,
+    pub exchanges: FxHashMap<Value, Vec<Option<usize>>>,
 }
 
 pub(super) fn run(
     program: &Program,
     (step, kernel): (usize, &Kernel),
-    sizes: &Sizes,
+    (sizes, wave_size): (&Sizes, u32),
     memory: &mut [Vec<u8>],
     observe: &mut dyn FnMut(Access),
 ) -> Outcome {
@@ -41,6 +42,7 @@ pub(super) fn run(
         program,
         kernel,
         sizes,
+        wave_size,
         memory,
         observe,
         step,
@@ -69,18 +71,20 @@ impl<'a> Workgroup<'a> {
         match &op.kind {
             OpKind::Constant(_, bits) => self.elementwise(op, active, |_| *bits),
             OpKind::Coordinate(scalar, path) => {
-                for (_, slot, index) in self.follow(path, active)? {
+                for (_, slot, index) in self.follow(op, path, active)? {
                     self.values[op.results[0].index()][slot] = scalar.truncate(index.unwrap_or(0).cast_unsigned());
                 }
             }
             OpKind::Valid(path) => {
-                for (_, slot, index) in self.follow(path, active)? {
+                for (_, slot, index) in self.follow(op, path, active)? {
                     self.values[op.results[0].index()][slot] = index.is_some().into();
                 }
             }
             OpKind::Load(view) | OpKind::Store(view) => self.access(op, view, active)?,
             OpKind::Exchange(exchange) => self.exchange(op, exchange)?,
-            OpKind::Barrier => {}
+            OpKind::Shuffle(shuffle) => self.shuffle(op, *shuffle)?,
+            OpKind::Reduce(reduction) => self.reduce(op, *reduction),
+            OpKind::Barrier | OpKind::GroupBarrier(_) => {}
             OpKind::Arithmetic(kind) => {
                 self.elementwise(op, active, |operands| arithmetic::apply(*kind, scalar(), operands))
             }
@@ -108,15 +112,17 @@ impl<'a> Workgroup<'a> {
                 let (taken, skipped): (Vec<usize>, Vec<usize>) =
                     active.iter().partition(|&&workitem| self.held(op.operands[0], workitem)[0] != 0);
                 for (block, active) in [(then, taken), (otherwise, skipped)] {
-                    self.run_block(block, &active)?;
-                    self.assign(&block.yields, &op.results, &active);
+                    if !active.is_empty() {
+                        self.run_block(block, &active)?;
+                        self.assign(&block.yields, &op.results, &active);
+                    }
                 }
             }
         }
         Ok(())
     }
 
-    fn held(&self, value: Value, workitem: usize) -> &[u128] {
+    pub fn held(&self, value: Value, workitem: usize) -> &[u128] {
         let count = self.kernel.type_of(value).count;
         &self.values[value.index()][workitem * count..][..count]
     }
@@ -148,34 +154,50 @@ impl<'a> Workgroup<'a> {
         }
     }
 
+    pub fn data_sizes(&self, from: &[Dim]) -> Outcome<Vec<i128>> {
+        let size = |dim: Dim| Ok(self.program.exprs().eval(self.program[dim].size, self.sizes)?);
+        self.program.data_dims(from).into_iter().map(size).collect()
+    }
+
+    /// The index that `value` gives to a slot of an operation on `count` elements, if it is below `size`.
+    pub fn data_index(&self, value: Value, slot: usize, count: usize, size: i128) -> Option<i128> {
+        let (held, scalar) = (self.held(value, slot / count), self.kernel.type_of(value).scalar);
+        let bits = held[slot % held.len()];
+        let index = if scalar.is_signed() { scalar.sign_extend(bits) } else { bits.try_into().ok()? };
+        (0..size).contains(&index).then_some(index)
+    }
+
     /// For each element of each active workitem: the workitem, the element's place in a value,
     /// and the index at the end of the path.
-    fn follow(&mut self, path: &'a Path, active: &[usize]) -> Outcome<Vec<(usize, usize, Option<i128>)>> {
+    fn follow(&mut self, op: &Op, path: &'a Path, active: &[usize]) -> Outcome<Vec<(usize, usize, Option<i128>)>> {
         let program = self.program;
-        let map = match self.maps.entry(path) {
-            std::collections::hash_map::Entry::Occupied(entry) => entry.into_mut(),
-            entry => entry.or_insert(program.map(&program.route(&path.from, &[path.to])?)?.bind(self.sizes)?),
+        let mut map = match self.maps.remove(path) {
+            Some(map) => map,
+            None => program.map(&program.route(&path.from, &[path.to])?)?.bind(self.sizes)?,
         };
         let registers = program.static_shape(&program.registers(&path.from));
-        let count = registers.iter().product::<i128>() as usize;
+        let (count, data_sizes) = (registers.iter().product::<i128>() as usize, self.data_sizes(&path.from)?);
         let (mut found, mut point) = (Vec::new(), Vec::new());
         for &workitem in active {
             let ids = self.kernel.workitem_ids(workitem);
-            let mut slots = workitem * count..;
+            let mut slot = workitem * count;
             try_for_each_point(&registers, |element| -> Outcome {
-                let mut element = element.iter().copied();
+                let (mut element, mut data) = (element.iter().copied(), op.indices().iter().zip(&data_sizes));
                 point.clear();
-                point.extend(path.from.iter().filter_map(|dim| match program[*dim].role {
+                point.extend(path.from.iter().map_while(|dim| match program[*dim].role {
                     Role::Workgroup(axis) => Some(self.ids[axis as usize]),
                     Role::Workitem(axis) => Some(ids[axis as usize]),
                     Role::Register => element.next(),
+                    Role::Data => data.next().and_then(|(&value, &size)| self.data_index(value, slot, count, size)),
                     Role::Loop | Role::Linear | Role::User | Role::Lds => self.loops.get(dim).copied(),
                 }));
-                let index = map.eval(&point)?.map(|image| image[0]);
-                found.extend(slots.next().map(|slot| (workitem, slot, index)));
+                let image = if point.len() == path.from.len() { map.eval(&point)? } else { None };
+                found.push((workitem, slot, image.map(|image| image[0])));
+                slot += 1;
                 Ok(())
             })?;
         }
+        self.maps.insert(path, map);
         Ok(found)
     }
 
@@ -183,7 +205,8 @@ impl<'a> Workgroup<'a> {
         let info = self.program.buffer(view.buffer);
         let length = (self.program.buffer_bytes(view.buffer, self.sizes)? / info.scalar.bytes() as u128) as usize;
         let (kernel, ids) = (&self.kernel.name, self.ids);
-        for (workitem, slot, index) in self.follow(&view.path, active)? {
+        let stored = matches!(op.kind, OpKind::Store(_)).then(|| op.operands[0]);
+        for (workitem, slot, index) in self.follow(op, &view.path, active)? {
             let complain = |index: i128, what: String| {
                 let who = format!("in kernel `{kernel}`, workitem {workitem} of workgroup {ids:?}");
                 fault(&op.origin, format!("{who} reaches element {index} of `{}`, which {what}", info.name))
@@ -192,7 +215,7 @@ impl<'a> Workgroup<'a> {
                 .map(|index| in_bounds(index, length).ok_or_else(|| complain(index, format!("has {length}"))))
                 .transpose()?;
             if let Some(element) = element.filter(|_| info.role != BufferRole::Lds) {
-                let (workgroup, is_write) = (ids.map(|id| id as u32), !op.operands.is_empty());
+                let (workgroup, is_write) = (ids.map(|id| id as u32), stored.is_some());
                 (self.observe)(Access {
                     step: self.step,
                     workgroup,
@@ -202,43 +225,32 @@ impl<'a> Workgroup<'a> {
                     element: element as u64,
                 });
             }
-            let global = &mut self.memory[view.buffer.index()];
-            match (op.operands.first(), element, info.role == BufferRole::Lds) {
-                (Some(_), None, _) => {}
-                (Some(value), Some(element), true) => {
-                    self.lds.insert((view.buffer, element), self.values[value.index()][slot]);
+            let owner = self.program.memory_of(view.buffer);
+            let Some(element) = element else {
+                op.results.iter().for_each(|result| self.values[result.index()][slot] = 0);
+                continue;
+            };
+            let bytes = element * info.scalar.bytes()..(element + 1) * info.scalar.bytes();
+            match (stored.map(|value| self.values[value.index()][slot]), info.role == BufferRole::Lds) {
+                (Some(bits), true) => {
+                    let lds = self.lds.entry(owner).or_default();
+                    lds.resize(lds.len().max(bytes.end), None);
+                    lds[bytes].iter_mut().zip(bits.to_le_bytes()).for_each(|(byte, new)| *byte = Some(new));
                 }
-                (Some(value), Some(element), false) => {
-                    info.scalar.write(global, element, self.values[value.index()][slot])
-                }
-                (None, Some(element), true) => {
-                    let unwritten = || complain(element as i128, "nothing has written".to_owned());
+                (Some(bits), false) => info.scalar.write(&mut self.memory[owner.index()], element, bits),
+                (None, true) => {
+                    let bytes = self.lds.get(&owner).and_then(|lds| lds.get(bytes));
+                    let bits = bytes.and_then(|bytes| {
+                        bytes.iter().rev().try_fold(0, |bits: u128, &byte| Some(bits << 8 | u128::from(byte?)))
+                    });
                     self.values[op.results[0].index()][slot] =
-                        *self.lds.get(&(view.buffer, element)).ok_or_else(unwritten)?;
+                        bits.ok_or_else(|| complain(element as i128, "nothing has written".to_owned()))?;
                 }
-                (None, element, _) => {
-                    self.values[op.results[0].index()][slot] =
-                        element.map_or(0, |element| info.scalar.read(global, element));
+                (None, false) => {
+                    self.values[op.results[0].index()][slot] = info.scalar.read(&self.memory[owner.index()], element);
                 }
             }
         }
-        Ok(())
-    }
-
-    fn exchange(&mut self, op: &Op, exchange: &Exchange) -> Outcome {
-        let result = op.results[0];
-        if !self.exchanges.contains_key(&result) {
-            let layouts = self.program.layouts(self.kernel, exchange)?;
-            let holders: FxHashMap<u64, usize> =
-                layouts.source.iter().zip(0..).filter_map(|(&position, slot)| Some((position?, slot))).collect();
-            self.exchanges.insert(
-                result,
-                layouts.target.iter().map(|position| position.map(|position| holders[&position])).collect(),
-            );
-        }
-        let operand = &self.values[op.operands[0].index()];
-        self.values[result.index()] =
-            self.exchanges[&result].iter().map(|slot| slot.map_or(0, |slot| operand[slot])).collect();
         Ok(())
     }
 }

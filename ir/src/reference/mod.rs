@@ -3,6 +3,7 @@
 mod arithmetic;
 mod copy;
 mod kernel;
+mod lanes;
 
 use crate::{Arithmetic, Buffer, BufferRole, Diagnostic, MapError, Op, OpKind, Origin, Program, Sizes, Step};
 use rustc_hash::FxHashSet;
@@ -81,15 +82,17 @@ impl Program {
 
     /// Runs a verified program by its definition. `contents` holds every buffer but those in LDS.
     ///
-    /// The workgroups of a kernel run one after another, and the workitems of each in lockstep.
+    /// The workgroups of a kernel run one after another, and the workitems of each in lockstep, in waves of 64.
     pub fn evaluate(&self, sizes: &Sizes, contents: &mut Contents) -> Result<(), ReferenceError> {
-        self.evaluate_observed(sizes, contents, &mut |_| {})
+        self.evaluate_observed(sizes, crate::limits::WAVE_SIZE as u32, contents, &mut |_| {})
     }
 
     /// Like [`evaluate`](Self::evaluate), and shows `observe` every access that a kernel makes.
+    /// The wave size matters only to shuffles.
     pub fn evaluate_observed(
         &self,
         sizes: &Sizes,
+        wave_size: u32,
         contents: &mut Contents,
         observe: &mut dyn FnMut(Access),
     ) -> Result<(), ReferenceError> {
@@ -105,7 +108,7 @@ impl Program {
             self.buffers().map(|(_, info)| contents.remove(&info.name).unwrap_or_default()).collect();
         let outcome = self.steps().iter().enumerate().try_for_each(|(number, step)| match step {
             Step::Copy(step) => copy::run(self, step, sizes, &mut memory),
-            Step::Kernel(step) => kernel::run(self, (number, step), sizes, &mut memory, observe),
+            Step::Kernel(step) => kernel::run(self, (number, step), (sizes, wave_size), &mut memory, observe),
         });
         let named = self.buffers().zip(memory).filter(|((_, info), _)| info.role != BufferRole::Lds);
         contents.extend(named.map(|((_, info), bytes)| (info.name.clone(), bytes)));
@@ -127,7 +130,7 @@ impl Program {
                         let values = kernel.dependents(|op: &Op| match &op.kind {
                             OpKind::Load(view) => computed.contains(&view.buffer),
                             OpKind::Arithmetic(Arithmetic::And | Arithmetic::Or | Arithmetic::Xor) => false,
-                            OpKind::Arithmetic(_) | OpKind::Convert(_) => {
+                            OpKind::Arithmetic(_) | OpKind::Reduce(_) | OpKind::Convert(_) => {
                                 kernel.type_of(op.results[0]).scalar.is_float()
                             }
                             _ => false,

@@ -4,9 +4,11 @@ use super::lexer::{Cursor, Parsed, Token};
 use super::meaning_of;
 use super::parse_program::{dim, dims, path, scalar, size, starts, view};
 use crate::{
-    Arithmetic, Block, Comparison, Diagnostic, Exchange, KernelBuilder, OpKind, Program, Scalar, Value, limits,
+    Arithmetic, Block, Comparison, Diagnostic, Exchange, Extent, KernelBuilder, OpKind, Program, Reduction, Scalar,
+    Shuffle, UnknownKeyword, Value, limits,
 };
 use indexmap::IndexMap;
+use std::str::FromStr;
 
 pub(super) fn kernel(cursor: &mut Cursor<'_>, program: &mut Program) -> Parsed<()> {
     let name = cursor.name("the kernel's name")?;
@@ -39,16 +41,7 @@ fn literal(cursor: &mut Cursor<'_>, scalar: Scalar) -> Parsed<u128> {
         return cursor.natural();
     }
     let text = format!("{}{}", if cursor.eat("-") { "-" } else { "" }, cursor.number()?);
-    let bits = if scalar.is_float() {
-        let value = if scalar == Scalar::F64 { text.parse().ok() } else { text.parse::<f32>().ok().map(f64::from) };
-        value.map(|value| scalar.bits_of(value)).filter(|&bits| scalar.to_f64(bits).is_finite())
-    } else if scalar.is_signed() {
-        let fits = |value: &i128| scalar.sign_extend(value.cast_unsigned()) == *value;
-        text.parse().ok().filter(fits).map(|value| scalar.truncate(value.cast_unsigned()))
-    } else {
-        text.parse().ok().filter(|&value| scalar.truncate(value) == value)
-    };
-    bits.map_or_else(|| cursor.reject(format!("{text} is not a value of type {scalar}")), Ok)
+    scalar.parse_value(&text).map_or_else(|| cursor.reject(format!("{text} is not a value of type {scalar}")), Ok)
 }
 
 struct KernelParser<'c, 't> {
@@ -131,7 +124,10 @@ impl KernelParser<'_, '_> {
             }
             self.cursor.expect("=")?;
         }
-        let (kind, operands) = self.right_side(builder)?;
+        let (kind, mut operands) = self.right_side(builder)?;
+        if !kind.starts().is_empty() && self.cursor.eat("with") {
+            operands.extend(self.values()?);
+        }
         builder.origin_mut().position = position;
         let results = builder.try_push(kind, &operands).map_err(|message| Diagnostic::new(position, message))?;
         if results.len() != names.len() {
@@ -164,8 +160,16 @@ impl KernelParser<'_, '_> {
                 self.cursor.expect("from")?;
                 let source = starts(self.cursor, builder)?;
                 self.cursor.expect("to")?;
-                (OpKind::Exchange(Exchange::new(tile, source, starts(self.cursor, builder)?)), vec![value])
+                let mut exchange = Exchange::new(tile, source, starts(self.cursor, builder)?);
+                exchange.means = self.cursor.eat("via").then(|| self.keyword("`lds` or `lanes`")).transpose()?;
+                (OpKind::Exchange(exchange), vec![value])
             }
+            "shuffle" => {
+                let (kind, operands) = (self.keyword("a kind of shuffle")?, self.values()?);
+                self.cursor.expect("width")?;
+                (OpKind::Shuffle(Shuffle { kind, width: self.cursor.natural()? }), operands)
+            }
+            "barrier" if self.cursor.eat("width") => (OpKind::GroupBarrier(self.cursor.natural()?), Vec::new()),
             "barrier" => (OpKind::Barrier, Vec::new()),
             "select" => (OpKind::Select, self.values()?),
             "convert" => (OpKind::Convert(scalar(self.cursor)?), self.values()?),
@@ -182,6 +186,7 @@ impl KernelParser<'_, '_> {
                 };
                 (OpKind::If(then, otherwise), vec![condition])
             }
+            _ if let Some(extent) = meaning_of(&Extent::KEYWORDS, keyword) => self.reduction(builder, extent)?,
             _ => {
                 let arithmetic = meaning_of(&Arithmetic::KEYWORDS, keyword).map(OpKind::Arithmetic);
                 match arithmetic.or(meaning_of(&Comparison::KEYWORDS, keyword).map(OpKind::Compare)) {
@@ -190,6 +195,22 @@ impl KernelParser<'_, '_> {
                 }
             }
         })
+    }
+
+    fn keyword<T: FromStr<Err = UnknownKeyword>>(&mut self, what: &str) -> Parsed<T> {
+        self.cursor.word(what)?.parse().or_else(|error: UnknownKeyword| self.cursor.reject(error.to_string()))
+    }
+
+    /// `add %v`, then `width 32` unless it is over the whole workgroup.
+    fn reduction(&mut self, builder: &KernelBuilder<'_>, extent: Extent) -> Parsed<(OpKind, Vec<Value>)> {
+        let keyword = self.cursor.word("an operation, such as `add`")?;
+        let Some(op) = meaning_of(&Arithmetic::KEYWORDS, keyword) else {
+            return self.cursor.reject(format!("unknown operation `{keyword}`"));
+        };
+        let value = self.value()?;
+        let whole = u32::try_from(builder.current().workitems()).unwrap_or(u32::MAX);
+        let width = if self.cursor.eat("width") { self.cursor.natural()? } else { whole };
+        Ok((OpKind::Reduce(Reduction { op, extent, width }), vec![value]))
     }
 
     /// `k carry %a = %x, %b = %y { ... }`

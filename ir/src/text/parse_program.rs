@@ -2,7 +2,9 @@
 
 use super::lexer::{Cursor, Parsed, Token};
 use super::{TEXT_VERSION, meaning_of, parse_expr, parse_kernel, parse_transform};
-use crate::{Buffer, BufferRole, CoordGraph, Dim, Expr, Exprs, InvalidProgram, Path, Program, Role, Scalar, View};
+use crate::{
+    Buffer, BufferRole, CoordGraph, Dim, Expr, Exprs, InvalidProgram, Path, Precondition, Program, Role, Scalar, View,
+};
 use std::str::FromStr;
 
 impl FromStr for Program {
@@ -49,7 +51,16 @@ fn statement(cursor: &mut Cursor<'_>, program: &mut Program) -> Parsed<()> {
         let scalar = scalar(cursor)?;
         cursor.expect("[")?;
         let shape = cursor.list("]", |cursor| size(cursor, program))?;
-        program.add_buffer(&name, role, scalar, shape);
+        let declared = program.add_buffer(&name, role, scalar, shape);
+        if cursor.eat("alias") {
+            let owner = buffer(cursor, program)?;
+            program.alias(declared, owner);
+        }
+        if cursor.eat("below") {
+            program.require(declared, Precondition::Below(cursor.natural()?));
+        } else if cursor.eat("permutation") {
+            program.require(declared, Precondition::Permutation(cursor.natural()?));
+        }
     } else if keyword == "param" {
         parameter(cursor, program)?;
     } else if keyword == "copy" {

@@ -2,8 +2,9 @@
 
 use super::{TEXT_VERSION, keyword_of, quoted};
 use crate::{
-    Affine, Arithmetic, Block, BufferRole, Comparison, CoordGraph, Dim, Expr, Formulas, Kernel, Op, OpKind, Path,
-    Program, Step, Swizzle, TensorCopy, TransformId, TransformKind, Value, View,
+    Affine, Arithmetic, Block, BufferRole, Comparison, CoordGraph, Dim, Expr, Extent, Formulas, Kernel, Op, OpKind,
+    Path, Precondition, Program, Reduction, Shuffle, Step, Swizzle, TensorCopy, TransformId, TransformKind, Value,
+    View,
 };
 use rustc_hash::FxHashMap;
 use std::fmt;
@@ -135,8 +136,8 @@ impl Program {
 
     /// An operation, up to its first block.
     pub(crate) fn op_head(&self, op: &Op, names: &ValueNames) -> String {
-        let operands = names.list(&op.operands);
-        let action = match &op.kind {
+        let operands = names.list(&op.operands[..op.operands.len() - op.indices().len()]);
+        let mut action = match &op.kind {
             OpKind::Constant(scalar, bits) => format!("const {scalar} {}", scalar.format(*bits)),
             OpKind::Coordinate(scalar, path) => format!("coordinate {scalar} {}", self.path_text(path)),
             OpKind::Valid(path) => format!("valid {}", self.path_text(path)),
@@ -144,8 +145,15 @@ impl Program {
             OpKind::Store(view) => format!("store {operands} -> {}", self.view_text(view)),
             OpKind::Exchange(exchange) => {
                 let [source, target] = [&exchange.source, &exchange.target].map(|dims| self.names(dims));
-                format!("exchange {operands} over {} from [{source}] to [{target}]", self.list(&exchange.tile))
+                let means = exchange.means.map(|means| format!(" via {means}")).unwrap_or_default();
+                format!("exchange {operands} over {} from [{source}] to [{target}]{means}", self.list(&exchange.tile))
             }
+            OpKind::Shuffle(Shuffle { kind, width }) => format!("shuffle {kind} {operands} width {width}"),
+            OpKind::Reduce(Reduction { op, extent, width }) => {
+                let (extent, op) = (keyword_of(&Extent::KEYWORDS, *extent), keyword_of(&Arithmetic::KEYWORDS, *op));
+                format!("{extent} {op} {operands} width {width}")
+            }
+            OpKind::GroupBarrier(width) => format!("barrier width {width}"),
             OpKind::Barrier => "barrier".to_owned(),
             OpKind::Arithmetic(op) => format!("{} {operands}", keyword_of(&Arithmetic::KEYWORDS, *op)),
             OpKind::Compare(op) => format!("{} {operands}", keyword_of(&Comparison::KEYWORDS, *op)),
@@ -162,6 +170,9 @@ impl Program {
             }
             OpKind::If(..) => format!("if {operands}"),
         };
+        if !op.indices().is_empty() {
+            action += &format!(" with {}", names.list(op.indices()));
+        }
         if op.results.is_empty() { action } else { format!("{} = {action}", names.list(&op.results)) }
     }
 
@@ -195,7 +206,14 @@ impl Program {
         });
         let buffers = self.buffers().map(|(_, info)| {
             let role = keyword_of(&BufferRole::KEYWORDS, info.role);
-            format!("{role} {}: {}[{}]", quoted(&info.name), info.scalar, self.sizes(&info.shape))
+            let alias =
+                info.alias.map(|owner| format!(" alias {}", quoted(&self.buffer(owner).name))).unwrap_or_default();
+            let precondition = match info.precondition {
+                None => String::new(),
+                Some(Precondition::Below(bound)) => format!(" below {bound}"),
+                Some(Precondition::Permutation(length)) => format!(" permutation {length}"),
+            };
+            format!("{role} {}: {}[{}]{alias}{precondition}", quoted(&info.name), info.scalar, self.sizes(&info.shape))
         });
         let dims = self.dims().filter(|&dim| self.buffer_of(dim).is_none());
         let dims = dims.map(|dim| {

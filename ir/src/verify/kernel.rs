@@ -1,7 +1,10 @@
 //! Checks of the control graph.
 
 use super::Findings;
-use crate::{Block, Dim, Exchange, Kernel, Op, OpKind, Origin, Program, Role, Value, count_points, limits};
+use crate::{
+    Block, Dim, Exchange, Extent, Kernel, Means, Op, OpKind, Origin, Program, Reduction, Role, Value, count_points,
+    limits,
+};
 use rustc_hash::FxHashSet;
 
 impl Findings {
@@ -25,7 +28,7 @@ impl Findings {
         let branches =
             kernel.body.all_ops().filter(|op| matches!(op.kind, OpKind::If(..)) && varying.contains(&op.operands[0]));
         for op in branches.flat_map(|op| op.kind.blocks()).flat_map(Block::all_ops) {
-            if matches!(op.kind, OpKind::Barrier | OpKind::Exchange(_)) {
+            if op.kind.is_convergent() {
                 self.report(
                     &op.origin,
                     "the whole workgroup must get here, but an enclosing `if` differs between its workitems",
@@ -39,7 +42,10 @@ impl Findings {
 fn varying_values(program: &Program, kernel: &Kernel) -> FxHashSet<Value> {
     kernel.dependents(|op| {
         let from_workitem = |dims: &[Dim]| dims.iter().any(|&dim| matches!(program[dim].role, Role::Workitem(_)));
-        matches!(op.kind, OpKind::Exchange(_)) || op.kind.path().is_some_and(|path| from_workitem(&path.from))
+        let is_total = |reduction: Reduction| reduction.extent == Extent::Whole;
+        matches!(op.kind, OpKind::Exchange(_))
+            || matches!(op.kind, OpKind::Reduce(reduction) if !is_total(reduction))
+            || op.kind.path().is_some_and(|path| from_workitem(&path.from))
     })
 }
 
@@ -123,10 +129,17 @@ impl Scope<'_> {
         if points > limits::TILE_POINTS {
             self.findings.report(origin, format!("an exchanged tile has at most {} points", limits::TILE_POINTS));
         }
-        for layout in [&exchange.source, &exchange.target] {
-            if let Some(&dim) =
-                layout.iter().find(|&&dim| !matches!(program[dim].role, Role::Workitem(_) | Role::Register))
-            {
+        let data = program.data_dims(&exchange.source);
+        if !data.is_empty() && exchange.means == Some(Means::Lanes) {
+            self.findings.report(origin, "a scatter goes through LDS, and cannot go via lanes");
+        }
+        if data.iter().any(|&dim| program.static_size(dim).is_none()) {
+            self.findings.report(origin, "the data dimensions of a scatter have constant sizes");
+        }
+        for (layout, data) in [(&exchange.source, &data[..]), (&exchange.target, &[])] {
+            let is_start =
+                |dim: &Dim| matches!(program[*dim].role, Role::Workitem(_) | Role::Register) || data.contains(dim);
+            if let Some(&dim) = layout.iter().find(|dim| !is_start(dim)) {
                 self.findings.report(
                     origin,
                     format!("a layout starts at workitems and registers, and `{}` is neither", program[dim].name),
@@ -156,9 +169,9 @@ impl Scope<'_> {
                         .then(|| format!("`{name}` has size {size}, but the block has {block} along its axis"))
                 }
                 Role::Loop => (!self.loops.contains(&dim)).then(|| format!("no enclosing loop runs over `{name}`")),
-                Role::Register => None,
+                Role::Register | Role::Data => None,
                 Role::User | Role::Lds | Role::Linear => Some(format!(
-                    "a kernel has no index for `{name}`; its paths start at workgroup, workitem, loop and register dimensions"
+                    "a kernel has no index for `{name}`; its paths start at workgroup, workitem, loop, register and data dimensions"
                 )),
             };
             if let Some(message) = message {

@@ -8,18 +8,19 @@
 //!
 //! In a program, besides:
 //! - buffers have distinct names, a storable type and a positive shape, and LDS a constant size;
+//! - an alias shares an earlier buffer's memory, and a precondition can be met;
 //! - each view has one path, which can be followed, to a memory dimension of its buffer's size;
 //! - nothing writes an input, and a copy goes between two buffers in device memory;
 //! - values are defined before they are used, and operations are well typed;
 //! - a kernel's paths start only at its own grid, workgroup, enclosing loops and registers;
-//! - the whole workgroup reaches each barrier and exchange.
+//! - the whole workgroup reaches each barrier, exchange, shuffle and reduction.
 
 mod coords;
 mod kernel;
 
 use crate::{
-    BufferRole, CoordGraph, Diagnostic, Dim, Exprs, InvalidProgram, Origin, Program, Role, Scalar, Step, TensorCopy,
-    View, limits,
+    BufferInfo, BufferRole, CoordGraph, Diagnostic, Dim, Exprs, InvalidProgram, Origin, Precondition, Program, Role,
+    Scalar, Step, TensorCopy, View, limits,
 };
 
 struct Findings {
@@ -46,7 +47,7 @@ impl Findings {
     }
 
     fn check_buffers(&mut self, program: &Program) {
-        for (_, info) in program.buffers() {
+        for (buffer, info) in program.buffers() {
             let (name, dimension) = (&info.name, &program[info.dim]);
             let origin = &dimension.origin;
             if dimension.name != *name {
@@ -60,6 +61,18 @@ impl Findings {
             }
             if info.role == BufferRole::Lds && program.static_size(info.dim).is_none() {
                 self.report(origin, format!("the size of LDS buffer `{name}` is not a constant"));
+            }
+            if let Some(owner) = info.alias {
+                let (owner_info, roles) = (program.buffer(owner), [info.role, program.buffer(owner).role]);
+                if owner.index() >= buffer.index() || owner_info.alias.is_some() || roles != [BufferRole::Lds; 2] {
+                    self.report(
+                        origin,
+                        format!("`{name}` can be an alias only of an earlier buffer, with both in LDS"),
+                    );
+                }
+            }
+            if let Some(message) = info.precondition.and_then(|precondition| unmeetable(program, info, precondition)) {
+                self.report(origin, format!("the precondition of `{name}` {message}"));
             }
             for &size in &info.shape {
                 self.check_size(program, origin, name, size);
@@ -118,6 +131,20 @@ impl Findings {
         {
             self.report(origin, format!("a copy cannot run over `{}`, which belongs to a kernel", program[dim].name));
         }
+    }
+}
+
+fn unmeetable(program: &Program, info: &BufferInfo, precondition: Precondition) -> Option<String> {
+    let (Precondition::Below(bound) | Precondition::Permutation(bound)) = precondition;
+    let divisor = program.exprs().facts(program[info.dim].size).divisor;
+    if !matches!(info.role, BufferRole::Input | BufferRole::InOut) || !info.scalar.is_integer() {
+        Some("needs integers that the host fills".to_owned())
+    } else if bound == 0 || u128::from(bound - 1) > info.scalar.bits_of(f64::INFINITY) {
+        Some(format!("has the bound {bound}, which does not suit {}", info.scalar))
+    } else if matches!(precondition, Precondition::Permutation(_)) && !divisor.is_multiple_of(bound.into()) {
+        Some(format!("needs a size that is a multiple of {bound}"))
+    } else {
+        None
     }
 }
 

@@ -1,6 +1,6 @@
-//! What differs between HIP and CUDA: where the library is, and how a device names its processor.
+//! What differs between HIP and CUDA: where the library is, and the functions that only one has.
 
-use super::api::{Status, function};
+use super::api::{Handle, Status, function};
 use libloading::Library;
 use std::ffi::{CStr, OsString, c_int};
 
@@ -43,48 +43,75 @@ impl Driver {
                 .ok_or_else(|| format!("no driver was found (looked for {}; {variable} can name it)", usual[0])),
         }
     }
+}
+
+/// `hipDeviceProp_tR0600`, whose layout the suffix freezes.
+#[repr(C, align(8))]
+pub(super) struct HipProperties {
+    before: [u8; 1160],
+    gcn_arch_name: [u8; 256],
+    after: [u8; 56],
+}
+
+/// The functions that have no counterpart in the other driver.
+pub(super) enum OwnApi {
+    Hip {
+        properties: unsafe extern "C" fn(*mut HipProperties, c_int) -> Status,
+    },
+    Cuda {
+        device_attribute: unsafe extern "C" fn(*mut c_int, c_int, c_int) -> Status,
+        set_function_attribute: unsafe extern "C" fn(Handle, c_int, c_int) -> Status,
+    },
+}
+
+impl OwnApi {
+    /// The table is valid for as long as `library` stays loaded.
+    pub fn resolve(library: &Library, driver: Driver) -> Result<Self, String> {
+        // SAFETY: the signatures are those of `hip_runtime_api.h` and `cuda.h`.
+        unsafe {
+            Ok(match driver {
+                Driver::Hip => Self::Hip { properties: function(library, "hipGetDevicePropertiesR0600")? },
+                Driver::Cuda => Self::Cuda {
+                    device_attribute: function(library, "cuDeviceGetAttribute")?,
+                    set_function_attribute: function(library, "cuFuncSetAttribute")?,
+                },
+            })
+        }
+    }
 
     /// The processor of `device`, such as `gfx942` or `sm_90`.
-    pub(super) fn processor(self, library: &Library, device: c_int) -> Result<String, String> {
-        let processor = match self {
-            Self::Hip => hip_processor(library, device)?,
-            Self::Cuda => cuda_processor(library, device)?,
-        };
-        processor.ok_or_else(|| "the device does not tell its architecture".to_owned())
+    pub fn processor(&self, device: c_int) -> Option<String> {
+        const COMPUTE_CAPABILITY_MAJOR: c_int = 75;
+        const COMPUTE_CAPABILITY_MINOR: c_int = 76;
+        match self {
+            Self::Hip { properties: get } => {
+                let mut properties = HipProperties { before: [0; _], gcn_arch_name: [0; _], after: [0; _] };
+                // SAFETY: the structure has the size and the alignment of the driver's.
+                let status = unsafe { get(&mut properties, device) };
+                let name = CStr::from_bytes_until_nul(&properties.gcn_arch_name).ok().filter(|_| status == 0)?;
+                // Features follow the name, as in `gfx942:sramecc+:xnack-`.
+                name.to_str().ok()?.split(':').next().map(str::to_owned)
+            }
+            Self::Cuda { device_attribute, .. } => {
+                let attribute = |which: c_int| {
+                    let mut value = 0;
+                    // SAFETY: the pointer is to an integer that outlives the call.
+                    (unsafe { device_attribute(&mut value, which, device) } == 0).then_some(value)
+                };
+                Some(format!("sm_{}{}", attribute(COMPUTE_CAPABILITY_MAJOR)?, attribute(COMPUTE_CAPABILITY_MINOR)?))
+            }
+        }
     }
-}
 
-fn cuda_processor(library: &Library, device: c_int) -> Result<Option<String>, String> {
-    const COMPUTE_CAPABILITY_MAJOR: c_int = 75;
-    const COMPUTE_CAPABILITY_MINOR: c_int = 76;
-    // SAFETY: this is the signature in `cuda.h`.
-    let get: unsafe extern "C" fn(*mut c_int, c_int, c_int) -> Status =
-        unsafe { function(library, "cuDeviceGetAttribute") }?;
-    let attribute = |which: c_int| {
-        let mut value = 0;
-        // SAFETY: the pointer is to an integer that outlives the call.
-        (unsafe { get(&mut value, which, device) } == 0).then_some(value)
-    };
-    Ok(attribute(COMPUTE_CAPABILITY_MAJOR)
-        .zip(attribute(COMPUTE_CAPABILITY_MINOR))
-        .map(|(major, minor)| format!("sm_{major}{minor}")))
-}
-
-fn hip_processor(library: &Library, device: c_int) -> Result<Option<String>, String> {
-    /// `hipDeviceProp_tR0600`, whose layout the suffix freezes.
-    #[repr(C, align(8))]
-    struct Properties {
-        before: [u8; 1160],
-        gcn_arch_name: [u8; 256],
-        after: [u8; 56],
+    /// CUDA gives a kernel more than 48 KiB of dynamic LDS only if asked. `function` must be loaded.
+    pub unsafe fn allow_dynamic_lds(&self, function: Handle, bytes: u32) -> Status {
+        const MAX_DYNAMIC_SHARED_SIZE_BYTES: c_int = 8;
+        match self {
+            Self::Hip { .. } => 0,
+            // SAFETY: the caller vouches for the function, and the driver checks the size.
+            Self::Cuda { set_function_attribute, .. } => unsafe {
+                set_function_attribute(function, MAX_DYNAMIC_SHARED_SIZE_BYTES, bytes.cast_signed())
+            },
+        }
     }
-    // SAFETY: this is the signature in `hip_runtime_api.h`.
-    let get: unsafe extern "C" fn(*mut Properties, c_int) -> Status =
-        unsafe { function(library, "hipGetDevicePropertiesR0600") }?;
-    let mut properties = Properties { before: [0; _], gcn_arch_name: [0; _], after: [0; _] };
-    // SAFETY: the structure has the size and the alignment of the driver's.
-    let status = unsafe { get(&mut properties, device) };
-    let name = CStr::from_bytes_until_nul(&properties.gcn_arch_name).ok().filter(|_| status == 0);
-    // Features follow the name, as in `gfx942:sramecc+:xnack-`.
-    Ok(name.and_then(|name| name.to_str().ok()?.split(':').next()).map(str::to_owned))
 }

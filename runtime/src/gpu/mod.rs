@@ -8,6 +8,7 @@ pub use driver::Driver;
 
 use crate::{Device, Dispatch, ModuleId, RuntimeError};
 use api::{Api, Handle, Status};
+use driver::OwnApi;
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::ffi::{CStr, CString, c_int, c_void};
@@ -32,6 +33,7 @@ fn describe(api: &Api, status: Status) -> String {
 pub struct Gpu {
     driver: Driver,
     api: Api,
+    own_api: OwnApi,
     device: c_int,
     context: Handle,
     name: String,
@@ -49,7 +51,7 @@ impl Gpu {
     fn try_open(driver: Driver) -> Result<Self, String> {
         // Drivers start threads of their own, so their libraries must never be unloaded.
         let library = ManuallyDrop::new(driver.load_library()?);
-        let api = Api::resolve(&library, driver)?;
+        let (api, own_api) = (Api::resolve(&library, driver)?, OwnApi::resolve(&library, driver)?);
         let check = |status: Status| match status {
             0 => Ok(()),
             NO_DEVICE => Err("the driver is installed, but finds no device".to_owned()),
@@ -64,8 +66,8 @@ impl Gpu {
             check((api.retain_context)(&mut context, device))?;
         }
         let name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned();
-        let processor = driver.processor(&library, device)?;
-        Ok(Self { driver, api, device, context, name, processor, modules: RefCell::default() })
+        let processor = own_api.processor(device).ok_or("the device does not tell its architecture")?;
+        Ok(Self { driver, api, own_api, device, context, name, processor, modules: RefCell::default() })
     }
 
     /// Makes the context current, since the thread may have used another, and then runs `call`.
@@ -231,6 +233,12 @@ impl Device for Gpu {
         self.attempt(&format!("find `{kernel}`"), |api| unsafe {
             (api.find_function)(&mut function, module, symbol.as_ptr())
         })?;
+        if *dynamic_lds > 0 {
+            // SAFETY: the function was just found.
+            self.attempt(&format!("give `{kernel}` {dynamic_lds} bytes of LDS"), |_| unsafe {
+                self.own_api.allow_dynamic_lds(function, *dynamic_lds)
+            })?;
+        }
         let mut pointers: Vec<*mut c_void> = arguments.iter().map(|bytes| bytes.as_ptr().cast_mut().cast()).collect();
         // SAFETY: the driver copies each argument before it returns. It takes their number and
         // sizes from the kernel, and the manifest that came with the module lists the same.

@@ -1,23 +1,29 @@
 //! `ordinate bench`, and the method of timing that its suites share.
 
+mod cub;
+mod exchange;
 mod permute;
 
 use super::devices::{Choice, Chosen};
 use super::report::{Failure, Report};
 use ordinate::Target;
-use ordinate::runtime::{Gpu, RuntimeError, write_atomically};
+use ordinate::runtime::{Device, Gpu, RuntimeError, write_atomically};
+use serde_json::{Value, json};
 use std::path::PathBuf;
 
 #[derive(clap::Subcommand)]
 pub enum Suite {
     /// Transposes, beside a device copy of as many bytes
     Permute(permute::Permute),
+    /// rocPRIM's grid of warp exchanges, beside CUB's WarpExchange
+    Exchange(exchange::Exchange),
 }
 
 impl Suite {
     pub fn execute(self) -> Result<Report, Failure> {
         match self {
             Self::Permute(permute) => permute.execute(),
+            Self::Exchange(exchange) => exchange.execute(),
         }
     }
 }
@@ -55,6 +61,15 @@ impl Method {
         let mut times = gpu.time(WARM_UP_RUNS + usize::from(self.runs), |_| work())?.split_off(WARM_UP_RUNS);
         times.sort_unstable();
         Ok(times[times.len() / 2].as_secs_f64() * 1000.0)
+    }
+
+    fn heading(&self, gpu: &Gpu, target: Target) -> String {
+        format!("measured on {} ({}, {target}), medians of {} runs\n", gpu.name(), gpu.kind(), self.runs)
+    }
+
+    /// The fields that every suite's JSON has.
+    fn context(&self, suite: &str, gpu: &Gpu, target: Target) -> Value {
+        json!({ "suite": suite, "device": gpu.kind(), "device_name": gpu.name(), "target": target.name(), "runs": self.runs })
     }
 
     fn save(&self, report: Report) -> Result<Report, Failure> {

@@ -5,7 +5,7 @@ use crate::cli::arguments::Numbers;
 use crate::cli::report::{Failure, Report};
 use crate::cli::source::read_text;
 use ordinate::ir::{Program, Scalar, Sizes};
-use ordinate::runtime::{Device, Gpu, Session};
+use ordinate::runtime::{Gpu, Session};
 use ordinate::transforms::Pipeline;
 use ordinate::{Expectation, Inputs, Mismatch, Target};
 use serde::{Deserialize, Serialize};
@@ -79,7 +79,7 @@ impl Permute {
         let (gpu, target) = self.method.open()?;
         let mut measurements = Vec::new();
         for (case, program) in &cases {
-            let expectation = Expectation::new(program, Inputs::default())?;
+            let expectation = Expectation::new(program, target, Inputs::default())?;
             for (passes, pipeline) in self.passes.iter().zip(&pipelines) {
                 let mut program = program.clone();
                 pipeline.run(&mut program, &target.machine())?;
@@ -116,8 +116,7 @@ impl Permute {
     }
 
     fn report(&self, gpu: &Gpu, target: Target, measurements: &[Measurement]) -> Report {
-        let mut text =
-            format!("measured on {} ({}, {target}), medians of {} runs\n", gpu.name(), gpu.kind(), self.method.runs);
+        let mut text = self.method.heading(gpu, target);
         let mut summaries = Vec::new();
         for passes in &self.passes {
             if !passes.is_empty() {
@@ -142,10 +141,8 @@ impl Permute {
             text += &format!("time over a device copy's: geometric mean {mean:.3}, worst {worst:.3}\n");
             summaries.push(json!({ "passes": passes, "geometric_mean": mean, "worst": worst }));
         }
-        let json = json!({
-            "suite": "permute", "device": gpu.kind(), "device_name": gpu.name(), "target": target.name(),
-            "runs": self.method.runs, "cases": measurements, "summaries": summaries,
-        });
+        let mut json = self.method.context("permute", gpu, target);
+        (json["cases"], json["summaries"]) = (json!(measurements), json!(summaries));
         Report { text, json, ok: measurements.iter().all(|measurement| measurement.mismatch.is_none()) }
     }
 }

@@ -1,15 +1,17 @@
 //! Lowering: from the paths of a kernel to the addresses, guards and vectors that a back end emits.
 
+mod paths;
 mod recipes;
 mod reciprocal;
+mod resources;
+mod shuffles;
 mod vectorize;
 
 use crate::simplify::Normalizer;
 use crate::{Machine, Prover, Simplifier};
 use indexmap::{IndexMap, IndexSet};
 use ordinate_ir::{
-    Axis, Buffer, BufferRole, Diagnostic, Dim, Expr, Exprs, Interval, Kernel, MapError, OpKind, Path, Program, Role,
-    Step, View, try_for_each_point,
+    Axis, Buffer, BufferRole, Diagnostic, Dim, Expr, Exprs, Kernel, Op, OpKind, Path, Program, Step, Value, View,
 };
 use recipes::Recipes;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -27,6 +29,10 @@ pub enum Input {
     Workitem(Axis),
     /// The counter of the loop over this dimension.
     Loop(Dim),
+    /// The index that the operation in hand gives to this element along a Data dimension, or 0 if it is out of range.
+    Data(Dim, usize),
+    /// 1 if that index is in range, else 0.
+    DataInRange(Dim, usize),
 }
 
 /// One argument of a kernel.
@@ -72,12 +78,19 @@ pub struct LoweredKernel<'p> {
     exprs: Exprs,
     inputs: IndexMap<Input, Expr>,
     arguments: Vec<Argument>,
-    elements: FxHashMap<&'p Path, Vec<Element>>,
-    transfers: FxHashMap<&'p View, Vec<Transfer>>,
+    elements: FxHashMap<(Path, IndexCounts), Vec<Element>>,
+    transfers: FxHashMap<(View, IndexCounts), Vec<Transfer>>,
     recipes: FxHashMap<Expr, Expr>,
+    wave_size: u32,
+    workitem: Option<Expr>,
+    /// The lanes that shuffles read, by their results.
+    patterns: FxHashMap<Value, Vec<u32>>,
 }
 
-/// Lowers every kernel of a verified program that has no tensor operation or exchange left.
+/// The elements of each of an operation's indices. Operations on one path are lowered alike if these agree.
+type IndexCounts = Vec<usize>;
+
+/// Lowers every kernel of a verified program that has no tensor operation, reduction or exchange left.
 pub fn lower<'p>(program: &'p Program, machine: &Machine) -> Result<Vec<LoweredKernel<'p>>, Diagnostic> {
     lower_with(program, machine, &Simplifier::default())
 }
@@ -133,6 +146,9 @@ impl<'p> LoweredKernel<'p> {
             elements: FxHashMap::default(),
             transfers: FxHashMap::default(),
             recipes: FxHashMap::default(),
+            wave_size: machine.wave_size,
+            workitem: None,
+            patterns: FxHashMap::default(),
         };
         lowered.check_fits(machine).map_err(|message| {
             Diagnostic::new(kernel.origin.position, format!("kernel `{}` {message}", kernel.name))
@@ -141,27 +157,27 @@ impl<'p> LoweredKernel<'p> {
         let mut normalizer = Normalizer::new(&mut exprs);
         for op in kernel.body.all_ops() {
             let fail = |message: String| Diagnostic::new(op.origin.position, message);
-            if let OpKind::Exchange(_) = op.kind {
-                return Err(fail("an exchange is left; run `lower-exchanges`".to_owned()));
+            match op.kind {
+                OpKind::Exchange(_) => return Err(fail("an exchange is left; run `lower-exchanges`".to_owned())),
+                OpKind::Reduce(_) => return Err(fail("a reduction is left; run `lower-reductions`".to_owned())),
+                OpKind::For(dim, _) => _ = lowered.variable(dim, normalizer.exprs),
+                _ => {}
             }
-            if let OpKind::For(dim, _) = op.kind {
-                lowered.variable(dim, normalizer.exprs);
-            }
-            let Some(path) = op.kind.path() else { continue };
-            if !lowered.elements.contains_key(path) {
+            let Some(key) = lowered.path_key(op) else { continue };
+            if !lowered.elements.contains_key(&key) {
                 let elements =
-                    lowered.lower_path(path, &mut normalizer, prover).map_err(|error| fail(error.to_string()))?;
-                lowered.elements.insert(path, elements);
+                    lowered.lower_path(&key, &mut normalizer, prover).map_err(|error| fail(error.to_string()))?;
+                lowered.elements.insert(key, elements);
             }
-            if let Some(view) = op.kind.view().filter(|view| !lowered.transfers.contains_key(view)) {
-                let bytes = program.buffer(view.buffer).scalar.bytes();
+            if let Some(key) = lowered.view_key(op).filter(|key| !lowered.transfers.contains_key(key)) {
+                let bytes = program.buffer(key.0.buffer).scalar.bytes();
                 let widest =
-                    machine.vector_elements(bytes).min(view.max_vector.map_or(usize::MAX, |most| most as usize));
-                lowered
-                    .transfers
-                    .insert(view, vectorize::transfers(&lowered.elements[path], bytes, widest, &mut normalizer));
+                    machine.vector_elements(bytes).min(key.0.max_vector.map_or(usize::MAX, |most| most as usize));
+                let transfers = vectorize::transfers(lowered.elements(op), bytes, widest, &mut normalizer);
+                lowered.transfers.insert(key, transfers);
             }
         }
+        lowered.lower_shuffles(normalizer.exprs)?;
         let mut roots = lowered.simplify(simplifier, &mut normalizer);
         let buffers =
             lowered.buffers().filter(|&buffer| program.buffer(buffer).role != BufferRole::Lds).map(Argument::Buffer);
@@ -171,23 +187,37 @@ impl<'p> LoweredKernel<'p> {
             OpKind::For(dim, _) => Some(program[dim].size),
             _ => None,
         }));
+        let data = kernel.body.all_ops().flat_map(|op| program.data_dims(op.kind.starts()));
+        roots.extend(data.map(|dim| program[dim].size));
         let recipes = Recipes::new(&mut exprs, &roots, MOST_ARGUMENTS.saturating_sub(lowered.arguments.len()));
         lowered.arguments.extend(recipes.arguments.into_iter().map(Argument::Size));
         (lowered.exprs, lowered.recipes) = (exprs, recipes.formulas);
         Ok(lowered)
     }
 
+    fn index_counts(&self, op: &Op) -> IndexCounts {
+        op.indices().iter().map(|&index| self.kernel.type_of(index).count).collect()
+    }
+
+    fn path_key(&self, op: &Op) -> Option<(Path, IndexCounts)> {
+        Some((op.kind.path()?.clone(), self.index_counts(op)))
+    }
+
+    fn view_key(&self, op: &Op) -> Option<(View, IndexCounts)> {
+        Some((op.kind.view()?.clone(), self.index_counts(op)))
+    }
+
     /// Visits each base, guard and coordinate that a back end emits, once and in program order.
     fn for_each_emitted(&mut self, mut visit: impl FnMut(&mut Expr)) {
         let (mut views, mut paths) = (FxHashSet::default(), FxHashSet::default());
         for op in self.kernel.body.all_ops() {
-            match (op.kind.view(), op.kind.path()) {
-                (Some(view), _) if views.insert(view) => {
-                    let transfers = self.transfers.get_mut(view).into_iter().flatten();
+            match (self.view_key(op), self.path_key(op)) {
+                (Some(view), _) if views.insert(view.clone()) => {
+                    let transfers = self.transfers.get_mut(&view).into_iter().flatten();
                     transfers.flat_map(|transfer| [&mut transfer.base, &mut transfer.guard]).for_each(&mut visit);
                 }
-                (None, Some(path)) if paths.insert(path) => {
-                    let elements = self.elements.get_mut(path).into_iter().flatten();
+                (None, Some(path)) if paths.insert(path.clone()) => {
+                    let elements = self.elements.get_mut(&path).into_iter().flatten();
                     elements.flat_map(|element| [&mut element.index, &mut element.valid]).for_each(&mut visit);
                 }
                 _ => {}
@@ -206,76 +236,6 @@ impl<'p> LoweredKernel<'p> {
         let replacements: FxHashMap<Expr, Expr> = roots.into_iter().zip(simple.iter().copied()).collect();
         self.for_each_emitted(|expr| *expr = replacements[expr]);
         simple
-    }
-
-    fn check_fits(&self, machine: &Machine) -> Result<(), String> {
-        for (axis, name) in ["x", "y", "z"].into_iter().enumerate() {
-            let block = self.kernel.block[axis];
-            if block > machine.max_block[axis] {
-                return Err(format!(
-                    "has {block} workitems along {name}, and the target allows {}",
-                    machine.max_block[axis]
-                ));
-            }
-            let (workgroups, most) =
-                (self.program.exprs().range(self.kernel.grid[axis]).lo, machine.most_workgroups(axis, block));
-            if workgroups > most.into() {
-                return Err(format!(
-                    "needs {workgroups} workgroups along {name}, and one launch on the target allows {most}"
-                ));
-            }
-        }
-        match self.lds_bytes() {
-            bytes if bytes > machine.lds_bytes.into() => {
-                Err(format!("needs {bytes} bytes of LDS, and the target has {}", machine.lds_bytes))
-            }
-            _ => Ok(()),
-        }
-    }
-
-    /// The variable for the index of a dimension that a path starts at.
-    fn variable(&mut self, dim: Dim, exprs: &mut Exprs) -> Expr {
-        let range = self.program.index_range(dim);
-        let input = match self.program[dim].role {
-            Role::Workgroup(axis) => Input::Workgroup(axis),
-            Role::Workitem(axis) => Input::Workitem(axis),
-            Role::Loop => Input::Loop(dim),
-            _ => return exprs.variable(&format!("{dim:?}"), range),
-        };
-        // No launch has more workgroups than a signed 32-bit id can count, whatever the declared range.
-        let greatest = if matches!(input, Input::Workgroup(_)) { range.hi.min(i32::MAX.into()) } else { range.hi };
-        *self.inputs.entry(input).or_insert_with(|| exprs.variable(&format!("{input:?}"), Interval::new(0, greatest)))
-    }
-
-    fn lower_path(
-        &mut self,
-        path: &Path,
-        normalizer: &mut Normalizer<'_>,
-        prover: &mut Prover<'_>,
-    ) -> Result<Vec<Element>, MapError> {
-        let program = self.program;
-        let point: Vec<Expr> = path.from.iter().map(|&dim| self.variable(dim, normalizer.exprs)).collect();
-        let route = program.route(&path.from, &[path.to])?;
-        let mapped = program.follow_assuming(&route, &point, normalizer.exprs, prover.needless_guards(&route))?;
-        // Simplifying once with the registers as variables leaves little to do for each element.
-        let general = [mapped.values[0], mapped.valid].map(|expr| normalizer.normalize(expr));
-        let registers = program.registers(&path.from);
-        let variables: Vec<Expr> = registers.iter().map(|&dim| self.variable(dim, normalizer.exprs)).collect();
-        let mut elements = Vec::new();
-        try_for_each_point(&program.static_shape(&registers), |element| {
-            let replacements: Vec<(Expr, Expr)> = variables
-                .iter()
-                .zip(element)
-                .map(|(&variable, &index)| (variable, normalizer.exprs.constant(index)))
-                .collect();
-            let particular = normalizer.exprs.substitute(&general, &replacements);
-            elements.push(Element {
-                index: normalizer.normalize(particular[0]),
-                valid: normalizer.normalize(particular[1]),
-            });
-            Ok::<_, MapError>(())
-        })?;
-        Ok(elements)
     }
 
     /// The program that the kernel belongs to.
@@ -324,23 +284,18 @@ impl<'p> LoweredKernel<'p> {
         used.into_iter()
     }
 
-    /// The LDS that a workgroup needs, with each buffer aligned to 16 bytes.
-    pub fn lds_bytes(&self) -> u128 {
-        let lds = self.buffers().map(|buffer| self.program.buffer(buffer)).filter(|info| info.role == BufferRole::Lds);
-        lds.map(|info| {
-            (u128::from(self.program.static_size(info.dim).unwrap_or(0)) * info.scalar.bytes() as u128)
-                .next_multiple_of(16)
-        })
-        .sum()
+    /// The end of the path of one of the kernel's operations, for each element of the value.
+    pub fn elements(&self, op: &Op) -> &[Element] {
+        self.path_key(op).and_then(|key| self.elements.get(&key)).map_or(&[], Vec::as_slice)
     }
 
-    /// The end of one of the kernel's paths, for each element of the value.
-    pub fn elements(&self, path: &Path) -> &[Element] {
-        self.elements.get(path).map_or(&[], Vec::as_slice)
+    /// The instructions of one of the kernel's loads or stores.
+    pub fn transfers(&self, op: &Op) -> &[Transfer] {
+        self.view_key(op).and_then(|key| self.transfers.get(&key)).map_or(&[], Vec::as_slice)
     }
 
-    /// The instructions that read or write one of the kernel's views.
-    pub fn transfers(&self, view: &View) -> &[Transfer] {
-        self.transfers.get(view).map_or(&[], Vec::as_slice)
+    /// The variable of an input, if the kernel uses it.
+    pub fn variable_of(&self, input: Input) -> Option<Expr> {
+        self.inputs.get(&input).copied()
     }
 }

@@ -122,8 +122,11 @@ impl Audit<'_> {
         let program = self.prover.program;
         let mut sites = Vec::new();
         collect_sites(&kernel.body, false, &mut 0, &mut sites);
-        let has_uncounted_barrier =
-            sites.iter().any(|site| site.is_conditional && matches!(site.op.kind, OpKind::Barrier));
+        let has_uncounted_barrier = sites.iter().any(|site| match site.op.kind {
+            OpKind::Barrier => site.is_conditional,
+            OpKind::GroupBarrier(_) => true,
+            _ => false,
+        });
         let mut stores: Vec<(&Site<'_>, &View)> = Vec::new();
         for site in &sites {
             let (kind, origin) = (&site.op.kind, &site.op.origin);
@@ -141,8 +144,12 @@ impl Audit<'_> {
             }
             let OpKind::Store(view) = kind else { continue };
             stores.push((site, view));
-            let rivals: Vec<_> =
-                stores.iter().rev().filter(|(_, other)| other.buffer == view.buffer).take(MOST_STORES + 1).collect();
+            let rivals: Vec<_> = stores
+                .iter()
+                .rev()
+                .filter(|(_, other)| program.memory_of(other.buffer) == program.memory_of(view.buffer))
+                .take(MOST_STORES + 1)
+                .collect();
             let mut verdict = if rivals.len() > MOST_STORES { Verdict::Unknown } else { Verdict::Proved };
             for &&earlier in rivals.iter().take(MOST_STORES) {
                 verdict = verdict.and(|| self.stores(kernel, earlier, (site, view), has_uncounted_barrier))?;
@@ -155,6 +162,10 @@ impl Audit<'_> {
     fn exchange(&mut self, kernel: &Kernel, exchange: &Exchange, origin: &Origin) -> Result<(), MapError> {
         let program = self.prover.program;
         let subject = format!("{} -> {}", program.list(&exchange.source), program.list(&exchange.tile));
+        if !program.data_dims(&exchange.source).is_empty() {
+            self.record(Property::NoCollision, subject, origin, Verdict::Unknown);
+            return Ok(());
+        }
         let [_, mut holders] = self.hardware(kernel);
         holders.extend(program.registers(&exchange.source).into_iter().map(|dim| self.prover.coordinate(dim)));
         let route = program.route(&exchange.source, &exchange.tile)?;
@@ -200,8 +211,11 @@ impl Audit<'_> {
         let program = self.prover.program;
         let [workgroups, workitems] = self.hardware(kernel);
         let route = |view: &View| program.route(&view.path.from, &[view.path.to]);
-        let (first, second, is_conditional) =
-            (route(earlier.1)?, route(later.1)?, earlier.0.is_conditional || later.0.is_conditional);
+        let (first, second) = (route(earlier.1)?, route(later.1)?);
+        let is_conditional =
+            [earlier.0, later.0].iter().any(|site| site.is_conditional || !site.op.indices().is_empty());
+        let same_elements =
+            program.buffer(earlier.1.buffer).scalar.bytes() == program.buffer(later.1.buffer).scalar.bytes();
         let mut verdict = Verdict::Proved;
         if program.buffer(later.1.buffer).role != BufferRole::Lds {
             verdict = unless_uncertain(
@@ -217,6 +231,9 @@ impl Audit<'_> {
         let iterations = common.iter().map(|&&(dim, _)| self.prover.coordinate(dim));
         let shared: Vec<Coordinate> = workgroups.iter().cloned().chain(iterations).collect();
         let mut within = |shared: &[Coordinate], ahead: Option<Key>, is_uncertain: bool| {
+            if !same_elements {
+                return Ok(Verdict::Unknown);
+            }
             let verdict = self.prover.no_collision([&first, &second], &Rivalry { apart: &workitems, shared, ahead });
             verdict.map(|verdict| unless_uncertain(verdict, is_uncertain))
         };

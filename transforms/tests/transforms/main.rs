@@ -1,5 +1,6 @@
 //! Tests of the passes, judged by definitions and the reference evaluator. None needs LLVM.
 
+mod exchanges;
 mod files;
 mod pipeline;
 mod prover;

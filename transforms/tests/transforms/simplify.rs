@@ -109,7 +109,7 @@ fn lowering_trusts_an_added_rule() {
     );
     let last = |simplifier: &Simplifier| {
         let lowered = lower_with(&program, &Machine::gfx942(), simplifier).unwrap().remove(0);
-        let index = lowered.elements(lowered.kernel().body.ops[0].kind.path().unwrap())[0].index;
+        let index = lowered.elements(&lowered.kernel().body.ops[0])[0].index;
         let lane = lowered.inputs().next().unwrap().1;
         Evaluator::new(lowered.exprs(), &[lane], &[index], &Sizes::new()).unwrap().eval(&[11]).unwrap()[0]
     };

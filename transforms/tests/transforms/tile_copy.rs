@@ -23,16 +23,16 @@ fn permutation(shape: &[u64], axes: &[usize], scalar: &str) -> Program {
 /// any is guarded.
 fn global_accesses(program: &Program) -> Vec<(usize, bool)> {
     let lowered = &lower(program, &Machine::gfx942()).unwrap()[0];
-    let views = lowered.kernel().body.all_ops().filter_map(|op| op.kind.view());
-    let summary = |view| {
-        let transfers = lowered.transfers(view);
+    let views = lowered.kernel().body.all_ops().filter_map(|op| Some((op, op.kind.view()?)));
+    let summary = |(op, view): (_, &ordinate_ir::View)| {
+        let transfers = lowered.transfers(op);
         let narrowest = transfers.iter().map(|transfer| transfer.elements.len()).min().unwrap();
         (
             narrowest * program.buffer(view.buffer).scalar.bytes(),
             transfers.iter().any(|transfer| lowered.exprs().value(transfer.guard) != Some(1)),
         )
     };
-    views.filter(|view| program.buffer(view.buffer).role != BufferRole::Lds).map(summary).collect()
+    views.filter(|(_, view)| program.buffer(view.buffer).role != BufferRole::Lds).map(summary).collect()
 }
 
 #[test]

@@ -1,24 +1,139 @@
-//! Lowering exchanges to LDS.
+//! Lowering exchanges to registers, shuffles or LDS.
 
-mod conflicts;
-mod placement;
-mod swizzles;
+mod lanes;
+mod lds;
 
-pub(crate) use placement::Placement;
+pub(crate) use lds::Placement;
 
 use crate::{Machine, Pass};
-use ordinate_ir::{BufferRole, CoordGraph, Diagnostic, Dim, Exchange, KernelBuilder, OpKind, Program, Value};
-use placement::Spread;
+use indexmap::IndexMap;
+use lanes::LanePlan;
+use lds::Staging;
+use ordinate_ir::{
+    Buffer, Diagnostic, Exchange, Kernel, KernelBuilder, Layouts, Means, Op, OpKind, Program, Scalar, Value,
+};
+use rustc_hash::FxHashMap;
 
-/// Turns each exchange into a write to LDS, a barrier and a read.
+/// Carries out each exchange by the cheapest means: renaming registers, shuffles, or LDS.
 ///
-/// The tile's order in LDS, its padding or swizzle and the width of the accesses are chosen together, for
-/// the fewest instructions that the machine's bank model finds free of conflicts.
+/// In LDS, the tile's order, its padding or swizzle and the width of the accesses are chosen together, for
+/// the fewest instructions that the machine's bank model finds free of conflicts. A kernel's exchanges share
+/// their LDS.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct LowerExchanges;
 
 impl LowerExchanges {
     pub(crate) const NAME: &str = "lower-exchanges";
+}
+
+enum Plan {
+    Lanes(LanePlan),
+    Lds {
+        placement: Placement,
+        /// The least power of two such that no element leaves its group of that many workitems.
+        reach: u32,
+        staging: Option<Staging>,
+    },
+}
+
+/// The reach of a scatter: workitems that share an anchor may send to each other.
+fn scatter_reach(layouts: &Layouts, workitems: usize) -> u32 {
+    let mut first_at: FxHashMap<u64, usize> = FxHashMap::default();
+    let mut differences = 0;
+    for side in [&layouts.source, &layouts.target] {
+        for (workitem, held) in side.chunks(side.len() / workitems).enumerate() {
+            for &position in held.iter().flatten() {
+                differences |= workitem ^ *first_at.entry(layouts.anchor(position)).or_insert(workitem);
+            }
+        }
+    }
+    (differences as u32 + 1).next_power_of_two()
+}
+
+impl Plan {
+    fn new(
+        program: &Program,
+        kernel: &Kernel,
+        (exchange, scalar): (&Exchange, Scalar),
+        machine: &Machine,
+    ) -> Result<Self, String> {
+        let workitems = kernel.workitems();
+        let layouts = program.layouts(kernel, exchange).map_err(|error| error.to_string())?;
+        let through_lds = |reach: u32| {
+            let placement = Placement::choose_thoroughly(&layouts, workitems, scalar.bytes(), machine);
+            Ok(Self::Lds { placement, reach, staging: None })
+        };
+        if !layouts.scattered_axes.is_empty() {
+            return through_lds(scatter_reach(&layouts, workitems));
+        }
+        let holders = program.holders(exchange, &layouts.source, &layouts.target).map_err(|error| error.to_string())?;
+        let moves = lanes::Moves::new(&holders, layouts.source.len() / workitems, workitems);
+        let reach = moves.reach();
+        let by_lanes = || LanePlan::new(&moves, machine.wave_size);
+        match exchange.means {
+            Some(Means::Lanes) if reach > machine.wave_size => Err(format!(
+                "the exchange cannot go via lanes: it moves data within groups of {reach} workitems, and the target's waves have {}",
+                machine.wave_size
+            )),
+            Some(Means::Lanes) => by_lanes()
+                .map(Self::Lanes)
+                .ok_or_else(|| "the exchange cannot go via lanes: it differs from wave to wave".to_owned()),
+            Some(_) => through_lds(reach),
+            None => {
+                by_lanes().filter(LanePlan::beats_lds).map_or_else(|| through_lds(reach), |plan| Ok(Self::Lanes(plan)))
+            }
+        }
+    }
+}
+
+/// The plans of one kernel's distinct exchanges, and what has been emitted of them.
+struct KernelPlans {
+    plans: IndexMap<(Exchange, Scalar), Plan>,
+    exchanges_left: usize,
+    /// The buffer whose memory they all use, once there is one.
+    memory: Option<Buffer>,
+}
+
+impl KernelPlans {
+    fn new(program: &Program, kernel: &Kernel, machine: &Machine) -> Result<Self, Diagnostic> {
+        let mut this = Self { plans: IndexMap::new(), exchanges_left: 0, memory: None };
+        for op in kernel.body.all_ops() {
+            let OpKind::Exchange(exchange) = &op.kind else { continue };
+            let key = (exchange.clone(), kernel.type_of(op.operands[0]).scalar);
+            this.exchanges_left += 1;
+            if !this.plans.contains_key(&key) {
+                let plan = Plan::new(program, kernel, (exchange, key.1), machine);
+                this.plans.insert(key, plan.map_err(|message| Diagnostic::new(op.origin.position, message))?);
+            }
+        }
+        Ok(this)
+    }
+
+    fn emit(&mut self, builder: &mut KernelBuilder<'_>, op: &Op, exchange: &Exchange, machine: &Machine) -> Value {
+        let (value, scalar) = (op.operands[0], builder.current().type_of(op.operands[0]).scalar);
+        let is_alone = self.plans.values().filter(|plan| matches!(plan, Plan::Lds { .. })).count() == 1;
+        self.exchanges_left -= 1;
+        let (placement, reach, staging) = match &mut self.plans[&(exchange.clone(), scalar)] {
+            Plan::Lanes(plan) => return plan.emit(builder, value),
+            Plan::Lds { placement, reach, staging } => (placement, *reach, staging),
+        };
+        let wait = |builder: &mut KernelBuilder<'_>, is_local: bool| {
+            if is_local && reach <= machine.wave_size { builder.group_barrier(reach) } else { builder.barrier() }
+        };
+        // Otherwise a fast wave could overwrite what a slow one has yet to read. Another exchange
+        // deals the memory out to the waves in another way.
+        if self.memory.is_some() || !builder.enclosing_loops().is_empty() {
+            wait(builder, is_alone);
+        }
+        let staging = staging.get_or_insert_with(|| Staging::new(builder, exchange, scalar, placement));
+        let owner = *self.memory.get_or_insert(staging.written.buffer);
+        if owner != staging.written.buffer {
+            builder.alias(staging.written.buffer, owner);
+        }
+        builder.store_with(staging.written.clone(), value, op.indices());
+        wait(builder, true);
+        builder.load(staging.read.clone())
+    }
 }
 
 impl Pass for LowerExchanges {
@@ -27,68 +142,12 @@ impl Pass for LowerExchanges {
     }
 
     fn run(&self, program: &mut Program, machine: &Machine) -> Result<(), Diagnostic> {
+        let mut kernels: Vec<KernelPlans> =
+            program.kernels().map(|kernel| KernelPlans::new(program, kernel, machine)).collect::<Result<_, _>>()?;
         program.rewrite_ops(|builder, op| {
             let OpKind::Exchange(exchange) = &op.kind else { return Ok(None) };
-            let (kernel, value) = (builder.current(), op.operands[0]);
-            let layouts = builder
-                .layouts(kernel, exchange)
-                .map_err(|error| Diagnostic::new(op.origin.position, error.to_string()))?;
-            let placement =
-                Placement::choose(&layouts, kernel.workitems(), kernel.type_of(value).scalar.bytes(), machine);
-            Ok(Some(vec![through_lds(builder, exchange, value, &placement)]))
+            let kernel = kernels.iter_mut().find(|kernel| kernel.exchanges_left > 0);
+            Ok(kernel.map(|kernel| vec![kernel.emit(builder, op, exchange, machine)]))
         })
     }
-}
-
-/// Adds the transforms from the tile's dimensions, slowest first, to their LDS address.
-fn lay_out(graph: &mut CoordGraph, tile: &[Dim], address: Dim, placement: &Placement) {
-    let (name, points) = (graph[address].name.clone(), placement.points);
-    let part = |graph: &mut CoordGraph, suffix: &str, size: u32| graph.dim(&format!("{name}.{suffix}"), size);
-    if placement.spread == Spread::Dense {
-        graph.flatten(tile, address);
-        return;
-    }
-    let mut position = part(graph, "position", points);
-    graph.flatten(tile, position);
-    match placement.spread {
-        Spread::Dense => {}
-        Spread::Padded { period, gap } => {
-            let digits = [part(graph, "row", points.div_ceil(period)), part(graph, "column", period)];
-            graph.tile(position, digits);
-            graph.join(digits, address, [period + gap, 1], 0);
-        }
-        Spread::Swizzled { ref swizzles, .. } => {
-            if placement.elements() != points {
-                let in_whole_rows = part(graph, "position", placement.elements());
-                graph.slice(position, in_whole_rows, 0);
-                position = in_whole_rows;
-            }
-            for (done, &swizzle) in (1..).zip(swizzles) {
-                let next = if done == swizzles.len() { address } else { part(graph, "swizzled", placement.elements()) };
-                graph.swizzle(position, next, swizzle.mask, swizzle.shift);
-                position = next;
-            }
-        }
-    }
-}
-
-fn through_lds(builder: &mut KernelBuilder<'_>, exchange: &Exchange, value: Value, placement: &Placement) -> Value {
-    let scalar = builder.current().type_of(value).scalar;
-    let lds = builder.add_buffer("staging", BufferRole::Lds, scalar, [placement.elements()]);
-    let tile: Vec<Dim> = placement.order.iter().map(|&axis| exchange.tile[axis]).collect();
-    let address = builder.buffer(lds).dim;
-    lay_out(builder, &tile, address, placement);
-    let [written, read] =
-        [(&exchange.source, placement.write_width), (&exchange.target, placement.read_width)].map(|(layout, width)| {
-            let mut view = builder.view(lds, layout);
-            view.max_vector = Some(width as u32);
-            view
-        });
-    // Otherwise a fast wave could overwrite what a slow one has yet to read from the last iteration.
-    if !builder.enclosing_loops().is_empty() {
-        builder.barrier();
-    }
-    builder.store(written, value);
-    builder.barrier();
-    builder.load(read)
 }

@@ -1,6 +1,6 @@
 //! The bank model: which accesses LDS serves together, and how many of them conflict.
 
-use crate::Machine;
+use crate::{Machine, Phases};
 use rustc_hash::FxHashSet;
 
 /// One side of an exchange, as the LDS instructions that it becomes.
@@ -11,6 +11,10 @@ pub(super) struct Traffic {
     pub instructions: usize,
     /// For each phase of each instruction, the position in the tile at which each lane starts.
     pub phases: Vec<Vec<u32>>,
+    /// The elements in a word, or 1 if they are wider.
+    pub word: u32,
+    /// The elements in one row of all the banks.
+    pub row: u32,
 }
 
 /// The lanes of a wave, grouped by the phase that serves them.
@@ -32,7 +36,7 @@ impl Traffic {
         workitems: usize,
         width: usize,
         element_bytes: usize,
-        phases: &[Vec<u32>; 3],
+        rules: &[Phases; 3],
         machine: &Machine,
     ) -> Option<Self> {
         let held: Vec<&[Option<u32>]> = positions.chunks(positions.len() / workitems).collect();
@@ -51,7 +55,8 @@ impl Traffic {
             return None;
         }
         let class = (width * element_bytes / 4).max(1).ilog2().min(2);
-        let lanes = lanes_by_phase(machine.wave_size, &phases[class as usize]);
+        let (rule, word_bytes) = (&rules[class as usize], machine.banks.word_bytes);
+        let lanes = lanes_by_phase(machine.wave_size, &rule.masks);
         let mut phases = Vec::new();
         let mut seen = FxHashSet::default();
         for wave in held.chunks(machine.wave_size as usize) {
@@ -63,19 +68,20 @@ impl Traffic {
                     .extend(lanes.iter().map(starts).filter(|starts| starts.len() > 1 && seen.insert(starts.clone())));
             }
         }
-        Some(Self { width, instructions: elements.len() / width, phases })
+        let (word, row) = ((word_bytes / element_bytes as u32).max(1), rule.banks * word_bytes / element_bytes as u32);
+        Some(Self { width, instructions: elements.len() / width, phases, word, row })
     }
 
-    /// The extra cycles when position `p` lies at byte `address(p)`. Counting stops at `limit`.
-    pub fn conflicts(&self, address: impl Fn(u32) -> u32, limit: usize, machine: &Machine) -> usize {
+    /// The extra cycles when position `p` lies at element `address(p)`. Counting stops at `limit`.
+    pub fn conflicts(&self, address: impl Fn(u32) -> u32, limit: usize) -> usize {
         // Accesses are aligned and of one size, so two collide exactly if their first words do.
-        let (banks, word_bytes) = (machine.banks.count, machine.banks.word_bytes);
+        let banks = self.row / self.word;
         let mut words: Vec<u32> = Vec::new();
         let mut total = 0;
         let mut queues = vec![0usize; banks as usize];
         for phase in &self.phases {
             words.clear();
-            words.extend(phase.iter().map(|&position| address(position) / word_bytes));
+            words.extend(phase.iter().map(|&position| address(position) / self.word));
             words.sort_unstable();
             words.dedup();
             queues.fill(0);

@@ -1,5 +1,9 @@
 //! Programs for standard problems. Shapes list the slowest axis first.
 
+mod lanes;
+
+pub use lanes::{ExchangeForm, WarpExchange, shuffle};
+
 use crate::Error;
 use ordinate_ir::{Axis, Dim, Path, Program, Role, Scalar};
 use ordinate_transforms::{GroupAxis, GroupSize, map_workgroups, remap_xcc, remap_xcc_chunked};

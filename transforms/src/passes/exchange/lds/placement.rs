@@ -1,46 +1,11 @@
 //! The search for where a tile lies in LDS.
 
 use super::conflicts::Traffic;
-use super::swizzles;
-use crate::Machine;
-use ordinate_ir::{Layouts, Swizzle};
+use super::spread::Spread;
+use super::swizzles::{self, Family};
+use crate::{Machine, Phases};
+use ordinate_ir::Layouts;
 use std::collections::BTreeSet;
-
-/// How positions are spread over the banks.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Spread {
-    Dense,
-    /// After every `period` positions, `gap` elements are left out.
-    Padded {
-        period: u32,
-        gap: u32,
-    },
-    /// Applied in turn, to a whole number of rows of `row` elements.
-    Swizzled {
-        swizzles: Vec<Swizzle>,
-        row: u32,
-    },
-}
-
-impl Spread {
-    fn address(&self, position: u32) -> u32 {
-        match self {
-            Self::Dense => position,
-            Self::Padded { period, gap } => position + position / period * gap,
-            Self::Swizzled { swizzles, .. } => {
-                swizzles.iter().fold(position, |at, swizzle| at ^ ((at & swizzle.mask as u32) >> swizzle.shift))
-            }
-        }
-    }
-
-    /// The elements of LDS that `points` positions span.
-    pub fn elements(&self, points: u32) -> u32 {
-        match self {
-            Self::Dense | Self::Padded { .. } => self.address(points - 1) + 1,
-            Self::Swizzled { row, .. } => points.next_multiple_of(*row),
-        }
-    }
-}
 
 /// Where a tile lies in LDS, and how it is accessed.
 #[derive(Clone, Debug)]
@@ -49,6 +14,8 @@ pub(crate) struct Placement {
     pub order: Vec<usize>,
     pub points: u32,
     pub spread: Spread,
+    /// The elements from one address of the spread to the next. Above 1, each has a word to itself.
+    pub stride: u32,
     pub write_width: usize,
     pub read_width: usize,
     /// The bank model's count of extra cycles, over the distinct phases.
@@ -88,8 +55,9 @@ struct Candidate<'a> {
     write: &'a Traffic,
     read: &'a Traffic,
     shape: &'a [i128],
-    element_bytes: u32,
-    machine: &'a Machine,
+    stride: u32,
+    /// The most addresses that LDS has room for.
+    capacity: u32,
 }
 
 impl Candidate<'_> {
@@ -97,28 +65,22 @@ impl Candidate<'_> {
         self.shape.iter().product::<i128>() as u32
     }
 
-    /// In elements: a word, the least step that keeps both sides' vectors whole, and one row of banks.
-    fn steps(&self) -> (u32, u32, u32) {
-        let banks = &self.machine.banks;
-        let word = (banks.word_bytes / self.element_bytes).max(1);
-        (
-            word,
-            word.max(self.write.width.max(self.read.width) as u32),
-            banks.count * banks.word_bytes / self.element_bytes,
-        )
+    /// The least step that keeps words and both sides' vectors whole.
+    fn unit(&self) -> u32 {
+        self.write.word.max(self.write.width.max(self.read.width) as u32)
     }
 
     fn conflicts(&self, spread: &Spread, limit: usize) -> usize {
-        let address = |position: u32| spread.address(position) * self.element_bytes;
-        match self.write.conflicts(address, limit, self.machine) {
+        let address = |position: u32| spread.address(position);
+        match self.write.conflicts(address, limit) {
             writes if writes >= limit => writes,
-            writes => writes + self.read.conflicts(address, limit - writes, self.machine),
+            writes => writes + self.read.conflicts(address, limit - writes),
         }
     }
 
     /// Gaps after rows, planes and their power-of-two multiples, least wasteful first.
     fn paddings(&self) -> Vec<Spread> {
-        let ((_, unit, row), points) = (self.steps(), self.points());
+        let (unit, row, points) = (self.unit(), self.write.row.max(self.read.row), self.points());
         let mut pitches = vec![1];
         for &axis in self.order.iter().rev() {
             pitches.push(pitches[pitches.len() - 1] * self.shape[axis] as u32);
@@ -132,16 +94,26 @@ impl Candidate<'_> {
         let gaps = (unit..row).step_by(unit as usize);
         let mut paddings: Vec<Spread> =
             gaps.flat_map(|gap| periods.iter().map(move |&period| Spread::Padded { period, gap })).collect();
-        let most = (points + points / 4 + row).min(self.machine.lds_bytes / self.element_bytes);
+        let most = (points + points / 4 + row).min(self.capacity);
         paddings.retain(|padding| padding.elements(points) <= most);
         paddings.sort_by_key(|padding| padding.elements(points));
         paddings
     }
 
     fn swizzled(&self) -> Option<Spread> {
-        let (word, unit, row) = self.steps();
-        swizzles::find(self.write.phases.iter().chain(&self.read.phases), word, unit, row)
-            .map(|swizzles| Spread::Swizzled { swizzles, row })
+        swizzles::find([self.write, self.read], Family { odd: 1, unit: self.unit(), is_thorough: false })
+    }
+
+    /// For layouts that are not linear, such as those with 6 elements in a workitem.
+    fn with_any_swizzle(&self) -> Option<Placement> {
+        const MOST_DIVISORS: usize = 8;
+        let (points, unit) = (self.points(), self.unit());
+        let odds = (1..=points >> points.trailing_zeros()).step_by(2).filter(|&odd| points.is_multiple_of(odd));
+        let spreads = odds
+            .take(MOST_DIVISORS)
+            .filter_map(|odd| swizzles::find([self.write, self.read], Family { odd, unit, is_thorough: true }));
+        let is_good = |spread: &Spread| spread.elements(points) <= self.capacity && self.conflicts(spread, 1) == 0;
+        spreads.into_iter().find(is_good).map(|spread| self.placement(spread, 0))
     }
 
     /// Padding comes before swizzles because it leaves constant offsets, which cost no instruction.
@@ -166,14 +138,37 @@ impl Candidate<'_> {
 
     fn placement(&self, spread: Spread, conflicts: usize) -> Placement {
         let (write_width, read_width) = (self.write.width, self.read.width);
-        Placement { order: self.order.to_vec(), points: self.points(), spread, write_width, read_width, conflicts }
+        Placement {
+            order: self.order.to_vec(),
+            points: self.points(),
+            spread,
+            stride: self.stride,
+            write_width,
+            read_width,
+            conflicts,
+        }
     }
 }
 
-impl Placement {
-    /// The placement with the fewest instructions and no conflict, or failing that few conflicts.
-    pub fn choose(layouts: &Layouts, workitems: usize, element_bytes: usize, machine: &Machine) -> Self {
-        let shape = &layouts.shape;
+/// The traffic of both sides in each order of the tile, at each width, widest first.
+struct Survey<'a> {
+    orders: Vec<(Vec<usize>, [Vec<Traffic>; 2])>,
+    shape: &'a [i128],
+    stride: u32,
+    capacity: u32,
+}
+
+impl<'a> Survey<'a> {
+    /// Each element takes `stride` times its own bytes, and each side is tried at up to `widths` widths.
+    fn new(
+        layouts: &'a Layouts,
+        workitems: usize,
+        bytes: usize,
+        stride: u32,
+        widths: usize,
+        machine: &Machine,
+    ) -> Self {
+        let (shape, bytes) = (&layouts.shape, bytes * stride as usize);
         let mut orders: Vec<Vec<usize>> = Vec::new();
         for (side, registers_first) in
             [(&layouts.target, true), (&layouts.source, true), (&layouts.target, false), (&layouts.source, false)]
@@ -183,34 +178,47 @@ impl Placement {
                 orders.push(order);
             }
         }
-        // Only the widest accesses that an order allows: LLVM would join narrower ones again.
-        let widest = |side: &[Option<u64>], order: &[usize], phases: &[Vec<u32>; 3]| {
+        let widest = if stride > 1 { 1 } else { machine.vector_elements(bytes) };
+        let traffic = |side: &[Option<u64>], order: &[usize], widest: usize, rules: &[Phases; 3]| -> Vec<Traffic> {
             let positions = reordered(side, shape, order);
-            let mut widths = (0..=machine.vector_elements(element_bytes).ilog2()).rev().map(|bits| 1 << bits);
-            widths.find_map(|width| Traffic::new(&positions, workitems, width, element_bytes, phases, machine))
+            let all = (0..=widest.ilog2()).rev().map(|bits| 1 << bits);
+            all.filter_map(|width| Traffic::new(&positions, workitems, width, bytes, rules, machine))
+                .take(widths)
+                .collect()
         };
-        let traffic: Vec<(&Vec<usize>, Traffic, Traffic)> = orders
-            .iter()
-            .filter_map(|order| {
-                Some((
-                    order,
-                    widest(&layouts.source, order, &machine.banks.write_phases)?,
-                    widest(&layouts.target, order, &machine.banks.read_phases)?,
-                ))
-            })
-            .collect();
-        let mut candidates: Vec<Candidate<'_>> = traffic
-            .iter()
-            .map(|(order, write, read)| Candidate {
-                order,
-                write,
-                read,
-                shape,
-                element_bytes: element_bytes as u32,
-                machine,
-            })
-            .collect();
+        let both = |order: Vec<usize>| {
+            let widest_write = if layouts.scattered_axes.is_empty() { widest } else { 1 };
+            let writes = traffic(&layouts.source, &order, widest_write, &machine.banks.writes);
+            let reads = traffic(&layouts.target, &order, widest, &machine.banks.reads);
+            (order, [writes, reads])
+        };
+        Self {
+            orders: orders.into_iter().map(both).collect(),
+            shape,
+            stride,
+            capacity: machine.lds_bytes / bytes as u32,
+        }
+    }
+
+    /// Those with the fewest instructions come first.
+    fn candidates(&self) -> Vec<Candidate<'_>> {
+        let Self { shape, stride, capacity, .. } = *self;
+        let mut candidates = Vec::new();
+        for (order, [writes, reads]) in &self.orders {
+            for write in writes {
+                candidates.extend(reads.iter().map(|read| Candidate { order, write, read, shape, stride, capacity }));
+            }
+        }
         candidates.sort_by_key(|candidate| candidate.write.instructions + candidate.read.instructions);
+        candidates
+    }
+}
+
+impl Placement {
+    /// A placement at the widest accesses that has no conflict, or failing that few conflicts.
+    pub fn choose(layouts: &Layouts, workitems: usize, element_bytes: usize, machine: &Machine) -> Self {
+        let survey = Survey::new(layouts, workitems, element_bytes, 1, 1, machine);
+        let candidates = survey.candidates();
         let compromise =
             || candidates.iter().map(Candidate::with_few_conflicts).min_by_key(|placement| placement.conflicts);
         candidates
@@ -220,8 +228,24 @@ impl Placement {
             .expect("single elements can always be moved, in any order")
     }
 
+    /// Like [`choose`](Self::choose). While conflicts are left, it goes on to more swizzles, to narrower
+    /// accesses, and to a word for each narrow element.
+    pub fn choose_thoroughly(layouts: &Layouts, workitems: usize, element_bytes: usize, machine: &Machine) -> Self {
+        let quick = Self::choose(layouts, workitems, element_bytes, machine);
+        let in_word = machine.banks.word_bytes / element_bytes as u32;
+        let mut strides =
+            [1].into_iter().chain(Some(in_word).filter(|&stride| stride > 1)).filter(|_| quick.conflicts > 0);
+        let free_of_conflicts = |stride: u32| {
+            let survey = Survey::new(layouts, workitems, element_bytes, stride, usize::MAX, machine);
+            let mut candidates =
+                survey.candidates().into_iter().filter(|candidate| candidate.points() <= survey.capacity);
+            candidates.find_map(|candidate| candidate.without_conflicts().or_else(|| candidate.with_any_swizzle()))
+        };
+        strides.find_map(free_of_conflicts).unwrap_or(quick)
+    }
+
     /// The elements of LDS that the tile spans.
     pub fn elements(&self) -> u32 {
-        self.spread.elements(self.points)
+        self.spread.elements(self.points) * self.stride
     }
 }

@@ -1,0 +1,85 @@
+//! `ordinate emulate`, on kernels that clang compiles.
+
+use crate::cli::Shell;
+use npyz::Order;
+use std::process::Command;
+
+const KERNELS: &str = "
+#define ID (__builtin_amdgcn_workgroup_id_x() * 128 + __builtin_amdgcn_workitem_id_x())
+kernel void scale(global const float *x, global float *y, float a, int n, global int *unused) {
+  if (ID < n) y[ID] += a * x[ID];
+}
+kernel void racy(global float *y) {
+  local volatile float tile[128];
+  tile[ID] = y[ID];
+  y[ID] = tile[127 - ID];
+}";
+
+fn shell_with_kernels(target: &str) -> Shell {
+    let shell = Shell::new();
+    std::fs::write(shell.0.path().join("k.cl"), KERNELS).unwrap();
+    let flags =
+        ["-target", "amdgcn-amd-amdhsa", &format!("-mcpu={target}"), "-nogpulib", "-O2", "k.cl", "-o", "k.hsaco"];
+    assert!(Command::new("clang-22").args(flags).current_dir(shell.0.path()).status().unwrap().success());
+    shell.save("x.npy", ">f4", &[200], Order::C, (0..200).map(|i| i as f32));
+    shell.save("y.npy", "<f4", &[2, 100], Order::C, [1f32; 200]);
+    shell
+}
+
+#[test]
+fn a_foreign_kernel_rewrites_its_inout_file() {
+    for target in crate::amd_targets() {
+        let shell = shell_with_kernels(target.name());
+        let finished = shell
+            .run("emulate k.hsaco scale --grid 2 --block 128,1 in:x.npy inout:y.npy f32:-2.5 i32:200 null --json", "");
+        let answer = finished.json();
+        assert_eq!((finished.status, answer["target"].as_str()), (0, Some(target.name())), "{}", finished.stderr);
+        assert_eq!(answer["counters"]["global_bytes"], 3 * 4 * 200);
+        assert_eq!(shell.load::<f32>("y.npy"), (vec![2, 100], (0..200).map(|i| 1.0 - 2.5 * i as f32).collect()));
+    }
+}
+
+#[test]
+fn a_finding_exits_with_1_and_bad_input_with_2_and_neither_touches_a_file() {
+    let shell = shell_with_kernels("gfx1201");
+    for (arguments, status, cause) in [
+        ("k.hsaco racy --grid 1 --block 128 inout:y.npy", 1, "LDS"),
+        ("k.hsaco scale --grid 2 --block 128 in:x.npy inout:y.npy f32:1 i32:201 null", 1, "out of bounds"),
+        ("k.hsaco scale --grid 2 --block 128 in:x.npy inout:y.npy", 2, "argument"),
+        ("k.hsaco scale --grid 2 --block 128 in:x.npy inout:y.npy f64:1 i32:1 null", 2, "argument"),
+        ("k.hsaco scale --grid 2 --block 128 in:x.npy inout:y.npy f32:1 u8:256 null", 2, "not a value of type u8"),
+        ("k.hsaco scale --grid 1,1,1,1 --block 128", 2, "one, two or three sizes"),
+        ("k.hsaco racy --grid 1 --block 128 in:k.cl", 2, "not a .npy file"),
+        ("k.hsaco absent --grid 1 --block 128", 2, "absent"),
+        ("k.cl racy --grid 1 --block 128", 2, "k.cl"),
+    ] {
+        let finished = shell.run(&format!("emulate {arguments}"), "");
+        assert!(finished.status == status && finished.stderr.contains(cause), "{arguments}: {}", finished.stderr);
+        assert_eq!(shell.load::<f32>("y.npy").1, [1.0; 200]);
+    }
+}
+
+#[test]
+fn generated_shuffles_and_exchanges_run_and_bad_flags_are_named() {
+    let shell = Shell::new();
+    for (kind, cross_lane_ops) in [
+        ("shuffle --op IDX --operand -1 --width 8 --threads 64 --type u64", 4),
+        ("exchange --op striped-to-blocked --items 3 --width 32 --threads 32 --type f32 --via lanes", 3),
+        ("exchange --op scatter-to-striped --items 5 --width 16 --threads 272 --type bf16", 0),
+    ] {
+        let answer = shell.run("run - --target gfx1100 --json", &shell.generate(kind)).json();
+        assert!(answer["ok"] == true && answer["counters"]["cross_lane_ops"] == cross_lane_ops, "{kind}: {answer}");
+    }
+    for (kind, cause) in [
+        ("shuffle --op up --operand 1 --width 24 --threads 48 --type u8", "power of two"),
+        ("shuffle --op up --operand 1 --width 32 --threads 48 --type u8", "whole groups of 32"),
+        (
+            "exchange --op scatter-to-striped --items 2 --width 4 --threads 4 --type u8 --via lanes",
+            "cannot go via lanes",
+        ),
+        ("exchange --op blocked-to-striped --items 0 --width 4 --threads 4 --type u8", "1 to 1024 items"),
+    ] {
+        let finished = shell.run(&format!("gen {kind}"), "");
+        assert!(finished.status == 2 && finished.stderr.contains(cause), "{kind}: {}", finished.stderr);
+    }
+}

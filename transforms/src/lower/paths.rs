@@ -1,0 +1,66 @@
+//! A path as an index and a guard for each element.
+
+use super::{Element, IndexCounts, Input, LoweredKernel};
+use crate::Prover;
+use crate::simplify::Normalizer;
+use ordinate_ir::{BinaryOp, Dim, Expr, Exprs, Interval, MapError, Path, Role, try_for_each_point};
+
+impl LoweredKernel<'_> {
+    pub(super) fn input(&mut self, input: Input, greatest: i128, exprs: &mut Exprs) -> Expr {
+        *self.inputs.entry(input).or_insert_with(|| exprs.variable(&format!("{input:?}"), Interval::new(0, greatest)))
+    }
+
+    /// The variable for the index of a dimension that a path starts at.
+    pub(super) fn variable(&mut self, dim: Dim, exprs: &mut Exprs) -> Expr {
+        let range = self.program.index_range(dim);
+        let input = match self.program[dim].role {
+            Role::Workgroup(axis) => Input::Workgroup(axis),
+            Role::Workitem(axis) => Input::Workitem(axis),
+            Role::Loop => Input::Loop(dim),
+            _ => return exprs.variable(&format!("{dim:?}"), range),
+        };
+        // No launch has more workgroups than a signed 32-bit id can count, whatever the declared range.
+        let greatest = if matches!(input, Input::Workgroup(_)) { range.hi.min(i32::MAX.into()) } else { range.hi };
+        self.input(input, greatest, exprs)
+    }
+
+    pub(super) fn lower_path(
+        &mut self,
+        (path, index_counts): &(Path, IndexCounts),
+        normalizer: &mut Normalizer<'_>,
+        prover: &mut Prover<'_>,
+    ) -> Result<Vec<Element>, MapError> {
+        let program = self.program;
+        let point: Vec<Expr> = path.from.iter().map(|&dim| self.variable(dim, normalizer.exprs)).collect();
+        let route = program.route(&path.from, &[path.to])?;
+        let mapped = program.follow_assuming(&route, &point, normalizer.exprs, prover.needless_guards(&route))?;
+        // Simplifying once with the registers as variables leaves little to do for each element.
+        let general = [mapped.values[0], mapped.valid].map(|expr| normalizer.normalize(expr));
+        let registers = program.registers(&path.from);
+        let variables: Vec<Expr> = registers.iter().map(|&dim| self.variable(dim, normalizer.exprs)).collect();
+        let mut elements = Vec::new();
+        try_for_each_point(&program.static_shape(&registers), |element| {
+            let mut replacements: Vec<(Expr, Expr)> = variables
+                .iter()
+                .zip(element)
+                .map(|(&variable, &index)| (variable, normalizer.exprs.constant(index)))
+                .collect();
+            let exprs = &mut *normalizer.exprs;
+            let mut in_range = exprs.constant(1);
+            for (dim, count) in program.data_dims(&path.from).into_iter().zip(index_counts) {
+                let own = self.input(Input::Data(dim, elements.len() % count), program.index_range(dim).hi, exprs);
+                let own_in_range = self.input(Input::DataInRange(dim, elements.len() % count), 1, exprs);
+                replacements.push((self.variable(dim, exprs), own));
+                in_range = exprs.binary(BinaryOp::And, in_range, own_in_range);
+            }
+            let mut particular = exprs.substitute(&general, &replacements);
+            particular[1] = exprs.binary(BinaryOp::And, in_range, particular[1]);
+            elements.push(Element {
+                index: normalizer.normalize(particular[0]),
+                valid: normalizer.normalize(particular[1]),
+            });
+            Ok::<_, MapError>(())
+        })?;
+        Ok(elements)
+    }
+}
