@@ -47,6 +47,10 @@ impl<T: Copy + Default> Granules<T> {
         self.shift = shift;
     }
 
+    pub fn cells(&mut self) -> &mut [T] {
+        &mut self.cells
+    }
+
     /// The cells of an access that was prepared for.
     #[inline]
     pub fn covering(&mut self, offset: usize, bytes: usize) -> &mut [T] {

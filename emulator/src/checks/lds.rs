@@ -2,6 +2,7 @@
 
 use super::granules::{Granules, first_difference};
 use super::order::Past;
+use crate::machine::{Lanes, lanes_of};
 
 /// One lane's access. The default stands for none, and lies in every wave's past.
 #[derive(Clone, Copy, Default)]
@@ -9,8 +10,15 @@ pub(crate) struct LdsStamp {
     /// Counts the LDS instructions of its wave, from one.
     pub tick: u32,
     pub instruction: u32,
-    pub wave: u8,
-    pub lane: u8,
+    pub wave: u16,
+    pub lane: u16,
+}
+
+impl LdsStamp {
+    #[inline]
+    fn is_same_execution(self, other: Self) -> bool {
+        (self.tick == other.tick) & (self.wave == other.wave)
+    }
 }
 
 /// An access that nothing orders with the present one.
@@ -85,8 +93,56 @@ impl LdsShadow {
         }
     }
 
+    /// Records the reads of the `lanes` for which there is plainly nothing to find, and returns the rest.
+    pub fn read_plain(&mut self, stamp: LdsStamp, past: &Past, addresses: &Lanes, lanes: u64, bytes: usize) -> u64 {
+        self.each_plain(addresses, lanes, bytes, |lane, write, reads| {
+            let is_plain = write.stamp.tick != 0 && past.has_lds(write.stamp);
+            if is_plain {
+                reads.add(LdsStamp { lane, ..stamp }, past);
+            }
+            is_plain
+        })
+    }
+
+    /// The same for writes.
+    pub fn write_plain(&mut self, stamp: LdsStamp, past: &Past, addresses: &Lanes, lanes: u64, bytes: usize) -> u64 {
+        self.each_plain(addresses, lanes, bytes, |lane, write, reads| {
+            let is_plain = !write.stamp.is_same_execution(stamp)
+                & past.has_lds(write.stamp)
+                & past.has_lds(reads.0[0])
+                & past.has_lds(reads.0[1]);
+            if is_plain {
+                *write = Write { stamp: LdsStamp { lane, ..stamp }, replicas: 0 };
+            }
+            is_plain
+        })
+    }
+
+    /// Visits the lanes' cells in order, and returns the lanes from the first whose cell is not plain.
+    #[inline(always)]
+    fn each_plain(
+        &mut self,
+        addresses: &Lanes,
+        lanes: u64,
+        bytes: usize,
+        visit: impl Fn(u16, &mut Write, &mut Sharers) -> bool,
+    ) -> u64 {
+        if !self.atomics.is_empty() {
+            return lanes;
+        }
+        let shift = self.writes.size().trailing_zeros();
+        let (writes, reads, count) = (self.writes.cells(), self.reads.cells(), bytes >> shift);
+        let reads = &mut reads[..writes.len()];
+        for lane in lanes_of(lanes) {
+            let first = (addresses[lane] >> shift) as usize;
+            if !(first..first + count).all(|cell| visit(lane as u16, &mut writes[cell], &mut reads[cell])) {
+                return lanes & u64::MAX << lane;
+            }
+        }
+        0
+    }
+
     /// Records a read, and returns how many of its bytes nothing has written.
-    #[inline]
     pub fn read(&mut self, stamp: LdsStamp, past: &Past, address: usize, bytes: usize) -> Result<usize, LdsFinding> {
         let unwritten = self.check_writes(stamp, past, address, bytes)?;
         check_sharers(&mut self.atomics, (address, bytes), true, |other| past.has_lds(other))?;
@@ -136,7 +192,7 @@ impl LdsShadow {
         let size = self.writes.size();
         for (index, write) in self.writes.covering(address, new.len()).iter_mut().enumerate() {
             let (other, offset) = (write.stamp, index * size);
-            let is_another_lane = other.tick == stamp.tick && other.wave == stamp.wave && other.lane != stamp.lane;
+            let is_another_lane = other.is_same_execution(stamp) && other.lane != stamp.lane;
             if past.has_lds(other) && !is_another_lane {
                 *write = Write { stamp, replicas: 0 };
             } else if let Some(at) = first_difference(old, new, offset, size) {

@@ -79,6 +79,7 @@ pub(crate) struct Pending {
     counters: [Counter; 3],
     /// The destinations of all the entries.
     awaited: RegisterSet,
+    awaits_any: bool,
     lds_ticks: u32,
     closed_store_epochs: u32,
 }
@@ -86,7 +87,15 @@ pub(crate) struct Pending {
 impl Pending {
     pub fn new(generation: Generation, stores_need_waits: bool) -> Self {
         let (counters, awaited) = Default::default();
-        Self { generation, stores_need_waits, counters, awaited, lds_ticks: 0, closed_store_epochs: 0 }
+        Self {
+            generation,
+            stores_need_waits,
+            counters,
+            awaited,
+            awaits_any: false,
+            lds_ticks: 0,
+            closed_store_epochs: 0,
+        }
     }
 
     pub fn clear(&mut self) {
@@ -97,7 +106,7 @@ impl Pending {
     /// Looks for an outstanding load into a register that an instruction is about to use.
     #[inline]
     pub fn check(&self, footprint: &Footprint) -> Option<EarlyUse> {
-        if self.awaited.meets(&footprint.registers) { self.find_early_use(footprint) } else { None }
+        if self.awaits_any && self.awaited.meets(&footprint.registers) { self.find_early_use(footprint) } else { None }
     }
 
     #[cold]
@@ -158,6 +167,7 @@ impl Pending {
         }
         if let Some(destination) = destination {
             self.awaited.insert(destination.registers);
+            self.awaits_any = true;
         }
     }
 
@@ -176,9 +186,10 @@ impl Pending {
             freed |= most.is_some_and(|most| counter.wait(most));
         }
         if freed {
-            self.awaited = RegisterSet::default();
-            for entry in self.counters.iter().flat_map(Counter::entries) {
-                entry.destination.inspect(|destination| self.awaited.insert(destination.registers));
+            (self.awaited, self.awaits_any) = (RegisterSet::default(), false);
+            for destination in self.counters.iter().flat_map(Counter::entries).filter_map(|entry| entry.destination) {
+                self.awaited.insert(destination.registers);
+                self.awaits_any = true;
             }
         }
         if wait.stores == Some(0) {

@@ -107,8 +107,17 @@ impl Store<'_> {
 
 impl PageShadow<'_> {
     /// Records one lane's write of `new` over `old`.
-    #[inline]
+    #[inline(always)]
     pub fn write(&mut self, lane: usize, offset: usize, old: &[u8], new: &[u8]) -> Result<(), Conflict> {
+        let cells = self.cells.covering(offset, new.len());
+        if cells.iter().any(|&cell| cell != 0) {
+            return self.overwrite(lane, offset, old, new);
+        }
+        cells.fill(self.store.number << LANE_BITS | lane as u32);
+        Ok(())
+    }
+
+    fn overwrite(&mut self, lane: usize, offset: usize, old: &[u8], new: &[u8]) -> Result<(), Conflict> {
         let (store, size, address) = (self.store, self.cells.size(), self.start + offset as u64);
         for (index, cell) in self.cells.covering(offset, new.len()).iter_mut().enumerate() {
             let (number, other) = (*cell >> LANE_BITS, *cell % (1 << LANE_BITS));

@@ -77,6 +77,11 @@ pub(crate) struct FloatMode {
 }
 
 impl FloatMode {
+    #[inline]
+    pub fn keeps_subnormals(&self) -> bool {
+        !(self.single.inputs | self.single.results | self.half_and_double.inputs | self.half_and_double.results)
+    }
+
     /// Replaces the `changed` ones of the four bits that choose the subnormal modes.
     pub fn set_subnormals(&mut self, bits: u32, changed: u32) {
         let bits = (self.single.field() | self.half_and_double.field() << 2) & !changed | bits & changed;

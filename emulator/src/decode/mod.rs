@@ -98,6 +98,13 @@ impl Program {
         self.instructions.get(index as usize).filter(|found| found.address == address)
     }
 
+    /// The same, and quicker if that is the one after `previous`.
+    #[inline]
+    pub fn following(&self, previous: &Instruction, address: u64) -> Option<&Instruction> {
+        let next = self.instructions.get(previous.index as usize + 1);
+        next.filter(|next| next.address == address).or_else(|| self.at(address))
+    }
+
     pub fn instruction(&self, index: u32) -> &Instruction {
         &self.instructions[index as usize]
     }

@@ -1,21 +1,44 @@
 //! Counts LDS bank conflicts.
 
-use super::Access;
-use super::wave::{MAX_LANES, lanes_of};
+use super::wave::{Lanes, MAX_LANES, lanes_of};
 use crate::architecture::BankRules;
 
 /// A misaligned access of 16 bytes touches five dwords.
 const MAX_DWORDS_PER_LANE: usize = 5;
+const REMEMBERED_PATTERNS: usize = 32;
 
-/// The extra cycles that an access takes. It must lie inside LDS.
-pub(super) fn conflicts(rules: &BankRules, access: Access, is_write: bool) -> u64 {
-    let phases = (if is_write { &rules.writes } else { &rules.reads })[access.bytes.div_ceil(4) as usize - 1];
-    let dwords = |lane: usize| {
-        let address = access.addresses[lane] as u32;
-        address / 4..(address + access.bytes).div_ceil(4)
-    };
+/// All that the cost of an access depends on. Moving every lane by whole dwords only renames the banks.
+#[derive(PartialEq)]
+struct Pattern {
+    lanes: u64,
+    bytes: u32,
+    is_write: bool,
+    offsets: Lanes,
+}
+
+/// Remembers the cost of recent patterns, of which a kernel has few.
+#[derive(Default)]
+pub(super) struct Banks([Option<Box<(Pattern, u64)>>; REMEMBERED_PATTERNS]);
+
+impl Banks {
+    /// The extra cycles that an access takes. It must lie inside LDS.
+    pub fn conflicts(&mut self, rules: &BankRules, addresses: &Lanes, lanes: u64, bytes: u32, is_write: bool) -> u64 {
+        let offsets = std::array::from_fn(|lane| addresses[lane].wrapping_sub(addresses[0] & !3));
+        let pattern = Pattern { lanes, bytes, is_write, offsets };
+        let mix = |hash: u32, lane: usize| (hash ^ pattern.offsets[lane]).wrapping_mul(0x9e37_79b9).rotate_left(9);
+        let hash = [1, 2, 4, 8, 16, 63].into_iter().fold(2 * bytes + u32::from(is_write), mix);
+        match &mut self.0[hash as usize % REMEMBERED_PATTERNS] {
+            Some(known) if known.0 == pattern => known.1,
+            slot => slot.insert(Box::new((pattern, count(rules, addresses, lanes, bytes, is_write)))).1,
+        }
+    }
+}
+
+fn count(rules: &BankRules, addresses: &Lanes, active: u64, bytes: u32, is_write: bool) -> u64 {
+    let phases = (if is_write { &rules.writes } else { &rules.reads })[bytes.div_ceil(4) as usize - 1];
+    let dwords = |lane: usize| addresses[lane] / 4..(addresses[lane] + bytes).div_ceil(4);
     let mut extra_cycles = 0;
-    for lanes in phases.lanes.iter().map(|phase| phase & access.lanes) {
+    for lanes in phases.lanes.iter().map(|phase| phase & active) {
         // With 32 banks, both halves of the mask hold a copy, so that rotating it wraps correctly.
         let copies = if phases.banks == 32 { 1 << 32 | 1 } else { 1u64 };
         let (mut busy, mut shared) = (0u64, 0);

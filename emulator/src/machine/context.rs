@@ -2,9 +2,10 @@
 //! here to be checked and counted.
 
 use super::access::{change_number, lane_bytes, set_lane_bytes, sized};
+use super::banks::Banks;
 use super::barrier::Barrier;
 use super::dispatch::Dispatch;
-use super::{Access, Lanes, POISON, Space, Trap, Wave, banks, lanes_of};
+use super::{Access, Lanes, POISON, Space, Trap, Wave, lanes_of};
 use crate::checks::{LdsShadow, Order, WriterCache};
 use crate::decode::RegisterCounts;
 use crate::isa::Staging;
@@ -17,6 +18,7 @@ pub(crate) struct Context<'a> {
     /// The index of the instruction that is executing.
     pub(super) instruction: u32,
     pub(super) lds: Vec<u8>,
+    pub(super) banks: Banks,
     pub(super) barrier: Barrier,
     pub(super) order: Order,
     pub(super) lds_shadow: LdsShadow,
@@ -41,6 +43,7 @@ impl<'a> Context<'a> {
             workgroup_index: 0,
             instruction: 0,
             lds: vec![0; dispatch.lds_bytes as usize],
+            banks: Banks::default(),
             barrier: Barrier::default(),
             order: Order::default(),
             lds_shadow: LdsShadow::default(),
@@ -86,7 +89,9 @@ impl<'a> Context<'a> {
 
     /// Loads into the vector registers from `first`, extending with zeros to a whole register.
     pub fn load(&mut self, wave: &mut Wave, access: Access, first: usize) -> Result<(), Box<Trap>> {
-        self.admit(wave, access, false)?;
+        if !self.admit(wave, access, false)? {
+            return Ok(());
+        }
         match access.space {
             Space::Global => sized!(access.bytes, self.load_global(&mut wave.vectors[first..], access)),
             Space::Lds => sized!(access.bytes, self.load_lds(wave, access, first)),
@@ -99,7 +104,9 @@ impl<'a> Context<'a> {
 
     /// Stores the low bytes of `data`.
     pub fn store(&mut self, wave: &mut Wave, access: Access, data: &[Lanes], is_atomic: bool) -> Result<(), Box<Trap>> {
-        self.admit(wave, access, true)?;
+        if !self.admit(wave, access, true)? {
+            return Ok(());
+        }
         match access.space {
             Space::Global => sized!(access.bytes, self.store_global(wave, access, data, is_atomic)),
             Space::Lds => sized!(access.bytes, self.store_lds(wave, access, data)),
@@ -122,7 +129,9 @@ impl<'a> Context<'a> {
         if let Some(lane) = lanes_of(access.lanes).find(|&lane| !addresses[lane].is_multiple_of(bytes.into())) {
             return Err(Trap::of_lane(lane, FaultKind::MisalignedAtomic { address: addresses[lane], bytes }));
         }
-        self.admit(wave, access, true)?;
+        if !self.admit(wave, access, true)? {
+            return Ok(());
+        }
         match access.space {
             Space::Global => self.update_global(access, |lane, old| change(wave, lane, old)),
             Space::Lds => self.update_lds(wave, access, uses_old_value, change),
@@ -159,30 +168,20 @@ impl<'a> Context<'a> {
         }
     }
 
-    /// Counts an access, and checks its bounds unless it is global: those are found page by page.
-    fn admit(&mut self, wave: &Wave, access: Access, is_write: bool) -> Result<(), Box<Trap>> {
+    /// Counts a global access, or checks the bounds of one to scratch. Says whether any lane takes part.
+    fn admit(&mut self, wave: &Wave, access: Access, is_write: bool) -> Result<bool, Box<Trap>> {
         self.reached[usize::from(access.space == Space::Lds)] = true;
-        let size = match access.space {
-            Space::Global => {
-                self.record_global(wave, access, is_write);
-                return Ok(());
+        match access.space {
+            Space::Global => self.record_global(wave, access, is_write),
+            Space::Lds => {}
+            Space::Scratch => {
+                let (bytes, size) = (access.bytes, self.dispatch.scratch_bytes);
+                let mut addresses = lanes_of(access.lanes).map(|lane| (lane, access.addresses[lane] as u32));
+                if let Some((lane, address)) = addresses.find(|(_, address)| address.saturating_add(bytes) > size) {
+                    return Err(Trap::of_lane(lane, FaultKind::Scratch { address, bytes, size }));
+                }
             }
-            Space::Lds => self.dispatch.lds_bytes,
-            Space::Scratch => self.dispatch.scratch_bytes,
-        };
-        let (address, bytes) = (|lane: usize| access.addresses[lane] as u32, access.bytes);
-        if let Some(lane) = lanes_of(access.lanes).find(|&lane| address(lane).saturating_add(bytes) > size) {
-            let address = address(lane);
-            let kind = match access.space {
-                Space::Lds => FaultKind::Lds { address, bytes, size },
-                _ => FaultKind::Scratch { address, bytes, size },
-            };
-            return Err(Trap::of_lane(lane, kind));
         }
-        if access.space == Space::Lds {
-            let rules = &self.dispatch.code.target.architecture.banks;
-            self.report.counters.lds_bank_conflicts += banks::conflicts(rules, access, is_write);
-        }
-        Ok(())
+        Ok(access.lanes != 0)
     }
 }

@@ -154,9 +154,15 @@ impl<'a> Dispatch<'a> {
 
         let lanes = (self.workitems() - wave.index * wave.size).min(wave.size);
         wave.set_mask(EXEC, u64::MAX >> (64 - lanes));
-        for lane in 0..lanes as usize {
-            let ids = self.workitem(wave, lane).into_iter().take(descriptor.workitem_id_dimensions);
-            wave.vectors[0][lane] = ids.rev().fold(0, |packed, id| packed << 10 | id);
+        let ([width, height, _], [mut x, mut y, mut z]) = (self.launch.block, self.workitem(wave, 0));
+        let wanted = u32::MAX >> 32usize.saturating_sub(10 * descriptor.workitem_id_dimensions);
+        for packed in &mut wave.vectors[0][..lanes as usize] {
+            *packed = (z << 20 | y << 10 | x) & wanted;
+            (x, y, z) = match (x + 1 == width, y + 1 == height) {
+                (false, _) => (x + 1, y, z),
+                (true, false) => (0, y + 1, z),
+                (true, true) => (0, 0, z + 1),
+            };
         }
     }
 

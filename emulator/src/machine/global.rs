@@ -49,7 +49,7 @@ impl Context<'_> {
         is_atomic: bool,
     ) -> Result<(), Box<Trap>> {
         let dispatch = self.dispatch;
-        let store = (dispatch.launch.checks && !is_atomic && access.lanes != 0).then(|| {
+        let store = (dispatch.launch.checks && !is_atomic).then(|| {
             let writer = Writer {
                 workgroup: self.workgroup_index,
                 acquires: dispatch.acquires.now(),

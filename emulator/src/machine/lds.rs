@@ -1,38 +1,85 @@
-//! Accesses to LDS, whose bounds have been checked.
+//! Accesses to LDS.
+
+use multiversion::multiversion;
 
 use super::access::{change_number, lane_bytes, set_lane_bytes};
-use super::{Access, Context, Lanes, Trap, Wave, lanes_of};
+use super::{Access, Context, Lanes, MAX_LANES, Trap, Wave, lanes_of};
 use crate::FaultKind;
 use crate::checks::{LdsFinding, LdsStamp};
 
-#[inline]
-fn address(access: Access, lane: usize) -> usize {
-    access.addresses[lane] as u32 as usize
+/// An access that is within bounds, and has been counted.
+struct Admitted {
+    /// Inactive lanes repeat the first active one.
+    addresses: Lanes,
+    /// That of lane 0, if the checks are on.
+    stamp: Option<LdsStamp>,
+}
+
+/// The 32-bit addresses of an access, their bitwise or, and the highest.
+#[multiversion(targets("x86_64+avx2"), dispatcher = "direct")]
+fn survey(access: Access) -> (Lanes, u32, u32) {
+    let mut addresses = [0; MAX_LANES];
+    for (narrow, &wide) in addresses.iter_mut().zip(access.addresses) {
+        *narrow = wide as u32;
+    }
+    let first = addresses[access.lanes.trailing_zeros() as usize % MAX_LANES];
+    if access.lanes >> 32 == 0 {
+        addresses[32..].fill(first);
+    }
+    let inactive = if access.lanes >> 32 == 0 { !access.lanes & 0xffff_ffff } else { !access.lanes };
+    lanes_of(inactive).for_each(|lane| addresses[lane] = first);
+    let (edges, last) = addresses.iter().fold((0, 0), |(edges, last), &address| (edges | address, address.max(last)));
+    (addresses, edges, last)
 }
 
 impl Context<'_> {
+    fn admit_lds(
+        &mut self,
+        wave: &Wave,
+        access: Access,
+        is_write: bool,
+        is_atomic: bool,
+    ) -> Result<Admitted, Box<Trap>> {
+        let ((addresses, edges, last), bytes, size) = (survey(access), access.bytes, self.dispatch.lds_bytes);
+        let is_outside = |address: u32| address.saturating_add(bytes) > size;
+        if is_outside(last)
+            && let Some(lane) = lanes_of(access.lanes).find(|&lane| is_outside(addresses[lane]))
+        {
+            return Err(Trap::of_lane(lane, FaultKind::Lds { address: addresses[lane], bytes, size }));
+        }
+        let rules = &self.dispatch.code.target.architecture.banks;
+        self.report.counters.lds_bank_conflicts +=
+            self.banks.conflicts(rules, &addresses, access.lanes, bytes, is_write);
+        let stamp = self.dispatch.launch.checks.then(|| {
+            self.lds_shadow.prepare((edges | bytes) as usize, (last + bytes) as usize, is_atomic);
+            LdsStamp { tick: wave.pending.lds_tick(), instruction: self.instruction, wave: wave.index as u16, lane: 0 }
+        });
+        Ok(Admitted { addresses, stamp })
+    }
+
     pub(super) fn load_lds<const BYTES: usize>(
         &mut self,
         wave: &mut Wave,
         access: Access,
         first: usize,
     ) -> Result<(), Box<Trap>> {
-        if let Some(stamp) = self.prepare_shadow(wave, access, false) {
-            let (past, mut unwritten) = (self.order.past(wave.index), None);
-            for lane in lanes_of(access.lanes) {
-                let stamp = LdsStamp { lane: lane as u8, ..stamp };
-                match self.lds_shadow.read(stamp, past, address(access, lane), BYTES) {
+        let Admitted { addresses, stamp } = &self.admit_lds(wave, access, false, false)?;
+        if let &Some(stamp) = stamp {
+            let doubtful =
+                self.lds_shadow.read_plain(stamp, self.order.past(wave.index), addresses, access.lanes, BYTES);
+            for lane in lanes_of(doubtful) {
+                let (stamp, past) = (LdsStamp { lane: lane as u16, ..stamp }, self.order.past(wave.index));
+                match self.lds_shadow.read(stamp, past, addresses[lane] as usize, BYTES) {
                     // A load that was widened, or that takes in padding, is mostly of written bytes.
                     Ok(missing) if 2 * missing < BYTES => {}
-                    Ok(missing) => unwritten = unwritten.or(Some((lane, missing))),
+                    Ok(missing) => self.note_unwritten(wave, access, lane, missing),
                     Err(finding) => return Err(self.race(lane, false, finding)),
                 }
             }
-            unwritten.inspect(|&(lane, missing)| self.note_unwritten(wave, access, lane, missing));
         }
-        let registers = &mut wave.vectors[first..][..BYTES.div_ceil(4)];
+        let (registers, lds) = (&mut wave.vectors[first..][..BYTES.div_ceil(4)], &self.lds[..]);
         for lane in lanes_of(access.lanes) {
-            set_lane_bytes::<BYTES>(registers, lane, &self.lds[address(access, lane)..]);
+            set_lane_bytes::<BYTES>(registers, lane, &lds[addresses[lane] as usize..][..BYTES]);
         }
         Ok(())
     }
@@ -43,19 +90,25 @@ impl Context<'_> {
         access: Access,
         data: &[Lanes],
     ) -> Result<(), Box<Trap>> {
-        let stamp = self.prepare_shadow(wave, access, false);
-        let (past, mut changed) = (self.order.past(wave.index), false);
-        for lane in lanes_of(access.lanes) {
-            let (address, new) = (address(access, lane), lane_bytes::<BYTES>(data, lane));
-            let old = &mut self.lds[address..][..BYTES];
-            if let Some(stamp) = stamp
-                && let Err(finding) =
-                    self.lds_shadow.write(LdsStamp { lane: lane as u8, ..stamp }, past, address, old, &new)
-            {
-                return Err(self.race(lane, true, finding));
-            }
+        let Admitted { addresses, stamp } = &self.admit_lds(wave, access, true, false)?;
+        let (past, data) = (self.order.past(wave.index), &data[..BYTES.div_ceil(4)]);
+        let doubtful =
+            stamp.map_or(0, |stamp| self.lds_shadow.write_plain(stamp, past, addresses, access.lanes, BYTES));
+        let (lds, mut changed) = (&mut self.lds[..], false);
+        let mut put = |lds: &mut [u8], lane: usize| {
+            let (old, new) = (&mut lds[addresses[lane] as usize..][..BYTES], lane_bytes::<BYTES>(data, lane));
             changed |= *old != new;
             old.copy_from_slice(&new);
+        };
+        lanes_of(access.lanes & !doubtful).for_each(|lane| put(lds, lane));
+        for lane in lanes_of(doubtful) {
+            let (stamp, address) =
+                (LdsStamp { lane: lane as u16, ..stamp.unwrap_or_default() }, addresses[lane] as usize);
+            let (old, new) = (&lds[address..][..BYTES], lane_bytes::<BYTES>(data, lane));
+            if let Err(finding) = self.lds_shadow.write(stamp, past, address, old, &new) {
+                return Err(self.race(lane, true, finding));
+            }
+            put(lds, lane);
         }
         self.changed_memory |= changed;
         Ok(())
@@ -68,11 +121,11 @@ impl Context<'_> {
         uses_old_value: bool,
         change: impl Fn(&mut Wave, usize, u64) -> u64,
     ) -> Result<(), Box<Trap>> {
-        let stamp = self.prepare_shadow(wave, access, true);
+        let Admitted { addresses, stamp } = self.admit_lds(wave, access, true, true)?;
         for lane in lanes_of(access.lanes) {
-            let (address, bytes) = (address(access, lane), access.bytes as usize);
+            let (address, bytes) = (addresses[lane] as usize, access.bytes as usize);
             if let Some(stamp) = stamp {
-                let stamp = LdsStamp { lane: lane as u8, ..stamp };
+                let stamp = LdsStamp { lane: lane as u16, ..stamp };
                 match self.lds_shadow.update(stamp, self.order.past(wave.index), address, bytes) {
                     Ok(missing) if missing > 0 && uses_old_value => self.note_unwritten(wave, access, lane, missing),
                     Ok(_) => {}
@@ -82,17 +135,6 @@ impl Context<'_> {
             self.changed_memory |= change_number(&mut self.lds[address..][..bytes], |old| change(wave, lane, old));
         }
         Ok(())
-    }
-
-    /// The stamp of lane 0, if the checks are on.
-    fn prepare_shadow(&mut self, wave: &Wave, access: Access, is_atomic: bool) -> Option<LdsStamp> {
-        if !self.dispatch.launch.checks || access.lanes == 0 {
-            return None;
-        }
-        let (bytes, addresses) = (access.bytes as usize, lanes_of(access.lanes).map(|lane| address(access, lane)));
-        let (edges, last) = addresses.fold((bytes, 0), |(edges, last), address| (edges | address, address.max(last)));
-        self.lds_shadow.prepare(edges, last + bytes, is_atomic);
-        Some(LdsStamp { tick: wave.pending.lds_tick(), instruction: self.instruction, wave: wave.index as u8, lane: 0 })
     }
 
     #[cold]
@@ -110,7 +152,7 @@ impl Context<'_> {
     #[cold]
     fn note_unwritten(&mut self, wave: &Wave, access: Access, lane: usize, missing: usize) {
         if self.unwritten_read.is_none() {
-            let (address, bytes, unwritten) = (address(access, lane) as u32, access.bytes, missing as u32);
+            let (address, bytes, unwritten) = (access.addresses[lane] as u32, access.bytes, missing as u32);
             let site = self.site(self.instruction, wave.index, lane);
             self.unwritten_read =
                 Some(self.dispatch.fault(site, FaultKind::UnwrittenLds { address, bytes, unwritten }));

@@ -45,13 +45,13 @@ pub(crate) struct Wave {
 #[inline]
 pub(crate) fn lanes_of(mut mask: u64) -> impl Iterator<Item = usize> + Clone {
     std::iter::from_fn(move || {
-        let lane = (mask != 0).then(|| mask.trailing_zeros() as usize);
+        let lane = (mask != 0).then(|| mask.trailing_zeros() as usize % MAX_LANES);
         mask &= mask.wrapping_sub(1);
         lane
     })
 }
 
-#[multiversion(targets("x86_64+avx2"))]
+#[multiversion(targets("x86_64+avx2"), dispatcher = "direct")]
 fn blend(register: &mut Lanes, lanes: u64, values: &Lanes) {
     for first in [0, 32] {
         let mask = (lanes >> first) as u32;
@@ -153,10 +153,13 @@ impl Wave {
     #[inline]
     pub fn write(&mut self, slot: usize, lanes: u64, values: &Lanes) {
         let register = &mut self.vectors[slot];
-        match lanes {
-            u64::MAX => *register = *values,
-            0xffff_ffff => register[..32].copy_from_slice(&values[..32]),
-            _ => blend(register, lanes, values),
+        if lanes as u32 != u32::MAX || !matches!((lanes >> 32) as u32, 0 | u32::MAX) {
+            return blend(register, lanes, values);
+        }
+        // Copies of half a register are short enough to be inlined.
+        register[..32].copy_from_slice(&values[..32]);
+        if lanes == u64::MAX {
+            register[32..].copy_from_slice(&values[32..]);
         }
     }
 

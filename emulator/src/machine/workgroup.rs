@@ -193,8 +193,10 @@ fn resume<'a>(
             context.order.end(wave.index);
             break;
         }
-        instruction =
-            code.program.at(wave.pc).ok_or_else(|| Trap::of_wave(FaultKind::LeftTheCode { address: wave.pc }))?;
+        instruction = code
+            .program
+            .following(instruction, wave.pc)
+            .ok_or_else(|| Trap::of_wave(FaultKind::LeftTheCode { address: wave.pc }))?;
         if wave.status == Status::AtBarrier {
             wave.barrier_instruction = context.instruction;
             break;

@@ -75,6 +75,20 @@ fn fused_multiply_add() {
 }
 
 #[test]
+fn scaling_by_powers_of_two() {
+    let power = |exponent: i32| (0..exponent.abs()).fold(1.0, |power, _| power * if exponent < 0 { 0.5 } else { 2.0 });
+    // The first factor is exact whenever the result is neither zero nor infinite.
+    let cases = [[0, 3], [0, -1022], [0, -1060], [-930, -1070], [1000, 500], [1023, 1023]].map(|[first, second]| {
+        let body = format!("%r = call $T @llvm.ldexp($T %a, i32 {})", first + second);
+        let [first, second] = [first, second].map(power);
+        case(Type::Double, Type::Double, body, move |[a, ..]| {
+            Some(Type::Double.round(Type::Double.value(a) * first * second))
+        })
+    });
+    check(&cases);
+}
+
+#[test]
 fn comparisons_and_extremes() {
     type Predicate = fn(&f64, &f64) -> bool;
     // Each ordered predicate, with the unordered one that is its negation.

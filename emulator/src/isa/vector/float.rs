@@ -38,7 +38,7 @@ fn arithmetic<F: Float, Exponent: Value + Into<i32>>(stem: &str) -> Option<Opera
         "mul_legacy" | "mul_dx9_zero" => {
             binary(|a: F, b: F| if a.widen() == 0.0 || b.widen() == 0.0 { F::decode(0) } else { a * b })
         }
-        "ldexp" => binary(|a: F, by: Exponent| F::nearest(libm::ldexp(a.widen(), by.into()))),
+        "ldexp" => binary(|a: F, by: Exponent| F::nearest(scale(a.widen(), by.into()))),
         "frexp_mant" => function::<F>(|a| libm::frexp(a).0),
         "floor" => function::<F>(f64::floor),
         "ceil" => function::<F>(f64::ceil),
@@ -86,6 +86,26 @@ fn extremes<F: Float>(
 fn unfused<F: Float>(a: F, b: F, c: F) -> F {
     let flush = |x: F| if x.biased_exponent() == 0 { F::decode(x.encode() & F::TYPE.sign_bit()) } else { x };
     flush(flush(flush(a) * flush(b)) + flush(c))
+}
+
+/// `value * 2^by`, rounded once. It has no branches, because LLVM turns most multiplications of f64 by
+/// a power of two into this.
+#[inline(always)]
+fn scale(mut value: f64, by: i32) -> f64 {
+    let power = |exponent: i32| f64::from_bits(((exponent + 1023) as u64) << 52);
+    // A step down stops 53 places short, so that if it rounds, the last one gives zero.
+    let mut rest = by.clamp(-2200, 2200);
+    for _ in 0..2 {
+        let step = if rest > 1023 {
+            1023
+        } else if rest < -1022 {
+            53 - 1022
+        } else {
+            0
+        };
+        (value, rest) = (value * power(step), rest - step);
+    }
+    value * power(rest)
 }
 
 fn function<F: Float>(f: impl Fn(f64) -> f64 + Shared) -> Operation {

@@ -11,18 +11,20 @@ mod modes;
 mod operands;
 mod operation;
 mod packed;
+mod plain;
 mod scalar_float;
 
 use super::source::Uniform;
 use super::value::{Type, Value};
 use super::{Decoded, aliases};
 use crate::decode::{Decoder, EXEC, FIRST_AGPR, File, M0, Use, VCC};
-use crate::machine::{MAX_LANES, Trap, Wave};
+use crate::machine::{Context, MAX_LANES, Trap, Wave};
 use crate::{DecodeError, FaultKind};
 use dpp::Dpp;
 use modes::OutputModifiers;
 use operands::{Destination, Location, Selectors, Source};
 use operation::{Compute, Half, Inputs, MaskIn, MaskOut, Operation, Planes};
+use plain::Plain;
 
 const TABLES: [fn(&str) -> Option<Operation>; 6] =
     [integer::lookup, float::lookup, compare::lookup, convert::lookup, packed::lookup, division::lookup];
@@ -62,22 +64,33 @@ fn single(name: &str, operation: Operation, decoder: &mut Decoder) -> Decoded {
     }
     let mut bound = bind(operation, decoder)?;
     bound.dpp = Dpp::decode(name, decoder, &bound.operands.sources)?.map(Box::new);
-    Ok(Box::new(move |wave, context| {
-        let m0 = wave.scalars[M0];
-        let indexed;
-        let operands = if relative != 0 || wave.indexes_vgprs {
-            // `s_set_gpr_idx_on` leaves an index and a choice of operands in M0.
-            let (chosen, index) = if relative != 0 { (relative, m0) } else { (m0 >> 12, m0 & 0xff) };
-            indexed = bound.operands.indexed(chosen, index, context.allocation.vgprs)?;
-            &indexed
-        } else {
-            &bound.operands
-        };
-        context.report.counters.cross_lane_ops += u64::from(bound.dpp.is_some());
-        let outcome = bound.compute(operands, wave, &mut context.staging[0]);
-        bound.commit(operands, outcome, wave, &mut context.staging[0]);
-        Ok(())
+    let plain = Plain::new(&bound).filter(|_| relative == 0);
+    Ok(Box::new(move |wave, context| match &plain {
+        Some(plain) if plain.applies(wave) => {
+            plain.execute(&bound, wave, &mut context.staging[0]);
+            Ok(())
+        }
+        _ => execute(&bound, relative, wave, context),
     }))
+}
+
+/// The general case. `relative` has the operands that M0 always displaces.
+#[inline(never)]
+fn execute(bound: &Bound, relative: u32, wave: &mut Wave, context: &mut Context) -> Result<(), Box<Trap>> {
+    let m0 = wave.scalars[M0];
+    let indexed;
+    let operands = if relative != 0 || wave.indexes_vgprs {
+        // `s_set_gpr_idx_on` leaves an index and a choice of operands in M0.
+        let (chosen, index) = if relative != 0 { (relative, m0) } else { (m0 >> 12, m0 & 0xff) };
+        indexed = bound.operands.indexed(chosen, index, context.allocation.vgprs)?;
+        &indexed
+    } else {
+        &bound.operands
+    };
+    context.report.counters.cross_lane_ops += u64::from(bound.dpp.is_some());
+    let outcome = bound.compute(operands, wave, &mut context.staging[0]);
+    bound.commit(operands, outcome, wave, &mut context.staging[0]);
+    Ok(())
 }
 
 /// Two operations in one instruction. Both read before either writes.

@@ -47,6 +47,10 @@ impl OutputModifiers {
         Self { scale, clamp: decoder.flag("clamp") }
     }
 
+    pub fn are_absent(self) -> bool {
+        self.scale.is_none() && !self.clamp
+    }
+
     #[inline]
     pub fn apply(self, result: &mut Planes, of: Type, mode: &FloatMode) {
         if flush(of, mode).results {

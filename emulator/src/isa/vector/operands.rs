@@ -171,6 +171,18 @@ impl Source {
         Ok(Self { location, of, select, cleared: sign(operand.absolute), flipped })
     }
 
+    pub fn is_unmodified(&self) -> bool {
+        matches!(self.select, Select::Whole) && self.cleared | self.flipped == 0
+    }
+
+    /// A constant's value after its modifiers, but before any flushing.
+    pub fn constant(&self) -> Option<u64> {
+        match self.location {
+            Location::Uniform(Uniform::Constant(bits)) => Some(self.modify(bits)),
+            _ => None,
+        }
+    }
+
     /// The operand in every lane: the registers themselves where possible, or else `staging`.
     #[inline(always)]
     pub fn fetch<'a>(&self, wave: &'a Wave, staging: &'a mut Planes) -> [&'a Lanes; 2] {
@@ -204,7 +216,7 @@ impl Source {
     #[inline(always)]
     pub fn modified<'a>(&self, registers: [&'a Lanes; 2], mode: &FloatMode, staging: &'a mut Planes) -> [&'a Lanes; 2] {
         let flushes = modes::flush(self.of, mode).inputs;
-        if matches!(self.select, Select::Whole) && self.cleared | self.flipped == 0 && !flushes {
+        if self.is_unmodified() && !flushes {
             return registers;
         }
         stage(self, registers, staging);
@@ -230,7 +242,7 @@ impl Source {
     }
 }
 
-#[multiversion(targets("x86_64+avx2+f16c"))]
+#[multiversion(targets("x86_64+avx2+f16c"), dispatcher = "direct")]
 fn stage(source: &Source, registers: [&Lanes; 2], staging: &mut Planes) {
     let dwords = source.of.dwords();
     let registers = match source.select {
@@ -293,6 +305,10 @@ impl Destination {
             decoder.footprint.narrow(field == Field::word(true));
         }
         Ok(Self { first, dwords, field, unused })
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.field == Field::WHOLE
     }
 
     #[inline]

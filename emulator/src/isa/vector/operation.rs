@@ -86,10 +86,7 @@ fn element<T: Value>([low, high]: [&Lanes; 2], lane: usize) -> T {
 pub(super) fn lanewise<A: Value, B: Value, C: Value, R: Value>(
     f: impl Fn(A, B, C, Lane) -> (R, bool) + Shared,
 ) -> Operation {
-    let compute = move |inputs: &Inputs, result: &mut Planes| {
-        let [a, b, c] = inputs.sources;
-        each_lane(&f, a, b, c, inputs.mask, inputs.wave_size, result)
-    };
+    let compute = move |inputs: &Inputs, result: &mut Planes| each_lane(&f, inputs, result);
     Operation::new(R::TYPE, [A::TYPE, B::TYPE, C::TYPE], Box::new(compute))
 }
 
@@ -97,13 +94,10 @@ pub(super) fn lanewise<A: Value, B: Value, C: Value, R: Value>(
 #[multiversion(targets("x86_64+avx2+fma+f16c+bmi1+bmi2+lzcnt+popcnt"))]
 fn each_lane<A: Value, B: Value, C: Value, R: Value, F: Fn(A, B, C, Lane) -> (R, bool)>(
     f: &F,
-    a: [&Lanes; 2],
-    b: [&Lanes; 2],
-    c: [&Lanes; 2],
-    mask: u64,
-    wave_size: u32,
+    inputs: &Inputs,
     result: &mut Planes,
 ) -> u64 {
+    let Inputs { sources: [a, b, c], mask, wave_size } = *inputs;
     let mut all_flags = 0;
     for first in (0..if wave_size == 32 { 1 } else { 2 }).map(|run| 32 * run) {
         let (mask, mut flags) = ((mask >> first) as u32, 0);
