@@ -55,6 +55,7 @@ pub(crate) struct Program {
     /// For each dword from `first_address`, the index of the instruction that starts there.
     starts: Vec<u32>,
     function_names: BTreeMap<u64, String>,
+    pub uses_agprs: bool,
 }
 
 const NO_INSTRUCTION: u32 = u32::MAX;
@@ -70,6 +71,7 @@ impl Program {
             first_address: functions.first().map_or(0, |function| function.address),
             starts: Vec::new(),
             function_names: functions.iter().map(|f| (f.address, f.name.to_owned())).collect(),
+            uses_agprs: false,
         };
         for function in functions {
             let mut offset = 0;
@@ -87,6 +89,7 @@ impl Program {
         let dword = (instruction.address - self.first_address) / 4;
         self.starts.resize(dword as usize, NO_INSTRUCTION);
         self.starts.push(self.instructions.len() as u32);
+        self.uses_agprs |= instruction.needs.agprs > 0;
         self.instructions.push(instruction);
     }
 

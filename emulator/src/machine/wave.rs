@@ -6,7 +6,7 @@ use super::POISON;
 use super::dispatch::Dispatch;
 use crate::checks::Pending;
 use crate::code_object::{Descriptor, FloatMode};
-use crate::decode::{EXEC, FIRST_AGPR, SCALAR_SLOTS, SCC, VECTOR_SLOTS};
+use crate::decode::{EXEC, FIRST_AGPR, SCALAR_SLOTS, SCC};
 
 pub(crate) const MAX_LANES: usize = 64;
 
@@ -65,7 +65,13 @@ fn blend(register: &mut Lanes, lanes: u64, values: &Lanes) {
 impl Wave {
     pub(super) fn new(index: u32, dispatch: &Dispatch) -> Self {
         let descriptor = &dispatch.kernel.descriptor;
-        let size = descriptor.wave_size;
+        let (size, registers) = (descriptor.wave_size, descriptor.registers);
+        // Rounding leaves most kernels a few accumulation registers that they never name.
+        let slots = if dispatch.code.program.uses_agprs {
+            FIRST_AGPR + registers.agprs as usize
+        } else {
+            registers.vgprs as usize
+        };
         Self {
             index,
             size,
@@ -77,7 +83,7 @@ impl Wave {
             indexes_vgprs: false,
             float_mode: descriptor.float_mode,
             scalars: [0; SCALAR_SLOTS],
-            vectors: Vec::new(),
+            vectors: vec![[0; MAX_LANES]; slots],
             scratch: vec![0; size as usize * dispatch.scratch_bytes as usize],
         }
     }
@@ -94,8 +100,6 @@ impl Wave {
         self.indexes_vgprs = false;
         self.scalars[..SCC].fill(poison);
         self.set_scc(false);
-        let slots = if allocation.agprs == 0 { allocation.vgprs as usize } else { VECTOR_SLOTS };
-        self.vectors.resize(slots, [0; MAX_LANES]);
         self.vectors[..allocation.vgprs as usize].fill([poison; MAX_LANES]);
         for agpr in self.vectors.iter_mut().skip(FIRST_AGPR).take(allocation.agprs as usize) {
             agpr.fill(poison);
