@@ -1,6 +1,7 @@
 //! Compiles small kernels with LLVM's tools, runs them on the emulator, and judges the results in
 //! plain Rust.
 
+mod atomics;
 mod banks;
 mod buffers;
 mod collectives;

@@ -77,6 +77,11 @@ impl Type {
         (below + u128::from(up)) | u128::from(value.is_sign_negative()) << 15
     }
 
+    /// The bits of a number that the type can hold.
+    pub fn encode(self, value: f64) -> u128 {
+        if let Self::Integer(_) = self { value as i128 as u128 } else { self.round(value) }
+    }
+
     /// A mix of edge cases, small values and arbitrary bits.
     pub fn sample(self, random: &mut Random) -> u128 {
         let (bits, mask) = (self.bits(), self.mask());

@@ -26,10 +26,6 @@ fn variants(stem: &str) -> impl Iterator<Item = Variant> {
     })
 }
 
-fn encode(of: Type, value: f64) -> u128 {
-    if let Type::Integer(_) = of { value as i128 as u128 } else { of.round(value) }
-}
-
 fn decode(of: Type, bits: u128) -> f64 {
     if let Type::Integer(_) = of { of.signed(bits) as f64 } else { of.value(bits) }
 }
@@ -39,7 +35,7 @@ impl Variant {
     fn run(&self, grid: [usize; 2], sizes: &[usize], types: [Type; 2], x: &[f64], count: usize) -> Vec<f64> {
         let [input_size, output_size] = types.map(|of| of.bits() as usize / 8);
         let mut memory = Memory::new();
-        let bytes = x.iter().flat_map(|&value| encode(types[0], value).to_le_bytes().into_iter().take(input_size));
+        let bytes = x.iter().flat_map(|&value| types[0].encode(value).to_le_bytes().into_iter().take(input_size));
         let x = upload(&mut memory, &Vec::from_iter(bytes));
         let y = upload(&mut memory, &vec![0x7f; count * output_size]);
 
