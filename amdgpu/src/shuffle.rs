@@ -88,13 +88,15 @@ impl<'c> Reader<'_, 'c> {
             .flat_map(|masks| dpp_controls(self.generation).map(move |control| (control, masks)));
         let (control, masks) =
             forms.find(|&(control, masks)| self.read.follows(|lane| source(control, masks, lane).unwrap_or(lane)))?;
-        // With no old value to keep, LLVM can fold the move into the instruction that uses it.
-        let all_read = (0..pattern.len() as u32).all(|lane| source(control, masks, lane).is_some());
-        let old = if all_read { self.word.get_type().get_poison() } else { self.word };
+        // With no old value to keep, LLVM can fold the move into the instruction that uses it. For integers
+        // that is unsafe: it picks `v_subrev`, whose DPP the hardware applies to the other operand.
+        let may_fold =
+            self.read.scalar.is_float() && (0..pattern.len() as u32).all(|lane| source(control, masks, lane).is_some());
+        let old = if may_fold { self.word.get_type().get_poison() } else { self.word };
         let [control, rows, banks] = [control, masks[0], masks[1]].map(|field| self.number(field));
         self.overloaded(
             "llvm.amdgcn.update.dpp",
-            &[old.into(), self.word.into(), control, rows, banks, self.flag(all_read)],
+            &[old.into(), self.word.into(), control, rows, banks, self.flag(may_fold)],
         )
     }
 

@@ -56,8 +56,9 @@ impl<'a, 'c> Body<'a, 'c> {
         let operand = self.values[op.operands[1].index()][0].into_int_value();
         let [lane, source] =
             emitter.shuffled_lanes(shuffle, operand, workitem, [self.wave_size, kernel.workitems() as u32])?;
-        let read = LaneRead { lane, source, pattern: lowered.lane_pattern(op) };
-        emitter.shuffle(self.target, &read, kernel.type_of(op.operands[0]).scalar, &self.values[op.operands[0].index()])
+        let read =
+            LaneRead { lane, source, pattern: lowered.lane_pattern(op), scalar: kernel.type_of(op.operands[0]).scalar };
+        emitter.shuffle(self.target, &read, &self.values[op.operands[0].index()])
     }
 
     fn elements_of(&self, values: &[Value]) -> Vec<Element<'c>> {

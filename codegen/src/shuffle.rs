@@ -17,6 +17,8 @@ pub struct LaneRead<'a, 'c> {
     pub source: IntValue<'c>,
     /// `source` for every lane that exists, if that is known.
     pub pattern: Option<&'a [u32]>,
+    /// The type whose bits are read.
+    pub scalar: Scalar,
 }
 
 impl LaneRead<'_, '_> {
@@ -78,12 +80,12 @@ impl<'c> Emitter<'_, 'c> {
         &self,
         target: &dyn Target,
         read: &LaneRead<'_, 'c>,
-        scalar: Scalar,
         elements: &[Element<'c>],
     ) -> Result<Vec<Element<'c>>, CodegenError> {
         if read.follows(|lane| lane) {
             return Ok(elements.to_vec());
         }
+        let scalar = read.scalar;
         let (builder, integer) = (&self.builder, self.integer_type(scalar.bits()));
         let (in_word, words) = ((32 / scalar.bits()).max(1), scalar.bits().div_ceil(32));
         let mut results = Vec::new();

@@ -3,7 +3,7 @@
 use crate::{emulators, machine_code, program, run_checked, wave_size, words};
 use ordinate::ir::{Scalar, Shuffle, ShuffleKind};
 use ordinate::runtime::Device;
-use ordinate::{Compiler, Inputs, Target, generate};
+use ordinate::{Compiler, Emulator, Inputs, Target, generate};
 
 /// The thread that `thread` reads.
 fn hip(kind: ShuffleKind, width: u32, operand: u32, thread: u32, wave_size: u32) -> usize {
@@ -111,6 +111,22 @@ pub fn check_every_type(device: &dyn Device) {
 #[test]
 fn every_type_is_shuffled_whole() {
     emulators().for_each(|emulator| check_every_type(&emulator));
+}
+
+#[test]
+fn a_shuffled_value_can_be_subtracted() {
+    for (target, scalar) in
+        crate::amd_targets().flat_map(|target| ["u16", "u32", "u64", "f32"].map(|scalar| (target, scalar)))
+    {
+        let program = program(&format!(
+            "input x: {scalar}[64]\noutput y: {scalar}[64, 4]\nworkitem t: 64\nregister r: 4\npass t -> x\nflatten (t, r) -> y
+             kernel difference grid (1) block (64) {{\n%x = load x[t]\n{}%y = pack %y1, %y5, %y7, %y8\nstore %y -> y[t, r]\n}}",
+            [("xor", 1, 16), ("xor", 5, 16), ("up", 7, 8), ("xor", 8, 16)]
+                .map(|(kind, n, width)| format!("%n{n} = const u32 {n}\n%s{n} = shuffle {kind} %x, %n{n} width {width}\n%y{n} = sub %x, %s{n}\n"))
+                .concat()
+        ));
+        run_checked(&program, &Emulator::with_target(target), Inputs::default());
+    }
 }
 
 /// Three narrow elements, in a workgroup of 10 by 5 that ends in the middle of a group.
