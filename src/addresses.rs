@@ -128,6 +128,9 @@ pub fn check_addresses(
             "the address check needs a program that has one kernel for each launch".to_owned(),
         ));
     }
+    if program.buffers().any(|(_, info)| info.alias.is_some() && info.role != BufferRole::Lds) {
+        return Err(Error::Argument("the address check cannot tell apart buffers that share memory".to_owned()));
+    }
     let (emulator, sizes) = (Emulator::tracing(), inputs.sizes.clone());
     let session = Session::new(&emulator, executable, &sizes)?;
     let mut contents = inputs.complete(program)?;
@@ -148,7 +151,7 @@ pub fn check_addresses(
     let mut places = Vec::new();
     for (buffer, info) in program.buffers().filter(|(_, info)| info.role != BufferRole::Lds) {
         let address = session.address(&info.name)?;
-        places.push((buffer, address..address + contents[&info.name].len() as u64));
+        places.push((buffer, address..address + program.buffer_bytes(buffer, &sizes)? as u64));
     }
 
     session.launch()?;

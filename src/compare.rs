@@ -1,6 +1,6 @@
 //! Comparing a buffer with its reference.
 
-use ordinate_ir::{Scalar, unflatten};
+use ordinate_ir::{Buffer, Contents, OpKind, Program, Scalar, Step, unflatten};
 use std::fmt;
 
 /// The first element in which a result differs from the reference.
@@ -32,13 +32,56 @@ pub(crate) struct Expected {
     pub name: String,
     pub scalar: Scalar,
     pub shape: Vec<i128>,
-    /// Whether it holds results of floating-point arithmetic, which need only be close.
-    pub is_computed: bool,
+    /// `None` unless it holds results of floating-point arithmetic, which need only be close.
+    pub tolerance: Option<Tolerance>,
     pub bytes: Vec<u8>,
 }
 
-/// The bound on the relative L2 error of computed floats: twice the type's epsilon.
-fn tolerance(scalar: Scalar) -> f64 {
+/// What a program's transforms may add to the L2 error of its results.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Tolerance {
+    absolute: f64,
+}
+
+/// The bound on the relative L2 error of a transform of `points` points whose data have this type.
+pub fn dft_error_bound(scalar: Scalar, points: u64) -> f64 {
+    let factor = match scalar.part() {
+        Scalar::F64 => 6.7e-16,
+        Scalar::F32 => 3.6e-7,
+        _ => 9.77e-4,
+    };
+    factor * (points as f64).log2().max(1.0).sqrt()
+}
+
+fn finite_norm(scalar: Scalar, bytes: &[u8]) -> f64 {
+    let part = scalar.part();
+    let numbers = (0..bytes.len() / part.bytes()).map(|index| part.to_f64(part.read(bytes, index)));
+    numbers.filter(|number| number.is_finite()).fold(0.0, f64::hypot).min(f64::MAX)
+}
+
+impl Tolerance {
+    /// The norm is that of all the computed buffers together, since one plane of a spectrum may be zero.
+    pub fn new(program: &Program, computed: &[Buffer], contents: &Contents) -> Self {
+        let size = |dim: &ordinate_ir::Dim| program.static_size(*dim).unwrap_or(1);
+        let of_step = |step: &Step| match step {
+            Step::Dft(dft) => {
+                let points = dft.axes.iter().map(|axis| size(&axis[0]).max(size(&axis[1]))).product();
+                dft_error_bound(program.buffer(dft.source.buffer).scalar, points)
+            }
+            Step::Map(map) => (map.ops().iter())
+                .map(|op| if let OpKind::Dft(_, axis) = &op.kind { dft_error_bound(map.type_of(op.results[0]).scalar, size(axis)) } else { 0.0 })
+                .sum(),
+            _ => 0.0,
+        };
+        let relative: f64 = program.steps().iter().map(of_step).sum();
+        let own = computed.iter().map(|&buffer| program.buffer(buffer)).filter(|info| info.alias.is_none() && relative > 0.0);
+        let norms = own.filter_map(|info| Some(finite_norm(info.scalar, contents.get(&info.name)?)));
+        Self { absolute: relative * norms.fold(0.0, f64::hypot) }
+    }
+}
+
+/// The bound on the relative L2 error of other computed floats: twice the type's epsilon.
+fn least_tolerance(scalar: Scalar) -> f64 {
     let one = scalar.bits_of(1.0);
     2.0 * (scalar.to_f64(one + 1) - 1.0)
 }
@@ -51,7 +94,10 @@ impl Expected {
         let scalar = self.scalar;
         let pairs =
             (0..found.len() / scalar.bytes()).map(|index| (scalar.read(found, index), scalar.read(&self.bytes, index)));
-        let allowed = if self.is_computed { Some(self.error_for_each(pairs.clone())?) } else { None };
+        let allowed = match self.tolerance {
+Some(tolerance) => Some(self.error_for_each(tolerance, pairs.clone())?),
+None => None,
+};
         let is_wrong = |&(_, (found, expected)): &(i128, (u128, u128))| {
             allowed.map_or(found != expected, |allowed| self.distance(found, expected) > allowed)
         };
@@ -68,22 +114,20 @@ impl Expected {
 
     /// Two NaNs are equal, and a NaN is infinitely far from a number.
     fn distance(&self, found: u128, expected: u128) -> f64 {
-        let (found, expected) = (self.scalar.to_f64(found), self.scalar.to_f64(expected));
-        match (found - expected).abs() {
+        let (found, expected) = (self.scalar.parts(found), self.scalar.parts(expected));
+        let of_part = |found: f64, expected: f64| match (found - expected).abs() {
             _ if found == expected || (found.is_nan() && expected.is_nan()) => 0.0,
             distance if distance.is_nan() => f64::INFINITY,
             distance => distance,
-        }
+        };
+        of_part(found[0], expected[0]).hypot(of_part(found[1], expected[1]))
     }
 
     /// `None` if the normwise bound holds. Otherwise an even share of it, which some element exceeds.
-    fn error_for_each(&self, pairs: impl ExactSizeIterator<Item = (u128, u128)>) -> Option<f64> {
+    fn error_for_each(&self, tolerance: Tolerance, pairs: impl ExactSizeIterator<Item = (u128, u128)>) -> Option<f64> {
         let count = pairs.len() as f64;
-        let (error, norm) = pairs.fold((0f64, 0f64), |(error, norm), (found, expected)| {
-            let size = Some(self.scalar.to_f64(expected)).filter(|size| size.is_finite()).unwrap_or(0.0);
-            (error.hypot(self.distance(found, expected)), norm.hypot(size))
-        });
-        let bound = tolerance(self.scalar) * norm.min(f64::MAX);
+        let error = pairs.map(|(found, expected)| self.distance(found, expected)).fold(0.0, f64::hypot);
+        let bound = tolerance.absolute.max(least_tolerance(self.scalar) * finite_norm(self.scalar, &self.bytes));
         (error > bound).then(|| bound / count.sqrt())
     }
 }
@@ -95,7 +139,7 @@ mod tests {
     fn check(is_computed: bool, expected: &[f32], found: &[f32]) -> Option<Vec<u64>> {
         let bytes = |values: &[f32]| values.iter().flat_map(|value| value.to_le_bytes()).collect::<Vec<u8>>();
         let expected =
-            Expected { name: "y".into(), scalar: Scalar::F32, shape: vec![2, 2], is_computed, bytes: bytes(expected) };
+            Expected { name: "y".into(), scalar: Scalar::F32, shape: vec![2, 2], tolerance: is_computed.then(Tolerance::default), bytes: bytes(expected) };
         expected.mismatch(&bytes(found)).map(|mismatch| mismatch.index)
     }
 

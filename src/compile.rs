@@ -1,9 +1,9 @@
 //! The compile driver.
 
 use crate::{Error, Target, manifest};
-use ordinate_ir::{OpKind, Program};
+use ordinate_ir::{BufferRole, OpKind, Program, Step};
 use ordinate_runtime::Executable;
-use ordinate_transforms::{
+use ordinate_transforms::{Explanation, Fuse, Schedule, TileMap, 
     Finding, LowerExchanges, LowerReductions, Pipeline, Simplifier, TileCopy, Verdict, lower_with, prove,
 };
 
@@ -27,6 +27,8 @@ pub struct Compilation {
     pub program: Program,
     /// What the prover could neither prove nor refute.
     pub unproved: Vec<Finding>,
+    /// The plans, the fusions and the work memory.
+    pub explanation: Explanation,
     /// The listings, if they were asked for.
     pub listings: Option<Listings>,
 }
@@ -38,6 +40,7 @@ pub struct Compiler {
     proves: bool,
     listings: bool,
     simplifier: Simplifier,
+    schedule: Schedule,
 }
 
 /// Verifies and proves a program, runs the standard passes on a copy, and generates its module and
@@ -49,7 +52,7 @@ pub fn compile(program: &Program, target: Target) -> Result<Executable, Error> {
 impl Compiler {
     /// The default settings for `target`.
     pub fn new(target: Target) -> Self {
-        Self { target, proves: true, listings: false, simplifier: Simplifier::default() }
+        Self { target, proves: true, listings: false, simplifier: Simplifier::default(), schedule: Schedule::default() }
     }
 
     /// Whether to run the prover, and refuse what it refutes. It is on by default.
@@ -70,6 +73,12 @@ impl Compiler {
         Self { simplifier, ..self }
     }
 
+    /// The settings of fusion, if it is to be switched off wholly or in part.
+    #[must_use]
+    pub fn fusion(self, fuse: Fuse) -> Self {
+        Self { schedule: Schedule::new(fuse), ..self }
+    }
+
     /// The findings that are unknown, or an error with those that are refuted.
     fn unproved(&self, program: &Program) -> Result<Vec<Finding>, Error> {
         let mut findings = if self.proves { prove(program)? } else { Vec::new() };
@@ -85,9 +94,14 @@ impl Compiler {
         program.verify()?;
         // As written, so that a counterexample is in the author's own dimensions.
         let mut unproved = self.unproved(program)?;
-        let has_tensor_operations = program.kernels().count() < program.steps().len();
         let mut program = program.clone();
-        if has_tensor_operations {
+        let is_plain = program.buffers().all(|(_, info)| info.role != BufferRole::Temp)
+            && program.steps().iter().all(|step| matches!(step, Step::Copy(_) | Step::Kernel(_)));
+        let explanation = self.schedule.apply(&mut program, &machine)?;
+        if !is_plain {
+            // These kernels' paths are the proved ones, after tilings that are bijections by their form.
+            Pipeline::new().then(TileMap).then(TileCopy::default()).run(&mut program, &machine)?;
+        } else if program.kernels().count() < program.steps().len() {
             Pipeline::new().then(TileCopy::default()).run(&mut program, &machine)?;
             // What was unknown of a copy is unknown of its kernel too, and is said once.
             let mut of_kernels = self.unproved(&program)?;
@@ -104,6 +118,8 @@ impl Compiler {
         let output = ordinate_codegen::generate(&kernels, self.target.0, self.listings)?;
         let manifest = manifest::describe(&program, &kernels, self.target, &output.image)?;
         let listings = output.llvm.zip(output.assembly).map(|(llvm, assembly)| Listings { llvm, assembly });
-        Ok(Compilation { executable: Executable::new(manifest, output.image.bytes), program, unproved, listings })
+        let mut executable = Executable::new(manifest, output.image.bytes);
+        executable.constants = manifest::constants(&program);
+        Ok(Compilation { executable, program, unproved, explanation, listings })
     }
 }

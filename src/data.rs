@@ -23,6 +23,7 @@ pub struct Inputs {
 }
 
 fn fill_randomly(bytes: &mut [u8], scalar: Scalar, generator: &mut Xoshiro256PlusPlus) {
+    let scalar = scalar.part();
     if !scalar.is_float() {
         return generator.fill_bytes(bytes);
     }
@@ -89,11 +90,18 @@ impl Inputs {
         self
     }
 
-    /// The first contents of every buffer in device memory.
+    /// The first contents of every input, output and scratch buffer that has memory of its own.
     pub(crate) fn complete(mut self, program: &Program) -> Result<Contents, Error> {
         program.check_sizes(&self.sizes)?;
         let mut contents = Contents::new();
-        for (buffer, info) in program.buffers().filter(|(_, info)| info.role != BufferRole::Lds) {
+        for (buffer, info) in program.buffers().filter(|(_, info)| info.role.is_visible() || info.role == BufferRole::Scratch) {
+            if let Some(owner) = info.alias {
+                if self.contents.contains_key(&info.name) {
+                    let (name, owner) = (&info.name, &program.buffer(owner).name);
+                    return Err(Error::Argument(format!("`{name}` shares the memory of `{owner}`, so give that its contents")));
+                }
+                continue;
+            }
             let length = program.buffer_bytes(buffer, &self.sizes)?;
             let filled = |byte: u8| {
                 let mut bytes = Vec::new();

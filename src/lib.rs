@@ -39,7 +39,7 @@ pub use ordinate_runtime as runtime;
 pub use ordinate_transforms as transforms;
 
 pub use addresses::{AddressMismatch, check_addresses};
-pub use compare::Mismatch;
+pub use compare::{Mismatch, dft_error_bound};
 pub use compile::{Compilation, Compiler, Listings, compile};
 pub use data::Inputs;
 pub use emulated::Emulator;

@@ -5,6 +5,7 @@ use ordinate_codegen::{Image, Resources};
 use ordinate_ir::{BinaryOp, BufferInfo, BufferRole, Expr, Exprs, Parameter, Program};
 use ordinate_runtime::manifest::{self as format, Count, Manifest};
 use ordinate_transforms::{Argument, LoweredKernel};
+use std::collections::BTreeMap;
 
 /// A default value with some fields set. The format's structures may grow, so they have no literals.
 fn filled<T: Default>(fill: impl FnOnce(&mut T)) -> T {
@@ -33,7 +34,7 @@ pub(crate) fn describe(
     manifest.parameters = program.parameters().iter().map(parameter).collect();
     manifest.requires = requirements(program, target)?;
     let mut exprs = program.exprs().clone();
-    manifest.buffers = program.buffers().filter_map(|(_, info)| buffer(program, info, &mut exprs)).collect();
+    manifest.buffers = program.buffers_with_owners_first().filter_map(|(_, info)| buffer(program, info, &mut exprs)).collect();
     manifest.launches = kernels.iter().map(|kernel| launch(kernel, target)).collect::<Result<_, _>>()?;
     manifest.kernels =
         kernels.iter().zip(&image.resources).map(|(kernel, resources)| occupancy(kernel, resources)).collect();
@@ -74,11 +75,23 @@ fn requirements(program: &Program, target: Target) -> Result<Vec<format::Require
         .collect())
 }
 
+/// The id keeps apart names that differ only in what a file's name cannot hold.
+fn constant_file(info: &BufferInfo) -> String {
+    let stem: String = info.name.chars().take_while(|&c| c != '.').filter(char::is_ascii_alphanumeric).take(32).collect();
+    format!("{stem}-{}.bin", info.dim.index())
+}
+
+/// The contents of the files that the manifest names.
+pub(crate) fn constants(program: &Program) -> BTreeMap<String, Vec<u8>> {
+    program.buffers().filter_map(|(buffer, info)| Some((constant_file(info), program.table_bytes(buffer)?))).collect()
+}
+
 fn buffer(program: &Program, info: &BufferInfo, exprs: &mut Exprs) -> Option<format::Buffer> {
     let role = match info.role {
         BufferRole::Input => format::Role::Input,
         BufferRole::Output => format::Role::Output,
         BufferRole::InOut => format::Role::InOut,
+        BufferRole::Constant => format::Role::Constant,
         BufferRole::Lds => return None,
         _ => format::Role::Scratch,
     };
@@ -86,6 +99,8 @@ fn buffer(program: &Program, info: &BufferInfo, exprs: &mut Exprs) -> Option<for
     Some(filled(|entry: &mut format::Buffer| {
         entry.name = info.name.clone();
         entry.role = role;
+        entry.alias = info.alias.map(|owner| program.buffer(owner).name.clone());
+        entry.file = info.table.map(|_| constant_file(info));
         entry.bytes = count(exprs, bytes);
         entry.element = Some(info.scalar.to_string());
         entry.shape = Some(info.shape.iter().map(|&size| count(exprs, size)).collect());

@@ -1,8 +1,8 @@
 //! Running a compiled program, and checking it against the reference.
 
-use crate::compare::Expected;
+use crate::compare::{Expected, Tolerance};
 use crate::{Error, Inputs, Mismatch, Target};
-use ordinate_ir::{BufferRole, Contents, Program, Sizes};
+use ordinate_ir::{Contents, Program, Sizes};
 use ordinate_runtime::{Device, Executable, Session};
 
 /// What a run produced.
@@ -36,15 +36,16 @@ impl Expectation {
     fn evaluate(program: &Program, target: Target, sizes: &Sizes, mut contents: Contents) -> Result<Self, Error> {
         program.evaluate_observed(sizes, target.machine().wave_size, &mut contents, &mut |_| {})?;
         let computed = program.computed_buffers();
+        let tolerance = Tolerance::new(program, &computed, &contents);
         let mut buffers = Vec::new();
-        for (buffer, info) in program.buffers().filter(|(_, info)| info.role != BufferRole::Scratch) {
+        for (buffer, info) in program.buffers().filter(|(_, info)| info.role.is_visible()) {
             let Some(bytes) = contents.remove(&info.name) else { continue };
             let shape = program.buffer_shape(buffer, sizes)?;
             buffers.push(Expected {
                 name: info.name.clone(),
                 scalar: info.scalar,
                 shape,
-                is_computed: computed.contains(&buffer),
+                tolerance: computed.contains(&buffer).then_some(tolerance),
                 bytes,
             });
         }
@@ -57,7 +58,8 @@ impl Expectation {
     }
 
     /// Reads the session's buffers back and compares them. Moved data and integers must be exact,
-    /// and computed floats within a relative L2 error of twice their type's epsilon.
+    /// and computed floats within a relative L2 error of twice their type's epsilon, or of the sum
+    /// of the transforms' bounds if that is more.
     pub fn check(&self, session: &Session<'_>) -> Result<Outcome, Error> {
         let mut outcome = Outcome { contents: Contents::new(), mismatch: None };
         for expected in &self.buffers {

@@ -163,6 +163,9 @@ impl<'a, 'c> Body<'a, 'c> {
                 Ok(emitter.builder.build_select(operands[0].into_int_value(), operands[1], operands[2], "")?)
             }),
             OpKind::Convert(to) => self.elementwise(op, |operands| emitter.convert(scalar(), *to, operands[0])),
+            OpKind::Complex => self.elementwise(op, |parts| emitter.complex(parts[0], parts[1])),
+            OpKind::Real => self.elementwise(op, |operands| emitter.part(operands[0], 0)),
+            OpKind::Imag => self.elementwise(op, |operands| emitter.part(operands[0], 1)),
             OpKind::Extract(index) => Ok(vec![self.values[op.operands[0].index()][*index]]),
             OpKind::Pack => Ok(self.elements_of(&op.operands)),
             OpKind::For(dim, body) => self.for_loop(*dim, body, &op.operands),

@@ -17,6 +17,10 @@ impl<'c> Emitter<'_, 'c> {
         let (builder, ty) = (&self.builder, self.element_type(to));
         Ok(match (from, to) {
             _ if from == to => value,
+            _ if from.is_complex() => {
+                let [re, im] = [0, 1].map(|part| self.convert(from.part(), to.part(), self.part(value, part)?));
+                self.complex(re?, im?)?
+            }
             (Bf16, F32) => {
                 let wide = builder.build_int_z_extend(value.into_int_value(), self.context.i32_type(), "")?;
                 builder.build_bit_cast(builder.build_left_shift(wide, constant(wide.get_type(), 16), "")?, ty, "")?

@@ -100,12 +100,13 @@ pub(crate) fn emit<'c>(
 
 impl<'c> Body<'_, 'c> {
     fn bind_arguments(&mut self, function: FunctionValue<'c>) -> Result<(), CodegenError> {
+        let program = self.lowered.program();
         let is_written = |buffer: Buffer| {
             self.lowered
                 .kernel()
                 .body
                 .all_ops()
-                .any(|op| matches!(&op.kind, OpKind::Store(view) if view.buffer == buffer))
+                .any(|op| matches!(&op.kind, OpKind::Store(view) if program.memory_of(view.buffer) == program.memory_of(buffer)))
         };
         for ((place, &argument), value) in (0..).zip(self.lowered.arguments()).zip(function.get_param_iter()) {
             match argument {

@@ -5,7 +5,7 @@ use crate::values::Element;
 use crate::{CodegenError, Emitter};
 use inkwell::AtomicOrdering;
 use inkwell::basic_block::BasicBlock;
-use inkwell::types::{BasicType, BasicTypeEnum};
+use inkwell::types::BasicTypeEnum;
 use inkwell::values::{BasicValue, InstructionOpcode, InstructionValue, IntValue, PointerValue};
 use ordinate_ir::{Expr, Exprs, Scalar};
 use ordinate_transforms::Transfer;
@@ -49,8 +49,13 @@ impl<'c> Access<'_, 'c> {
         }
     }
 
-    fn elements_type(&self, transfer: &Transfer) -> inkwell::types::VectorType<'c> {
-        self.emitter.integer_type(self.scalar.bits()).vec_type(transfer.elements.len() as u32)
+    /// The numbers in an element: 2 if it is complex.
+    fn parts(&self) -> u32 {
+        1 + u32::from(self.scalar.is_complex())
+    }
+
+    fn parts_type(&self, transfer: &Transfer) -> inkwell::types::VectorType<'c> {
+        self.emitter.integer_type(self.scalar.part().bits()).vec_type(transfer.elements.len() as u32 * self.parts())
     }
 
     fn address(&self, transfer: &Transfer, indices: &mut Indices<'_, 'c>) -> Result<PointerValue<'c>, CodegenError> {
@@ -132,14 +137,13 @@ impl<'c> Access<'_, 'c> {
         // Unpacking waits for the data, so it comes after every load has been issued.
         let mut elements = vec![self.emitter.literal(self.scalar, 0)?; count];
         for (transfer, carrier) in carried {
-            let vector = builder.build_bit_cast(carrier, self.elements_type(transfer), "")?.into_vector_value();
+            let vector = builder.build_bit_cast(carrier, self.parts_type(transfer), "")?.into_vector_value();
+            let part = |place: u32| {
+                let bits = builder.build_extract_element(vector, self.emitter.word(place), "")?;
+                builder.build_bit_cast(bits, self.emitter.element_type(self.scalar.part()), "")
+            };
             for (place, &element) in (0..).zip(&transfer.elements) {
-                let bits = builder.build_extract_element(
-                    vector,
-                    self.emitter.context.i32_type().const_int(place, false),
-                    "",
-                )?;
-                elements[element] = builder.build_bit_cast(bits, self.emitter.element_type(self.scalar), "")?;
+                elements[element] = if self.scalar.is_complex() { self.emitter.complex(part(2 * place)?, part(2 * place + 1)?)? } else { part(place)? };
             }
         }
         Ok(elements)
@@ -148,19 +152,12 @@ impl<'c> Access<'_, 'c> {
     pub fn store(&self, elements: &[Element<'c>], indices: &mut Indices<'_, 'c>) -> Result<(), CodegenError> {
         let builder = &self.emitter.builder;
         let store = |&(transfer, address): &Addressed<'_, 'c>| {
-            let mut vector = self.elements_type(transfer).get_poison();
-            for (place, &element) in (0..).zip(&transfer.elements) {
-                let bits = builder.build_bit_cast(
-                    elements[element],
-                    self.emitter.integer_type(self.scalar.bits()).as_basic_type_enum(),
-                    "",
-                )?;
-                vector = builder.build_insert_element(
-                    vector,
-                    bits,
-                    self.emitter.context.i32_type().const_int(place, false),
-                    "",
-                )?;
+            let mut vector = self.parts_type(transfer).get_poison();
+            for place in 0..vector.get_type().get_size() {
+                let element = elements[transfer.elements[(place / self.parts()) as usize]];
+                let part = if self.scalar.is_complex() { self.emitter.part(element, place % 2)? } else { element };
+                let bits = builder.build_bit_cast(part, vector.get_type().get_element_type(), "")?;
+                vector = builder.build_insert_element(vector, bits, self.emitter.word(place), "")?;
             }
             let carrier = builder.build_bit_cast(vector, self.carrier(transfer), "")?;
             self.annotate(Some(builder.build_store(address, carrier)?), transfer)

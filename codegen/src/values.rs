@@ -28,8 +28,34 @@ impl<'c> Emitter<'_, 'c> {
             Scalar::F16 => self.context.f16_type().into(),
             Scalar::F32 => self.context.f32_type().into(),
             Scalar::F64 => self.context.f64_type().into(),
+            _ if scalar.is_complex() => self.element_type(scalar.part()).into_float_type().vec_type(2).into(),
             _ => self.integer_type(scalar.bits()).into(),
         }
+    }
+
+    pub(crate) fn part(&self, complex: Element<'c>, part: u32) -> Emitted<'c> {
+        Ok(self.builder.build_extract_element(complex.into_vector_value(), self.word(part), "")?)
+    }
+
+    pub(crate) fn complex(&self, re: Element<'c>, im: Element<'c>) -> Emitted<'c> {
+        let half = self.builder.build_insert_element(re.into_float_value().get_type().vec_type(2).get_poison(), re, self.word(0), "")?;
+        Ok(self.builder.build_insert_element(half, im, self.word(1), "")?.into())
+    }
+
+    fn complex_arithmetic(&self, op: Arithmetic, part: Scalar, operands: &[Element<'c>]) -> Result<Option<Element<'c>>, CodegenError> {
+        let [re, im] = [0, 1].map(|which| operands.iter().map(|&operand| self.part(operand, which)).collect::<Result<Vec<_>, _>>());
+        let (re, im) = (re?, im?);
+        let real = |op: Arithmetic, operands: &[Element<'c>]| {
+            self.arithmetic(op, part, operands)?.ok_or_else(|| CodegenError::Llvm(format!("no {op:?} on {part}")))
+        };
+        let (re, im) = if op == Arithmetic::Mul {
+            let lost = real(Arithmetic::Mul, &[real(Arithmetic::Neg, &im[..1])?, im[1]])?;
+            let crossed = real(Arithmetic::Mul, &[im[0], re[1]])?;
+            (real(Arithmetic::Fma, &[re[0], re[1], lost])?, real(Arithmetic::Fma, &[re[0], im[1], crossed])?)
+        } else {
+            (real(op, &re)?, real(op, &im)?)
+        };
+        self.complex(re, im).map(Some)
     }
 
     pub(crate) fn literal(&self, scalar: Scalar, bits: u128) -> Emitted<'c> {
@@ -49,9 +75,14 @@ impl<'c> Emitter<'_, 'c> {
     ) -> Result<Option<Element<'c>>, CodegenError> {
         let builder = &self.builder;
         let intrinsic = |name: &str| self.compute(name, &[self.element_type(scalar)], operands);
+        if scalar.is_complex() {
+            return self.complex_arithmetic(op, scalar.part(), operands);
+        }
+        let second = *operands.get(1).unwrap_or(&operands[0]);
         if scalar.is_float() {
-            let (a, b) = (operands[0].into_float_value(), operands[1].into_float_value());
+            let (a, b) = (operands[0].into_float_value(), second.into_float_value());
             return Ok(Some(match op {
+                Arithmetic::Neg => builder.build_float_neg(a, "")?.into(),
                 Arithmetic::Add => builder.build_float_add(a, b, "")?.into(),
                 Arithmetic::Sub => builder.build_float_sub(a, b, "")?.into(),
                 Arithmetic::Mul => builder.build_float_mul(a, b, "")?.into(),
@@ -61,8 +92,9 @@ impl<'c> Emitter<'_, 'c> {
                 _ => return Ok(None),
             }));
         }
-        let (a, b) = (operands[0].into_int_value(), operands[1].into_int_value());
+        let (a, b) = (operands[0].into_int_value(), second.into_int_value());
         Ok(Some(match op {
+            Arithmetic::Neg => builder.build_int_neg(a, "")?.into(),
             Arithmetic::Add => builder.build_int_add(a, b, "")?.into(),
             Arithmetic::Sub => builder.build_int_sub(a, b, "")?.into(),
             Arithmetic::Mul => builder.build_int_mul(a, b, "")?.into(),

@@ -155,17 +155,19 @@ impl Control<'_> {
     fn draw_steps(&mut self, graph: &mut Scope<'_, '_>) {
         let program = self.program;
         for step in program.steps() {
-            match step {
-                Step::Copy(copy) => {
-                    let node = self.node(graph, program.copy_text(copy), &copy.origin);
-                    self.link_view(&node, &copy.source);
-                    self.link_view(&node, &copy.destination);
-                }
-                Step::Kernel(kernel) => {
-                    let mut cluster = graph.cluster();
-                    label(&mut cluster, [program.kernel_head(kernel)], &kernel.origin);
-                    self.draw_block(&mut cluster, &kernel.body, &ValueNames::of(kernel), &kernel.origin);
-                }
+            let (head, kernel) = match step {
+                Step::Copy(copy) => (program.copy_text(copy), None),
+                Step::Dft(dft) => (program.dft_text(dft), None),
+                Step::Map(map) => (program.map_head(map), Some(&map.0)),
+                Step::Kernel(kernel) => (program.kernel_head(kernel), Some(kernel)),
+            };
+            if let Some(kernel) = kernel {
+                let mut cluster = graph.cluster();
+                label(&mut cluster, [head], &kernel.origin);
+                self.draw_block(&mut cluster, &kernel.body, &ValueNames::of(kernel), &kernel.origin);
+            } else {
+                let node = self.node(graph, head, step.origin());
+                step.accesses().into_iter().for_each(|(view, _)| self.link_view(&node, view));
             }
         }
     }

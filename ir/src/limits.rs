@@ -26,3 +26,9 @@ pub const TILE_POINTS: i128 = 1 << 20;
 
 /// The most cells in the picture of a map.
 pub const PICTURE_CELLS: i128 = 1 << 14;
+
+/// The most points along one axis of a transform.
+pub const DFT_LENGTH: u64 = 1 << 32;
+
+/// The most points of a transform or a map that the reference evaluates. It holds them all at once.
+pub const REFERENCE_POINTS: i128 = 1 << 28;

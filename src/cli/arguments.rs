@@ -5,7 +5,7 @@ use super::source::Source;
 use clap::Args;
 use ordinate::ir::{Dim, Picture, Program, Sizes};
 use ordinate::runtime::write_atomically;
-use ordinate::transforms::Pipeline;
+use ordinate::transforms::{Fuse, Pipeline};
 use ordinate::{Compilation, Compiler, Target};
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
@@ -59,17 +59,24 @@ pub fn find_dims(program: &Program, names: &[String]) -> Result<Vec<Dim>, Failur
 }
 
 #[derive(Args)]
-pub struct ProofArguments {
+pub struct CompileArguments {
     /// Do not run the prover, and so compile even what it would refute
     #[arg(long)]
     no_prove: bool,
+    /// Make no fusion
+    #[arg(long)]
+    no_fusion: bool,
+    /// Make no fusion across these temporaries, which `explain` names
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    keep: Vec<String>,
 }
 
-impl ProofArguments {
+impl CompileArguments {
     /// Compiles, and warns of whatever is left unproved.
     pub fn compile(&self, compiler: Compiler, source: &Source, program: &Program) -> Result<Compilation, Failure> {
+        let fuse = self.keep.iter().fold(if self.no_fusion { Fuse::off() } else { Fuse::default() }, |fuse, name| fuse.keep(name));
         source
-            .locate(compiler.prove(!self.no_prove).compile(program))
+            .locate(compiler.prove(!self.no_prove).fusion(fuse).compile(program))
             .inspect(|compilation| source.warn_of(&compilation.unproved))
     }
 }

@@ -1,6 +1,6 @@
 //! `ordinate compile`
 
-use super::arguments::{ProgramArguments, ProofArguments};
+use super::arguments::{ProgramArguments, CompileArguments};
 use super::report::{Failure, Report};
 use super::source::Source;
 use ordinate::Compiler;
@@ -24,7 +24,7 @@ pub struct Compile {
     #[command(flatten)]
     program: ProgramArguments,
     #[command(flatten)]
-    proof: ProofArguments,
+    settings: CompileArguments,
     /// The folder to write into
     #[arg(short, long, value_name = "DIR")]
     output: PathBuf,
@@ -39,7 +39,7 @@ impl Compile {
         let target = self.program.target.unwrap_or_default();
         let program = self.program.rewrite(&source, &program, target, Pipeline::new())?;
         let compiler = Compiler::new(target).listings(self.emit.iter().any(|listing| !matches!(listing, Listing::Ir)));
-        let compilation = self.proof.compile(compiler, &source, &program)?;
+        let compilation = self.settings.compile(compiler, &source, &program)?;
         let file = |listing: &Listing| match listing {
             Listing::Ir => Some(("module.ord", compilation.program.to_string())),
             Listing::Llvm => Some(("module.ll", compilation.listings.as_ref()?.llvm.clone())),
@@ -49,6 +49,7 @@ impl Compile {
         executable.save(&self.output)?;
         let manifest = &executable.manifest;
         let mut files = vec![manifest.module.as_str(), "manifest.json"];
+        files.extend(executable.constants.keys().map(String::as_str));
         for (name, text) in &listings {
             write_atomically(&self.output.join(name), &[text.as_bytes()])?;
             files.push(name);

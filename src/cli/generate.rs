@@ -1,6 +1,7 @@
 //! `ordinate gen`
 
 use super::arguments::Numbers;
+use super::fft_flags;
 use super::report::{Failure, Report};
 use ordinate::generate::{self, ExchangeForm, WarpExchange};
 use ordinate::ir::{Means, Scalar, Shuffle, ShuffleKind};
@@ -59,6 +60,10 @@ pub enum Kind {
         #[command(flatten)]
         lanes: Lanes,
     },
+    /// `y` is the Fourier transform of `x`, with the batch first
+    Fft(Box<fft_flags::Transform>),
+    /// `y` is the convolution ifft(fft(x) * h) / N, where `h` is one spectrum
+    Conv(fft_flags::Problem),
     /// `y` is `x` after one of rocPRIM's warp exchanges
     Exchange {
         /// blocked-to-striped, striped-to-blocked or scatter-to-striped
@@ -100,6 +105,8 @@ impl Kind {
                 generate::workgroup_map(tiles, axis, &group, xccs)
             }
             Self::Permute { shape, axes, scalar } => generate::permute(&shape.0, &axes.0, scalar),
+            Self::Fft(transform) => Ok(transform.program()?),
+            Self::Conv(problem) => Ok(problem.convolution()?),
             Self::Shuffle { op, operand, lanes } => {
                 generate::shuffle(Shuffle { kind: op, width: lanes.width }, operand as u32, lanes.threads, lanes.scalar)
             }

@@ -8,6 +8,8 @@ mod devices;
 mod dot;
 mod emulate;
 mod eval;
+mod explain;
+mod fft_flags;
 mod generate;
 mod npy;
 mod opt;
@@ -53,6 +55,8 @@ enum Verb {
     Check(check::Check),
     /// Print a program after some passes
     Opt(opt::Opt),
+    /// Show a program's plans, its fusions, and each kernel's buffers and resources
+    Explain(explain::Explain),
     /// Map indices between dimensions, on numbers or symbols
     Eval(eval::Eval),
     /// Simplify an index expression
@@ -78,6 +82,7 @@ impl Verb {
             Self::Compile(compile) => compile.execute(),
             Self::Check(check) => check.execute(),
             Self::Opt(opt) => opt.execute(),
+            Self::Explain(explain) => explain.execute(),
             Self::Eval(eval) => eval.execute(),
             Self::Simplify(simplify) => simplify.execute(),
             Self::Dot(dot) => dot.execute(),

@@ -52,13 +52,19 @@ impl Array {
     pub fn new(buffer: &str, scalar: Scalar, shape: &[i128]) -> Self {
         let mut shape: Vec<u64> = shape.iter().map(|&size| size as u64).collect();
         let mut flat_shape = vec![shape.iter().product()];
-        // NumPy has neither bf16 nor integers of 128 bits.
+        // NumPy has no bf16, no complex half and no integers of 128 bits.
         let (kind, item_bytes) = match scalar {
             Scalar::I128 | Scalar::U128 => {
                 shape.push(2);
                 flat_shape.push(2);
                 (TypeChar::Uint, 8)
             }
+            Scalar::C32 => {
+                shape.push(2);
+                flat_shape.push(2);
+                (TypeChar::Float, 2)
+            }
+            _ if scalar.is_complex() => (TypeChar::Complex, scalar.bytes()),
             Scalar::Bf16 => (TypeChar::Uint, 2),
             _ if scalar.is_float() => (TypeChar::Float, scalar.bytes()),
             _ if scalar.is_signed() => (TypeChar::Int, scalar.bytes()),

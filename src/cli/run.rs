@@ -1,11 +1,11 @@
 //! `ordinate run`
 
-use super::arguments::{ProgramArguments, ProofArguments, SizeArguments, check_distinct, named};
+use super::arguments::{ProgramArguments, CompileArguments, SizeArguments, check_distinct, named};
 use super::devices::{Choice, Chosen};
 use super::npy::Array;
 use super::report::{Failure, Report, counters_text};
 use super::source::Source;
-use ordinate::ir::{BufferRole, Program, Sizes};
+use ordinate::ir::{Program, Sizes};
 use ordinate::transforms::Pipeline;
 use ordinate::{Compiler, Inputs};
 use serde_json::json;
@@ -18,7 +18,7 @@ pub struct Run {
     #[command(flatten)]
     sizes: SizeArguments,
     #[command(flatten)]
-    proof: ProofArguments,
+    settings: CompileArguments,
     /// Where to run
     #[arg(long, default_value = "auto")]
     device: Choice,
@@ -38,7 +38,7 @@ pub struct Run {
 
 /// How a file holds the input or output of this name.
 fn array_for(program: &Program, sizes: &Sizes, name: &str) -> Result<Array, Failure> {
-    let visible = || program.buffers().filter(|(_, info)| !matches!(info.role, BufferRole::Lds | BufferRole::Scratch));
+    let visible = || program.buffers().filter(|(_, info)| info.role.is_visible());
     let Some((buffer, info)) = visible().find(|(_, info)| info.name == name) else {
         let names: Vec<&str> = visible().map(|(_, info)| info.name.as_str()).collect();
         return Err(Failure::bad_input(format!(
@@ -84,7 +84,7 @@ impl Run {
             .iter()
             .map(|(name, _)| array_for(&program, &inputs.sizes, name))
             .collect::<Result<Vec<_>, _>>()?;
-        let compilation = self.proof.compile(Compiler::new(target), &source, &rewritten)?;
+        let compilation = self.settings.compile(Compiler::new(target), &source, &rewritten)?;
         let (executable, device) = (&compilation.executable, chosen.device());
         let addresses =
             self.check_addresses.then(|| ordinate::check_addresses(&compilation.program, executable, inputs.clone()));

@@ -1,7 +1,10 @@
 //! Programs for standard problems. Shapes list the slowest axis first.
 
+mod fft;
 mod lanes;
+mod token;
 
+pub use fft::{Fft, FftLayout, Precision, convolution};
 pub use lanes::{ExchangeForm, WarpExchange, shuffle};
 
 use crate::Error;

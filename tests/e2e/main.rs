@@ -10,6 +10,7 @@ mod emulate;
 mod examples;
 mod exchanges;
 mod faults;
+mod fft;
 mod gpu;
 mod kernels;
 mod manifests;

@@ -48,6 +48,10 @@ pub struct Machine {
     pub dies: u32,
     /// The LDS that one workgroup may declare.
     pub lds_bytes: u32,
+    /// The 32-bit vector registers that the workgroups on one compute unit share.
+    pub registers: u32,
+    /// The most of them for one workitem.
+    pub workitem_registers: u32,
     /// The rules of LDS.
     pub banks: Banks,
     /// The widest access, to global memory or LDS.
@@ -70,6 +74,8 @@ impl Machine {
             wave_size: 64,
             dies: 8,
             lds_bytes: 64 << 10,
+            registers: 128 << 10,
+            workitem_registers: 256,
             banks,
             vector_bytes: 16,
             max_grid: [i32::MAX.cast_unsigned(), 65535, 65535],
@@ -114,6 +120,8 @@ impl Machine {
             wave_size: 32,
             dies: 1,
             lds_bytes: 163 << 10,
+            registers: 64 << 10,
+            workitem_registers: 255,
             banks: Banks::plain(),
             vector_bytes: 16,
             max_grid: [i32::MAX.cast_unsigned(), 65535, 65535],
@@ -125,6 +133,13 @@ impl Machine {
     /// The most workgroups along axis 0, 1 or 2, if each has `workitems` along it.
     pub fn most_workgroups(&self, axis: usize, workitems: u32) -> u64 {
         (self.max_grid_workitems / u64::from(workitems.max(1))).min(self.max_grid[axis].into())
+    }
+
+    /// The workgroups that one compute unit holds at once, by its registers, its LDS and its 2,048 lanes.
+    pub fn resident_workgroups(&self, workitems: u64, workitem_registers: u64, lds_bytes: u64) -> u64 {
+        let lanes = workitems.max(1).next_multiple_of(self.wave_size.into());
+        let by_registers = u64::from(self.registers) / (lanes * workitem_registers.max(1).next_multiple_of(8));
+        by_registers.min(u64::from(self.lds_bytes) / lds_bytes.max(1)).min(2048 / lanes).min(32)
     }
 
     /// The most elements of this size in one access.

@@ -1,6 +1,6 @@
 //! The pass manager.
 
-use crate::{LowerExchanges, LowerReductions, Machine, TileCopy, WorkgroupMap, XccRemap};
+use crate::{AssignBuffers, Fuse, PlanDfts, Schedule, TileMap, LowerExchanges, LowerReductions, Machine, TileCopy, WorkgroupMap, XccRemap};
 use ordinate_ir::{Diagnostic, InvalidProgram, Program};
 use std::collections::BTreeMap;
 use std::str::FromStr;
@@ -56,7 +56,7 @@ impl Pipeline {
 
     /// The passes that leave only what a back end accepts.
     pub fn standard() -> Self {
-        Self::new().then(TileCopy::default()).then(LowerReductions).then(LowerExchanges)
+        Self::new().then(Schedule::default()).then(TileMap).then(TileCopy::default()).then(LowerReductions).then(LowerExchanges)
     }
 
     /// Appends a pass.
@@ -120,7 +120,12 @@ impl Options<'_> {
 
 type Constructor = fn(&mut Options<'_>) -> Result<Box<dyn Pass>, PassError>;
 
-const PASSES: [(&str, Constructor); 5] = [
+const PASSES: [(&str, Constructor); 10] = [
+    (Schedule::NAME, |options| Ok(Box::new(Schedule::from_options(options)?))),
+    (PlanDfts::NAME, |_| Ok(Box::new(PlanDfts))),
+    (Fuse::NAME, |options| Ok(Box::new(Fuse::from_options(options)?))),
+    (AssignBuffers::NAME, |_| Ok(Box::new(AssignBuffers))),
+    (TileMap::NAME, |_| Ok(Box::new(TileMap))),
     (TileCopy::NAME, |options| Ok(Box::new(TileCopy::from_options(options)?))),
     (WorkgroupMap::NAME, |options| Ok(Box::new(WorkgroupMap::from_options(options)?))),
     (XccRemap::NAME, |options| Ok(Box::new(XccRemap::from_options(options)?))),

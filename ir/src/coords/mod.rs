@@ -8,6 +8,7 @@ mod inverse;
 mod kinds;
 mod queries;
 mod route;
+mod splice;
 mod transform;
 
 pub use apply::{Condition, Mapped};
@@ -20,7 +21,7 @@ pub use transform::{
 
 use crate::{Expr, Exprs, Facts, Interval, IntoExpr, Origin, Stage};
 use petgraph::stable_graph::{NodeIndex, StableDiGraph};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::ops::{Index, RangeInclusive};
 
 /// A hyperedge is a vertex too, so the graph is bipartite.
@@ -28,6 +29,8 @@ use std::ops::{Index, RangeInclusive};
 enum Vertex {
     Dimension(Dimension),
     Transform(Transform),
+    /// Keeps its id from being given out again.
+    Removed,
 }
 
 /// A size that is given at launch.
@@ -233,6 +236,16 @@ impl CoordGraph {
         nodes.max().map(|node| TransformId::new(node.index()))
     }
 
+    /// Removes every other dimension and transform.
+    pub(crate) fn retain(&mut self, dims: &FxHashSet<Dim>, transforms: &FxHashSet<TransformId>) {
+        let is_kept = |node: NodeIndex| dims.contains(&Dim::new(node.index())) || transforms.contains(&TransformId::new(node.index()));
+        self.graph.retain_edges(|graph, edge| graph.edge_endpoints(edge).is_some_and(|(a, b)| is_kept(a) && is_kept(b)));
+        for node in self.graph.node_indices().filter(|&node| !is_kept(node)).collect::<Vec<_>>() {
+            self.graph[node] = Vertex::Removed;
+        }
+        self.dims_by_name.retain(|_, dim| dims.contains(dim));
+    }
+
     /// Adds a transform.
     pub fn add_transform(&mut self, transform: Transform) -> TransformId {
         let (inputs, outputs) = (transform.inputs.clone(), transform.outputs.clone());
@@ -253,7 +266,7 @@ impl Index<Dim> for CoordGraph {
     fn index(&self, dim: Dim) -> &Dimension {
         match &self.graph[NodeIndex::new(dim.index())] {
             Vertex::Dimension(dimension) => dimension,
-            Vertex::Transform(_) => panic!("{dim:?} belongs to another graph"),
+            Vertex::Transform(_) | Vertex::Removed => panic!("{dim:?} was removed, or belongs to another graph"),
         }
     }
 }
@@ -264,7 +277,7 @@ impl Index<TransformId> for CoordGraph {
     fn index(&self, id: TransformId) -> &Transform {
         match &self.graph[NodeIndex::new(id.index())] {
             Vertex::Transform(transform) => transform,
-            Vertex::Dimension(_) => panic!("{id:?} belongs to another graph"),
+            Vertex::Dimension(_) | Vertex::Removed => panic!("{id:?} was removed, or belongs to another graph"),
         }
     }
 }

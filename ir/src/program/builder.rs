@@ -1,7 +1,7 @@
 //! Building and rewriting kernels.
 
 use super::{
-    Arithmetic, Block, Comparison, Exchange, Kernel, Op, OpKind, Path, Program, Reduction, Scalar, Shuffle, Step, Type,
+    Arithmetic, Block, Comparison, Exchange, Kernel, Op, OpKind, Path, Program, Reduction, Scalar, Shuffle, Step, TensorMap, Type,
     Value, View,
 };
 use crate::{Dim, Expr, IntoExpr};
@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use std::ops::{Deref, DerefMut};
 
-/// Appends operations to a kernel. It dereferences to the [`Program`].
+/// Appends operations to a kernel or a map. It dereferences to the [`Program`].
 pub struct KernelBuilder<'p> {
     program: &'p mut Program,
     /// Its body is the block that is being filled.
@@ -80,6 +80,31 @@ impl Program {
             types: Vec::new(),
         };
         self.build(kernel, body)
+    }
+
+    /// Appends a [`TensorMap`].
+    ///
+    /// ```
+    /// use ordinate_ir::{Arithmetic, Program, Scalar};
+    ///
+    /// let mut program = Program::new();
+    /// let (x, y) = (program.input("x", Scalar::C64, [1000]), program.output("y", Scalar::C64, [1000]));
+    /// let i = program.dim("i", 1000);
+    /// let (x, y) = (program.row_major(x, [i]), program.row_major(y, [i]));
+    /// program.tensor_map("square", |map| {
+    ///     let value = map.load(x);
+    ///     let square = map.arithmetic(Arithmetic::Mul, [value, value]);
+    ///     map.store(y, square);
+    /// });
+    /// program.verify()?;
+    /// # Ok::<(), ordinate_ir::InvalidProgram>(())
+    /// ```
+    pub fn tensor_map<R>(&mut self, name: &str, body: impl FnOnce(&mut KernelBuilder<'_>) -> R) -> R {
+        let result = self.kernel(name, 1, 1, body);
+        if let Some(Step::Kernel(kernel)) = self.steps.pop() {
+            self.push(Step::Map(TensorMap(kernel)));
+        }
+        result
     }
 
     fn build<R>(&mut self, kernel: Kernel, body: impl FnOnce(&mut KernelBuilder<'_>) -> R) -> R {
@@ -195,6 +220,22 @@ impl KernelBuilder<'_> {
             }
             Ok(block.yields.iter().map(|value| *renamed.get(value).unwrap_or(value)).collect())
         })
+    }
+
+    /// Appends any operation without blocks, and returns its result if it has one.
+    pub fn op(&mut self, kind: OpKind, operands: &[Value]) -> Option<Value> {
+        let results = usize::from(!matches!(kind, OpKind::Store(_) | OpKind::Barrier | OpKind::GroupBarrier(_)));
+        self.push(kind, operands, results).first().copied()
+    }
+
+    /// See [`OpKind::Complex`].
+    pub fn complex(&mut self, [re, im]: [Value; 2]) -> Value {
+        self.value(OpKind::Complex, &[re, im])
+    }
+
+    /// The real and the imaginary part.
+    pub fn parts(&mut self, value: Value) -> [Value; 2] {
+        [OpKind::Real, OpKind::Imag].map(|part| self.value(part, &[value]))
     }
 
     /// The constant with these bits. [`Scalar::bits_of`] gives a number's.

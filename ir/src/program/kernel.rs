@@ -1,6 +1,6 @@
 //! The control graph: kernels as structured blocks of operations on SSA values.
 
-use super::{Exchange, Path, Reduction, Scalar, Shuffle, Type, View};
+use super::{DftDirection, Exchange, Path, Reduction, Relabel, Scalar, Shuffle, Type, View};
 use crate::entity::entity;
 use crate::{Dim, Expr, Origin};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -35,10 +35,12 @@ pub enum Arithmetic {
     Or,
     /// Bitwise, on integers and booleans.
     Xor,
+    /// `-a`
+    Neg,
 }
 
 impl Arithmetic {
-    pub(crate) const KEYWORDS: [(Self, &'static str); 9] = [
+    pub(crate) const KEYWORDS: [(Self, &'static str); 10] = [
         (Self::Add, "add"),
         (Self::Sub, "sub"),
         (Self::Mul, "mul"),
@@ -48,6 +50,7 @@ impl Arithmetic {
         (Self::And, "and"),
         (Self::Or, "or"),
         (Self::Xor, "xor"),
+(Self::Neg, "neg"),
     ];
 }
 
@@ -107,6 +110,16 @@ pub enum OpKind {
     /// Its operand in another type. Integers wrap, and a float becomes an integer by rounding
     /// towards zero and saturating. To and from a 16-bit float, the way leads through `f32`.
     Convert(Scalar),
+    /// The complex number whose real and imaginary parts are its two operands.
+    Complex,
+    /// The real part of its operand.
+    Real,
+    /// The imaginary part of its operand.
+    Imag,
+    /// In a [`TensorMap`](crate::TensorMap): its operand, transformed along a dimension.
+    Dft(DftDirection, Dim),
+    /// In a [`TensorMap`](crate::TensorMap): its operand at other points.
+    Relabel(Relabel),
     /// One element of its operand.
     Extract(usize),
     /// The elements of all its operands, in order.
@@ -147,13 +160,15 @@ impl OpKind {
             Self::Barrier | Self::GroupBarrier(_) => Some(0),
             Self::Store(_) | Self::Exchange(_) | Self::Reduce(_) => Some(1),
             Self::Convert(_) | Self::Extract(_) | Self::If(..) => Some(1),
+            Self::Arithmetic(Arithmetic::Neg) | Self::Real | Self::Imag | Self::Dft(..) | Self::Relabel(_) => Some(1),
             Self::Arithmetic(Arithmetic::Fma) | Self::Select => Some(3),
-            Self::Arithmetic(_) | Self::Compare(_) | Self::Shuffle(_) => Some(2),
+            Self::Arithmetic(_) | Self::Compare(_) | Self::Shuffle(_) | Self::Complex => Some(2),
             Self::Pack | Self::For(..) => None,
         }
     }
 
-    pub(crate) fn path_mut(&mut self) -> Option<&mut Path> {
+    /// The same, to be changed.
+    pub fn path_mut(&mut self) -> Option<&mut Path> {
         match self {
             Self::Coordinate(_, path) | Self::Valid(path) => Some(path),
             Self::Load(view) | Self::Store(view) => Some(&mut view.path),

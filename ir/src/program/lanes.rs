@@ -9,8 +9,8 @@ use std::str::FromStr;
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("`{found}` is not one of {allowed}")]
 pub struct UnknownKeyword {
-    found: String,
-    allowed: String,
+    pub(super) found: String,
+    pub(super) allowed: String,
 }
 
 /// Prints and parses a type by its `KEYWORDS`.
@@ -34,6 +34,8 @@ macro_rules! spelled {
         }
     };
 }
+
+pub(super) use spelled;
 
 /// How an [`Exchange`] must be carried out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -180,7 +182,7 @@ impl Arithmetic {
             Self::Min => Some(scalar.bits_of(f64::INFINITY)),
             Self::Max => Some(scalar.bits_of(f64::NEG_INFINITY)),
             Self::And => Some(scalar.truncate(u128::MAX)),
-            Self::Sub | Self::Fma => None,
+            Self::Sub | Self::Fma | Self::Neg => None,
         }
     }
 }

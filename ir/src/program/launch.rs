@@ -7,21 +7,19 @@ use rustc_hash::FxHashSet;
 
 impl Program {
     /// The two ends of every path that a step follows or a claim is about.
-    fn path_ends(&self) -> IndexSet<(&[Dim], &[Dim])> {
+    pub(super) fn path_ends(&self) -> IndexSet<(&[Dim], &[Dim])> {
         let mut paths = Vec::new();
         let mut ends: IndexSet<_> = self.claims().iter().map(|claim| (&claim.from[..], &claim.to[..])).collect();
         for step in self.steps() {
-            match step {
-                Step::Copy(copy) => paths.extend([&copy.source.path, &copy.destination.path]),
-                Step::Kernel(kernel) => {
-                    for op in kernel.body.all_ops() {
-                        paths.extend(op.kind.path());
-                        if let OpKind::Exchange(exchange) = &op.kind {
-                            ends.extend(
-                                [&exchange.source, &exchange.target].map(|from| (&from[..], &exchange.tile[..])),
-                            );
-                        }
-                    }
+            if let Step::Copy(_) | Step::Dft(_) = step {
+                paths.extend(step.accesses().into_iter().map(|(view, _)| &view.path));
+            }
+            for op in step.ops() {
+                paths.extend(op.kind.path());
+                match &op.kind {
+                    OpKind::Exchange(exchange) => ends.extend([&exchange.source, &exchange.target].map(|from| (&from[..], &exchange.tile[..]))),
+                    OpKind::Relabel(relabel) => ends.extend([(&relabel.from[..], &relabel.to[..])]),
+                    _ => {}
                 }
             }
         }

@@ -1,83 +1,28 @@
 //! Programs: buffers, a coordinate graph, and the steps that run in order.
 
+mod buffers;
 mod builder;
 mod kernel;
 mod lanes;
 mod launch;
 mod layout;
+mod prune;
+mod tables;
+mod tensor;
 mod types;
 mod typing;
 
+pub use buffers::{Buffer, BufferInfo, BufferRole, Precondition};
 pub use builder::KernelBuilder;
 pub use kernel::{Arithmetic, Block, Comparison, Kernel, Op, OpKind, Value};
 pub use lanes::{Exchange, Extent, Means, Reduction, Shuffle, ShuffleKind, UnknownKeyword};
 pub use layout::Layouts;
+pub use tables::{Table, root_of_unity};
+pub use tensor::{DftDirection, Relabel, Strategy, TensorDft, TensorMap};
 pub use types::{Scalar, Type, UnknownType};
 
-use crate::entity::entity;
-use crate::{BinaryOp, CoordGraph, Dim, Expr, IntoExpr, Origin, Role};
+use crate::{CoordGraph, Dim, Expr, Origin};
 use std::ops::{Deref, DerefMut};
-
-entity!(
-    /// A buffer of a [`Program`].
-    Buffer
-);
-
-/// Who fills a buffer, and who reads it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum BufferRole {
-    /// The host fills it, and the program only reads it.
-    Input,
-    /// The program writes it for the host. Elements that it does not write keep their contents.
-    Output,
-    /// The host fills it, and reads it back.
-    InOut,
-    /// Work memory, which starts zeroed.
-    Scratch,
-    /// LDS. Each workgroup has its own, which starts undefined.
-    Lds,
-}
-
-impl BufferRole {
-    pub(crate) const KEYWORDS: [(Self, &'static str); 5] = [
-        (Self::Input, "input"),
-        (Self::Output, "output"),
-        (Self::InOut, "inout"),
-        (Self::Scratch, "scratch"),
-        (Self::Lds, "lds"),
-    ];
-}
-
-/// What a program needs of a buffer's first contents. Random data for a run are made to meet it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Precondition {
-    /// Each element is at least 0 and less than this.
-    Below(u64),
-    /// Each run of this many elements holds every number below it once.
-    Permutation(u64),
-}
-
-/// What a program declares of a buffer.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct BufferInfo {
-    /// The name, which its dimension shares.
-    pub name: String,
-    /// Who fills and reads it.
-    pub role: BufferRole,
-    /// The type of its elements.
-    pub scalar: Scalar,
-    /// The shape that the host sees, slowest axis first. Accesses do not depend on it.
-    pub shape: Vec<Expr>,
-    /// The dimension that counts its elements in memory order.
-    pub dim: Dim,
-    /// An earlier buffer whose memory it shares, from the first byte of each.
-    pub alias: Option<Buffer>,
-    /// What its first contents must meet.
-    pub precondition: Option<Precondition>,
-}
 
 /// A path in the coordinate graph, named by its ends.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -130,12 +75,16 @@ pub struct TensorCopy {
     pub origin: Origin,
 }
 
-/// One step of a program. Each starts after the one before has finished.
+/// One step of a program. Each starts after the one before has finished. Passes turn them all into kernels.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Step {
-    /// A tensor operation, which passes turn into a kernel.
+    /// Moves data.
     Copy(TensorCopy),
+    /// A Fourier transform of any size.
+    Dft(TensorDft),
+    /// Computes on tensors.
+    Map(TensorMap),
     /// One launch.
     Kernel(Kernel),
 }
@@ -145,7 +94,41 @@ impl Step {
     pub fn origin(&self) -> &Origin {
         match self {
             Self::Copy(copy) => &copy.origin,
-            Self::Kernel(kernel) => &kernel.origin,
+            Self::Dft(dft) => &dft.origin,
+            Self::Map(TensorMap(kernel)) | Self::Kernel(kernel) => &kernel.origin,
+        }
+    }
+
+    /// Its operations, nested ones too. Only a map and a kernel have any.
+    pub fn ops(&self) -> impl Iterator<Item = &Op> {
+        let kernel = match self {
+            Self::Map(TensorMap(kernel)) | Self::Kernel(kernel) => Some(kernel),
+            Self::Copy(_) | Self::Dft(_) => None,
+        };
+        kernel.into_iter().flat_map(|kernel| kernel.body.all_ops())
+    }
+
+    /// Each view that it reads or writes, with whether it writes it.
+    pub fn accesses(&self) -> Vec<(&View, bool)> {
+        match self {
+            Self::Copy(TensorCopy { source, destination, .. }) | Self::Dft(TensorDft { source, destination, .. }) => {
+                vec![(source, false), (destination, true)]
+            }
+            Self::Map(_) | Self::Kernel(_) => self.ops().filter_map(|op| Some((op.kind.view()?, op.results.is_empty()))).collect(),
+        }
+    }
+
+    /// Lets `edit` change each of those views.
+    pub fn edit_views(&mut self, mut edit: impl FnMut(&mut View)) {
+        match self {
+            Self::Copy(TensorCopy { source, destination, .. }) | Self::Dft(TensorDft { source, destination, .. }) => {
+                [source, destination].into_iter().for_each(edit);
+            }
+            Self::Map(TensorMap(kernel)) | Self::Kernel(kernel) => kernel.body.for_each_op_mut(&mut |op| {
+                if let OpKind::Load(view) | OpKind::Store(view) = &mut op.kind {
+                    edit(view);
+                }
+            }),
         }
     }
 }
@@ -173,6 +156,7 @@ pub struct Program {
     coords: CoordGraph,
     buffers: Vec<BufferInfo>,
     steps: Vec<Step>,
+    strategy: Strategy,
 }
 
 impl Deref for Program {
@@ -201,67 +185,6 @@ impl Program {
         Self::default()
     }
 
-    /// Declares a buffer, with a dimension of the same name for its elements. An LDS buffer whose
-    /// name is taken gets a suffix; the host knows the others by name, so theirs must be free.
-    pub fn add_buffer(
-        &mut self,
-        name: &str,
-        role: BufferRole,
-        scalar: Scalar,
-        shape: impl IntoIterator<Item: IntoExpr>,
-    ) -> Buffer {
-        let exprs = self.exprs_mut();
-        let shape: Vec<Expr> = shape.into_iter().map(|size| size.into_expr(exprs)).collect();
-        let one = exprs.constant(1);
-        let elements = shape.iter().fold(one, |product, &size| exprs.binary(BinaryOp::Mul, product, size));
-        let is_lds = role == BufferRole::Lds;
-        let dim = self.add_dim(name, if is_lds { Role::Lds } else { Role::User }, elements);
-        let name = if is_lds { self[dim].name.clone() } else { name.to_owned() };
-        self.buffers.push(BufferInfo { name, role, scalar, shape, dim, alias: None, precondition: None });
-        Buffer::new(self.buffers.len() - 1)
-    }
-
-    /// Declares an [`Input`](BufferRole::Input) buffer.
-    pub fn input(&mut self, name: &str, scalar: Scalar, shape: impl IntoIterator<Item: IntoExpr>) -> Buffer {
-        self.add_buffer(name, BufferRole::Input, scalar, shape)
-    }
-
-    /// Declares an [`Output`](BufferRole::Output) buffer.
-    pub fn output(&mut self, name: &str, scalar: Scalar, shape: impl IntoIterator<Item: IntoExpr>) -> Buffer {
-        self.add_buffer(name, BufferRole::Output, scalar, shape)
-    }
-
-    /// Lets `buffer` share the memory of the earlier buffer `owner`, which grows to hold both.
-    pub fn alias(&mut self, buffer: Buffer, owner: Buffer) {
-        self.buffers[buffer.index()].alias = Some(self.memory_of(owner));
-    }
-
-    /// The buffer that owns the memory of `buffer`: itself, unless it is an alias.
-    pub fn memory_of(&self, buffer: Buffer) -> Buffer {
-        self.buffer(buffer).alias.unwrap_or(buffer)
-    }
-
-    /// Declares what the first contents of `buffer` must meet.
-    pub fn require(&mut self, buffer: Buffer, precondition: Precondition) {
-        self.buffers[buffer.index()].precondition = Some(precondition);
-    }
-
-    /// The declaration of `buffer`.
-    pub fn buffer(&self, buffer: Buffer) -> &BufferInfo {
-        &self.buffers[buffer.index()]
-    }
-
-    /// The buffer that was declared with `dim`, if any was.
-    pub fn buffer_of(&self, dim: Dim) -> Option<Buffer> {
-        // Ids grow in the order of declaration.
-        self.buffers.binary_search_by_key(&dim, |info| info.dim).ok().map(Buffer::new)
-    }
-
-    /// Every buffer, oldest first.
-    pub fn buffers(&self) -> impl Iterator<Item = (Buffer, &BufferInfo)> {
-        self.buffers.iter().enumerate().map(|(index, info)| (Buffer::new(index), info))
-    }
-
     /// The view along the path that the graph already has from `dims` to the buffer's dimension.
     pub fn view(&self, buffer: Buffer, dims: impl AsRef<[Dim]>) -> View {
         View::new(buffer, Path::new(dims, self.buffer(buffer).dim))
@@ -283,7 +206,7 @@ impl Program {
     pub fn kernels(&self) -> impl Iterator<Item = &Kernel> {
         self.steps.iter().filter_map(|step| match step {
             Step::Kernel(kernel) => Some(kernel),
-            Step::Copy(_) => None,
+            Step::Copy(_) | Step::Dft(_) | Step::Map(_) => None,
         })
     }
 
@@ -296,6 +219,27 @@ impl Program {
     pub fn copy(&mut self, source: View, destination: View) {
         let origin = self.origin();
         self.push(Step::Copy(TensorCopy { source, destination, origin }));
+    }
+
+    /// Appends a transform. See [`TensorDft`] for the `axes`.
+    pub fn dft(&mut self, direction: DftDirection, source: View, destination: View, axes: impl IntoIterator<Item = [Dim; 2]>) {
+        let (axes, origin) = (axes.into_iter().collect(), self.origin());
+        self.push(Step::Dft(TensorDft { direction, source, destination, axes, origin }));
+    }
+
+    /// Removes all the steps, for a pass that rearranges them and then [pushes](Self::push) them again.
+    pub fn take_steps(&mut self) -> Vec<Step> {
+        std::mem::take(&mut self.steps)
+    }
+
+    /// How work memory is to be traded for launches.
+    pub fn strategy(&self) -> Strategy {
+        self.strategy
+    }
+
+    /// Sets the [`strategy`](Self::strategy).
+    pub fn set_strategy(&mut self, strategy: Strategy) {
+        self.strategy = strategy;
     }
 
     /// Offers each step in turn to `rewrite`, which appends whatever is to stand in its place:

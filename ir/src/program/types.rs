@@ -25,10 +25,16 @@ pub enum Scalar {
     Bf16,
     F32,
     F64,
+    /// Two `f16`, the real part first. It is for storage: convert it to compute.
+    C32,
+    /// Two `f32`.
+    C64,
+    /// Two `f64`.
+    C128,
 }
 
 impl Scalar {
-    const NAMES: [(Self, &'static str); 15] = [
+    const NAMES: [(Self, &'static str); 18] = [
         (Self::I8, "i8"),
         (Self::I16, "i16"),
         (Self::I32, "i32"),
@@ -43,6 +49,9 @@ impl Scalar {
         (Self::Bf16, "bf16"),
         (Self::F32, "f32"),
         (Self::F64, "f64"),
+        (Self::C32, "c32"),
+        (Self::C64, "c64"),
+        (Self::C128, "c128"),
         (Self::Bool, "bool"),
     ];
 
@@ -57,9 +66,9 @@ impl Scalar {
             Self::Bool => 1,
             Self::I8 | Self::U8 => 8,
             Self::I16 | Self::U16 | Self::F16 | Self::Bf16 => 16,
-            Self::I32 | Self::U32 | Self::F32 => 32,
-            Self::I64 | Self::U64 | Self::F64 => 64,
-            Self::I128 | Self::U128 => 128,
+            Self::I32 | Self::U32 | Self::F32 | Self::C32 => 32,
+            Self::I64 | Self::U64 | Self::F64 | Self::C64 => 64,
+            Self::I128 | Self::U128 | Self::C128 => 128,
         }
     }
 
@@ -68,14 +77,46 @@ impl Scalar {
         self.bits().div_ceil(8) as usize
     }
 
-    /// Whether this is a floating-point type.
+    /// Whether this is a real floating-point type.
     pub fn is_float(self) -> bool {
         matches!(self, Self::F16 | Self::Bf16 | Self::F32 | Self::F64)
     }
 
     /// Whether this is an integer type.
     pub fn is_integer(self) -> bool {
-        !self.is_float() && self != Self::Bool
+        !self.part().is_float() && self != Self::Bool
+    }
+
+    /// Whether this is a complex type.
+    pub fn is_complex(self) -> bool {
+        self.part() != self
+    }
+
+    /// The type of each part of a complex type. Any other type is its own.
+    pub fn part(self) -> Self {
+        match self {
+            Self::C32 => Self::F16,
+            Self::C64 => Self::F32,
+            Self::C128 => Self::F64,
+            real => real,
+        }
+    }
+
+    /// The complex type whose parts have this type.
+    pub fn complex(self) -> Option<Self> {
+        [Self::C32, Self::C64, Self::C128].into_iter().find(|complex| complex.part() == self)
+    }
+
+    /// The real and the imaginary part of the number that `bits` stands for.
+    pub fn parts(self, bits: u128) -> [f64; 2] {
+        let part = self.part();
+        [part.to_f64(part.truncate(bits)), if self.is_complex() { part.to_f64(bits >> part.bits()) } else { 0.0 }]
+    }
+
+    /// The bits of the number with these parts. A real type drops the second.
+    pub fn bits_of_parts(self, [re, im]: [f64; 2]) -> u128 {
+        let part = self.part();
+        part.bits_of(re) | if self.is_complex() { part.bits_of(im) << part.bits() } else { 0 }
     }
 
     /// Whether this is a signed integer type.
@@ -94,13 +135,14 @@ impl Scalar {
         (bits << unused).cast_signed() >> unused
     }
 
-    /// The number that `bits` stands for. Exact for floats; wide integers are rounded.
+    /// The number that `bits` stands for. Exact for floats; wide integers are rounded, and a complex number gives its real part.
     pub fn to_f64(self, bits: u128) -> f64 {
         match self {
             Self::F16 => half::f16::from_bits(bits as u16).to_f64(),
             Self::Bf16 => half::bf16::from_bits(bits as u16).to_f64(),
             Self::F32 => f32::from_bits(bits as u32).into(),
             Self::F64 => f64::from_bits(bits as u64),
+            _ if self.is_complex() => self.parts(bits)[0],
             _ if self.is_signed() => self.sign_extend(bits) as f64,
             _ => bits as f64,
         }
@@ -115,6 +157,7 @@ impl Scalar {
             Self::Bf16 => half::bf16::from_f32(value as f32).to_bits().into(),
             Self::F32 => (value as f32).to_bits().into(),
             Self::F64 => value.to_bits().into(),
+            _ if self.is_complex() => self.part().bits_of(value),
             _ if self.is_signed() => {
                 let greatest = (greatest >> 1).cast_signed();
                 self.truncate((value as i128).clamp(!greatest, greatest).cast_unsigned())
@@ -124,9 +167,13 @@ impl Scalar {
     }
 
     /// The bits of a decimal number, if it is a finite value of this type. A hexadecimal one gives the bits themselves.
+    /// A comma parts a complex number's real and imaginary parts.
     pub fn parse_value(self, text: &str) -> Option<u128> {
         if let Some(digits) = text.strip_prefix("0x") {
             u128::from_str_radix(digits, 16).ok().filter(|&bits| self.truncate(bits) == bits)
+        } else if self.is_complex() {
+            let (re, im) = text.split_once(',').unwrap_or((text, "0"));
+            Some(self.part().parse_value(re.trim())? | self.part().parse_value(im.trim())? << self.part().bits())
         } else if self.is_float() {
             let value = if self == Self::F64 { text.parse().ok() } else { text.parse::<f32>().ok().map(f64::from) };
             value.map(|value| self.bits_of(value)).filter(|&bits| self.to_f64(bits).is_finite())
@@ -154,6 +201,10 @@ impl Scalar {
     pub fn format(self, bits: u128) -> String {
         let value = self.to_f64(bits);
         match self {
+            _ if self.is_complex() => {
+                let part = self.part();
+                format!("({}, {})", part.format(part.truncate(bits)), part.format(bits >> part.bits()))
+            }
             _ if self.is_float() && !value.is_finite() => format!("{bits:#x}"),
             Self::F64 => format!("{value:?}"),
             _ if self.is_float() => format!("{:?}", value as f32),
@@ -171,7 +222,7 @@ impl fmt::Display for Scalar {
 
 /// A name that is no element type's.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("unknown type `{0}`; the types are i8 to i128, u8 to u128, f16, bf16, f32 and f64")]
+#[error("unknown type `{0}`; the types are i8 to i128, u8 to u128, f16, bf16, f32, f64, c32, c64 and c128")]
 pub struct UnknownType(String);
 
 impl FromStr for Scalar {

@@ -56,8 +56,9 @@ fn common_scalar(operands: &[Type]) -> Result<Scalar, String> {
 fn arithmetic_type(op: Arithmetic, operands: &[Type]) -> Result<Type, String> {
     let scalar = common_scalar(operands)?;
     let defined = match op {
-        Arithmetic::And | Arithmetic::Or | Arithmetic::Xor => !scalar.is_float(),
-        _ => !matches!(scalar, Scalar::Bool | Scalar::Bf16),
+        Arithmetic::And | Arithmetic::Or | Arithmetic::Xor => !scalar.part().is_float(),
+        Arithmetic::Fma | Arithmetic::Min | Arithmetic::Max if scalar.is_complex() => false,
+        _ => !matches!(scalar, Scalar::Bool | Scalar::Bf16 | Scalar::C32),
     };
     if !defined {
         let name = crate::text::keyword_of(&Arithmetic::KEYWORDS, op);
@@ -159,8 +160,23 @@ impl Kernel {
                 return check_width(*width, limits::WORKITEMS, "a barrier").map(|()| Vec::new());
             }
             OpKind::Arithmetic(op) => arithmetic_type(*op, &operands)?,
+            OpKind::Complex => {
+                let part = common_scalar(&operands)?;
+                let scalar = part.complex().ok_or_else(|| format!("no complex type has parts of {part}"))?;
+                Type { scalar, count: common_count(&operands)? }
+            }
+            OpKind::Real | OpKind::Imag if !operands[0].scalar.is_complex() => {
+                return Err(format!("expected a complex value, found {}", operands[0]));
+            }
+            OpKind::Real | OpKind::Imag => Type { scalar: operands[0].scalar.part(), ..operands[0] },
+            OpKind::Dft(..) if !matches!(operands[0].scalar, Scalar::C64 | Scalar::C128) => {
+                return Err(format!("a `dft` in a map takes c64 or c128, not {}", operands[0]));
+            }
+            OpKind::Dft(..) | OpKind::Relabel(_) => operands[0],
             OpKind::Compare(_) => {
-                common_scalar(&operands)?;
+                if common_scalar(&operands)?.is_complex() {
+                    return Err("complex numbers cannot be compared; compare their parts".to_owned());
+                }
                 Type { scalar: Scalar::Bool, count: common_count(&operands)? }
             }
             OpKind::Select => {
@@ -168,6 +184,9 @@ impl Kernel {
                 Type { scalar: common_scalar(&operands[1..])?, count: common_count(&operands)? }
             }
             OpKind::Convert(Scalar::Bool) => return Err("compare to get a boolean".to_owned()),
+            OpKind::Convert(scalar) if scalar.is_complex() != operands[0].scalar.is_complex() => {
+                return Err("use `complex`, `real` or `imag` to go between real and complex types".to_owned());
+            }
             OpKind::Convert(scalar) => Type { scalar: *scalar, ..operands[0] },
             OpKind::Extract(index) if *index >= operands[0].count => {
                 return Err(format!("a value of type {} has no element {index}", operands[0]));

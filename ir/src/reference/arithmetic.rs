@@ -1,9 +1,38 @@
 //! The meaning of the elementwise operations, on the bits of one element.
 
-use crate::{Arithmetic, Comparison, Scalar};
+use crate::{Arithmetic, Comparison, OpKind, Scalar};
 use std::cmp::Ordering;
 
+/// `None` for an operation that is not elementwise. `scalar` is the type of the first operand.
+pub(super) fn elementwise(kind: &OpKind, scalar: Scalar, [a, b, c]: [u128; 3]) -> Option<u128> {
+    Some(match *kind {
+        OpKind::Constant(_, bits) => bits,
+        OpKind::Arithmetic(op) => apply(op, scalar, [a, b, c]),
+        OpKind::Compare(comparison) => compare(comparison, scalar, a, b).into(),
+        OpKind::Select => [c, b][usize::from(a != 0)],
+        OpKind::Convert(to) if to.is_complex() => to.bits_of_parts(scalar.parts(a)),
+        OpKind::Convert(to) => convert(scalar, to, a),
+        OpKind::Complex => a | b << scalar.bits(),
+        OpKind::Real => scalar.part().truncate(a),
+        OpKind::Imag => a >> scalar.part().bits(),
+        _ => return None,
+    })
+}
+
+fn apply_to_complex(op: Arithmetic, scalar: Scalar, operands: [u128; 3]) -> u128 {
+    let part = scalar.part();
+    if op == Arithmetic::Mul {
+        let [[a, b], [c, d], _] = operands.map(|bits| scalar.parts(bits));
+        return scalar.bits_of_parts([a.mul_add(c, -b * d), a.mul_add(d, b * c)]);
+    }
+    let [re, im] = [0, part.bits()].map(|shift| apply(op, part, operands.map(|bits| part.truncate(bits >> shift))));
+    re | im << part.bits()
+}
+
 pub(super) fn apply(op: Arithmetic, scalar: Scalar, [a, b, c]: [u128; 3]) -> u128 {
+    if scalar.is_complex() {
+        return apply_to_complex(op, scalar, [a, b, c]);
+    }
     let float = |bits: u128| scalar.to_f64(bits);
     // An f64 has over twice the digits of the narrower types, so rounding twice changes nothing.
     let either = |of_floats: f64, of_integers: u128| {
@@ -20,6 +49,7 @@ pub(super) fn apply(op: Arithmetic, scalar: Scalar, [a, b, c]: [u128; 3]) -> u12
         Arithmetic::Fma => either(float(a).mul_add(float(b), float(c)), a.wrapping_mul(b).wrapping_add(c)),
         Arithmetic::Min => either(float(a).min(float(b)), if a_is_less { a } else { b }),
         Arithmetic::Max => either(float(a).max(float(b)), if a_is_less { b } else { a }),
+        Arithmetic::Neg => either(-float(a), a.wrapping_neg()),
         Arithmetic::And => a & b,
         Arithmetic::Or => a | b,
         Arithmetic::Xor => a ^ b,
@@ -36,7 +66,7 @@ fn order(scalar: Scalar, a: u128, b: u128) -> Option<Ordering> {
     }
 }
 
-pub(super) fn compare(comparison: Comparison, scalar: Scalar, a: u128, b: u128) -> bool {
+fn compare(comparison: Comparison, scalar: Scalar, a: u128, b: u128) -> bool {
     let order = order(scalar, a, b);
     match comparison {
         Comparison::Lt => order.is_some_and(Ordering::is_lt),
@@ -46,7 +76,7 @@ pub(super) fn compare(comparison: Comparison, scalar: Scalar, a: u128, b: u128) 
     }
 }
 
-pub(super) fn convert(from: Scalar, to: Scalar, bits: u128) -> u128 {
+fn convert(from: Scalar, to: Scalar, bits: u128) -> u128 {
     let signed = from.sign_extend(bits);
     match (from.is_float(), to) {
         (true, _) | (false, Scalar::F64) => to.bits_of(from.to_f64(bits)),

@@ -32,7 +32,6 @@ impl<'p> Side<'p> {
         copy: &TensorCopy,
         view: &View,
         sizes: &Sizes,
-        bytes: usize,
     ) -> Result<Self, ReferenceError> {
         let info = program.buffer(view.buffer);
         let map = program.map(&program.route(&view.path.from, &[view.path.to])?)?;
@@ -40,7 +39,7 @@ impl<'p> Side<'p> {
             view.path.from.iter().filter_map(|dim| copy.destination.path.from.iter().position(|other| other == dim));
         Ok(Self {
             name: &info.name,
-            length: bytes / info.scalar.bytes(),
+            length: program.buffer_bytes(view.buffer, sizes)? as usize / info.scalar.bytes(),
             is_affine: is_affine(&map),
             map: map.bind(sizes)?,
             axes: axes.collect(),
@@ -82,10 +81,10 @@ pub(super) fn run(
     memory: &mut [Vec<u8>],
 ) -> Result<(), ReferenceError> {
     let [input, output] = memory
-        .get_disjoint_mut([copy.source.buffer.index(), copy.destination.buffer.index()])
+        .get_disjoint_mut([&copy.source, &copy.destination].map(|view| program.memory_of(view.buffer).index()))
         .map_err(|_| fault(&copy.origin, "a copy cannot write the buffer that it reads".to_owned()))?;
-    let mut source = Side::new(program, copy, &copy.source, sizes, input.len())?;
-    let mut destination = Side::new(program, copy, &copy.destination, sizes, output.len())?;
+    let mut source = Side::new(program, copy, &copy.source, sizes)?;
+    let mut destination = Side::new(program, copy, &copy.destination, sizes)?;
     let shape = destination.map.shape().to_vec();
     let scalar = program.buffer(copy.source.buffer).scalar;
     if source.is_affine && destination.is_affine {

@@ -2,7 +2,7 @@
 
 use super::{Access, ReferenceError, arithmetic, fault, in_bounds};
 use crate::{
-    Block, BoundMap, Buffer, BufferRole, Dim, Kernel, Op, OpKind, Path, Program, Role, Sizes, Value, View,
+    Block, BoundMap, Buffer, BufferRole, Dim, Kernel, Op, OpKind, Path, Program, Role, Scalar, Sizes, Value, View,
     try_for_each_point,
 };
 use rustc_hash::FxHashMap;
@@ -67,9 +67,8 @@ impl<'a> Workgroup<'a> {
 
     fn run_op(&mut self, op: &'a Op, active: &[usize]) -> Outcome {
         let kernel = self.kernel;
-        let scalar = || kernel.type_of(op.operands[0]).scalar;
+        let scalar = op.operands.first().map_or(Scalar::Bool, |&value| kernel.type_of(value).scalar);
         match &op.kind {
-            OpKind::Constant(_, bits) => self.elementwise(op, active, |_| *bits),
             OpKind::Coordinate(scalar, path) => {
                 for (_, slot, index) in self.follow(op, path, active)? {
                     self.values[op.results[0].index()][slot] = scalar.truncate(index.unwrap_or(0).cast_unsigned());
@@ -85,14 +84,10 @@ impl<'a> Workgroup<'a> {
             OpKind::Shuffle(shuffle) => self.shuffle(op, *shuffle)?,
             OpKind::Reduce(reduction) => self.reduce(op, *reduction),
             OpKind::Barrier | OpKind::GroupBarrier(_) => {}
-            OpKind::Arithmetic(kind) => {
-                self.elementwise(op, active, |operands| arithmetic::apply(*kind, scalar(), operands))
+            OpKind::Dft(..) | OpKind::Relabel(_) => return Err(fault(&op.origin, "it belongs in a `map`".to_owned())),
+            OpKind::Constant(..) | OpKind::Arithmetic(_) | OpKind::Compare(_) | OpKind::Select | OpKind::Convert(_) | OpKind::Complex | OpKind::Real | OpKind::Imag => {
+                self.elementwise(op, active, |operands| arithmetic::elementwise(&op.kind, scalar, operands).unwrap_or(0));
             }
-            OpKind::Compare(kind) => {
-                self.elementwise(op, active, |[a, b, _]| arithmetic::compare(*kind, scalar(), a, b).into())
-            }
-            OpKind::Select => self.elementwise(op, active, |[condition, a, b]| if condition != 0 { a } else { b }),
-            OpKind::Convert(to) => self.elementwise(op, active, |[bits, ..]| arithmetic::convert(scalar(), *to, bits)),
             OpKind::Extract(index) => {
                 for &workitem in active {
                     self.values[op.results[0].index()][workitem] = self.held(op.operands[0], workitem)[*index];

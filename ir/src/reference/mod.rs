@@ -4,8 +4,9 @@ mod arithmetic;
 mod copy;
 mod kernel;
 mod lanes;
+mod tensor;
 
-use crate::{Arithmetic, Buffer, BufferRole, Diagnostic, MapError, Op, OpKind, Origin, Program, Sizes, Step};
+use crate::{TensorMap, View, Buffer, BufferInfo, BufferRole, Diagnostic, MapError, Op, OpKind, Origin, Program, Sizes, Step};
 use rustc_hash::FxHashSet;
 use std::collections::BTreeMap;
 
@@ -50,6 +51,9 @@ pub enum ReferenceError {
     /// The program did something that has no meaning, such as an access out of bounds.
     #[error(transparent)]
     Fault(Diagnostic),
+    /// An operation is past [the limit](crate::limits::REFERENCE_POINTS).
+    #[error(transparent)]
+    TooLarge(Diagnostic),
 }
 
 impl From<crate::EvalError> for ReferenceError {
@@ -80,7 +84,8 @@ impl Program {
         self.buffer(buffer).shape.iter().map(|&size| Ok(self.exprs().eval(size, sizes)?)).collect()
     }
 
-    /// Runs a verified program by its definition. `contents` holds every buffer but those in LDS.
+    /// Runs a verified program by its definition. `contents` holds the inputs, the outputs and the scratch.
+    /// An alias need not be there at first, and gets its part of its owner's last contents.
     ///
     /// The workgroups of a kernel run one after another, and the workitems of each in lockstep, in waves of 64.
     pub fn evaluate(&self, sizes: &Sizes, contents: &mut Contents) -> Result<(), ReferenceError> {
@@ -97,21 +102,37 @@ impl Program {
         observe: &mut dyn FnMut(Access),
     ) -> Result<(), ReferenceError> {
         self.check_sizes(sizes)?;
-        for (buffer, info) in self.buffers().filter(|(_, info)| info.role != BufferRole::Lds) {
-            let expected = self.buffer_bytes(buffer, sizes)?;
-            let found = contents.get(&info.name).map_or(0, Vec::len);
-            if found as u128 != expected {
-                return Err(ReferenceError::Length { name: info.name.clone(), expected, found });
+        let is_given = |info: &BufferInfo| info.role.is_visible() || info.role == BufferRole::Scratch;
+        let mut memory: Vec<Vec<u8>> = vec![Vec::new(); self.buffer_ids()];
+        for (buffer, info) in self.buffers().filter(|(_, info)| info.role != BufferRole::Lds && info.alias.is_none()) {
+            let (expected, found) = (self.buffer_bytes(buffer, sizes)?, contents.get(&info.name).map_or(0, Vec::len));
+            let misfit = || ReferenceError::Length { name: info.name.clone(), expected, found };
+            let bytes = &mut memory[buffer.index()];
+            match info.role {
+                BufferRole::Constant => *bytes = self.table_bytes(buffer).ok_or_else(misfit)?,
+                // As floats these bytes are NaNs, so what is read before it is written shows.
+                BufferRole::Temp if bytes.try_reserve_exact(expected as usize).is_ok() => bytes.resize(expected as usize, 0xff),
+                _ if found as u128 == expected => {}
+                _ => return Err(misfit()),
             }
         }
-        let mut memory: Vec<Vec<u8>> =
-            self.buffers().map(|(_, info)| contents.remove(&info.name).unwrap_or_default()).collect();
+        for (buffer, info) in self.buffers().filter(|(_, info)| is_given(info) && info.alias.is_none()) {
+            memory[buffer.index()] = contents.remove(&info.name).unwrap_or_default();
+        }
         let outcome = self.steps().iter().enumerate().try_for_each(|(number, step)| match step {
             Step::Copy(step) => copy::run(self, step, sizes, &mut memory),
+            Step::Dft(dft) => tensor::Evaluation { program: self, sizes, memory: &mut memory }.dft(dft),
+            Step::Map(map) => tensor::Evaluation { program: self, sizes, memory: &mut memory }.map(map),
             Step::Kernel(step) => kernel::run(self, (number, step), (sizes, wave_size), &mut memory, observe),
         });
-        let named = self.buffers().zip(memory).filter(|((_, info), _)| info.role != BufferRole::Lds);
-        contents.extend(named.map(|((_, info), bytes)| (info.name.clone(), bytes)));
+        // Aliases come first, while their owners' bytes are still here.
+        for (buffer, info) in self.buffers_with_owners_first().filter(|(_, info)| is_given(info)).collect::<Vec<_>>().into_iter().rev() {
+            let bytes = match info.alias {
+                Some(owner) => memory[owner.index()][..self.buffer_bytes(buffer, sizes)? as usize].to_vec(),
+                None => std::mem::take(&mut memory[buffer.index()]),
+            };
+            contents.insert(info.name.clone(), bytes);
+        }
         outcome
     }
 
@@ -121,31 +142,27 @@ impl Program {
         loop {
             let known = computed.len();
             for step in self.steps() {
-                match step {
-                    Step::Copy(copy) if computed.contains(&copy.source.buffer) => {
-                        computed.insert(copy.destination.buffer);
-                    }
-                    Step::Copy(_) => {}
-                    Step::Kernel(kernel) => {
+                let is_computed = |view: &View| computed.contains(&self.memory_of(view.buffer));
+                let written: Vec<&View> = match step {
+                    Step::Copy(copy) => is_computed(&copy.source).then_some(&copy.destination).into_iter().collect(),
+                    Step::Dft(dft) => vec![&dft.destination],
+                    Step::Map(TensorMap(kernel)) | Step::Kernel(kernel) => {
                         let values = kernel.dependents(|op: &Op| match &op.kind {
-                            OpKind::Load(view) => computed.contains(&view.buffer),
-                            OpKind::Arithmetic(Arithmetic::And | Arithmetic::Or | Arithmetic::Xor) => false,
-                            OpKind::Arithmetic(_) | OpKind::Reduce(_) | OpKind::Convert(_) => {
-                                kernel.type_of(op.results[0]).scalar.is_float()
+                            OpKind::Load(view) => is_computed(view),
+                            OpKind::Arithmetic(_) | OpKind::Reduce(_) | OpKind::Convert(_) | OpKind::Dft(..) => {
+                                kernel.type_of(op.results[0]).scalar.part().is_float()
                             }
                             _ => false,
                         });
-                        computed.extend(kernel.body.all_ops().filter_map(|op| match &op.kind {
-                            OpKind::Store(view) if values.contains(&op.operands[0]) => Some(view.buffer),
-                            _ => None,
-                        }));
+                        let stores = step.ops().filter(|op| matches!(op.kind, OpKind::Store(_)) && values.contains(&op.operands[0]));
+                        stores.filter_map(|op| op.kind.view()).collect()
                     }
-                }
+                };
+                computed.extend(written.into_iter().map(|view| self.memory_of(view.buffer)));
             }
             if computed.len() == known {
-                let floats =
-                    self.buffers().filter(|(buffer, info)| info.scalar.is_float() && computed.contains(buffer));
-                return floats.map(|(buffer, _)| buffer).collect();
+                let floats = self.buffers().filter(|(_, info)| info.scalar.part().is_float()).map(|(buffer, _)| buffer);
+                return floats.filter(|&buffer| computed.contains(&self.memory_of(buffer))).collect();
             }
         }
     }

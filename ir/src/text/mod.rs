@@ -5,6 +5,7 @@ mod parse_cute;
 mod parse_expr;
 mod parse_kernel;
 mod parse_program;
+mod parse_tensor;
 mod parse_transform;
 mod print_expr;
 mod print_program;

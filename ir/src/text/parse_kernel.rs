@@ -1,14 +1,13 @@
-//! Parsing kernels.
+//! Parsing kernels and maps.
 
 use super::lexer::{Cursor, Parsed, Token};
 use super::meaning_of;
-use super::parse_program::{dim, dims, path, scalar, size, starts, view};
+use super::parse_program::{self, dim, dims, path, scalar, size, starts, view};
 use crate::{
     Arithmetic, Block, Comparison, Diagnostic, Exchange, Extent, KernelBuilder, OpKind, Program, Reduction, Scalar,
-    Shuffle, UnknownKeyword, Value, limits,
+    Shuffle, Relabel, Value, limits,
 };
 use indexmap::IndexMap;
-use std::str::FromStr;
 
 pub(super) fn kernel(cursor: &mut Cursor<'_>, program: &mut Program) -> Parsed<()> {
     let name = cursor.name("the kernel's name")?;
@@ -20,6 +19,11 @@ pub(super) fn kernel(cursor: &mut Cursor<'_>, program: &mut Program) -> Parsed<(
     program.kernel_3d(&name, grid, block, |builder| {
         KernelParser { cursor, values: IndexMap::new(), depth: 0 }.operations(builder).map(drop)
     })
+}
+
+pub(super) fn map(cursor: &mut Cursor<'_>, program: &mut Program) -> Parsed<()> {
+    let name = cursor.name("the map's name")?;
+    program.tensor_map(&name, |builder| KernelParser { cursor, values: IndexMap::new(), depth: 0 }.operations(builder).map(drop))
 }
 
 fn three_axes<'t, T: Copy>(
@@ -37,6 +41,12 @@ fn three_axes<'t, T: Copy>(
 
 /// The bits of a literal. A hexadecimal one gives the bits themselves, whatever the type.
 fn literal(cursor: &mut Cursor<'_>, scalar: Scalar) -> Parsed<u128> {
+    if scalar.is_complex() && cursor.at("(") {
+        return match cursor.tuple(|cursor| literal(cursor, scalar.part()))?[..] {
+            [re, im] if scalar.part().truncate(re | im) == re | im => Ok(re | im << scalar.part().bits()),
+            _ => cursor.reject(format!("expected the two parts of a {scalar}")),
+        };
+    }
     if matches!(cursor.peek(), Token::Number(text) if text.starts_with("0x")) {
         return cursor.natural();
     }
@@ -161,11 +171,11 @@ impl KernelParser<'_, '_> {
                 let source = starts(self.cursor, builder)?;
                 self.cursor.expect("to")?;
                 let mut exchange = Exchange::new(tile, source, starts(self.cursor, builder)?);
-                exchange.means = self.cursor.eat("via").then(|| self.keyword("`lds` or `lanes`")).transpose()?;
+                exchange.means = self.cursor.eat("via").then(|| parse_program::keyword(self.cursor, "`lds` or `lanes`")).transpose()?;
                 (OpKind::Exchange(exchange), vec![value])
             }
             "shuffle" => {
-                let (kind, operands) = (self.keyword("a kind of shuffle")?, self.values()?);
+                let (kind, operands) = (parse_program::keyword(self.cursor, "a kind of shuffle")?, self.values()?);
                 self.cursor.expect("width")?;
                 (OpKind::Shuffle(Shuffle { kind, width: self.cursor.natural()? }), operands)
             }
@@ -174,6 +184,20 @@ impl KernelParser<'_, '_> {
             "select" => (OpKind::Select, self.values()?),
             "convert" => (OpKind::Convert(scalar(self.cursor)?), self.values()?),
             "extract" => (OpKind::Extract(self.cursor.natural()?), self.values()?),
+            "complex" => (OpKind::Complex, self.values()?),
+            "real" => (OpKind::Real, self.values()?),
+            "imag" => (OpKind::Imag, self.values()?),
+            "dft" => {
+                let (direction, value) = (parse_program::keyword(self.cursor, "`forward` or `inverse`")?, self.value()?);
+                self.cursor.expect("over")?;
+                (OpKind::Dft(direction, dim(self.cursor, builder)?), vec![value])
+            }
+            "relabel" => {
+                let value = self.value()?;
+                let axes = self.cursor.expect("over").and_then(|()| dims(self.cursor, builder))?;
+                let to = self.cursor.expect("at").and_then(|()| dims(self.cursor, builder))?;
+                (OpKind::Relabel(Relabel { axes, to, from: starts(self.cursor, builder)? }), vec![value])
+            }
             "pack" => (OpKind::Pack, self.values()?),
             "for" => self.for_loop(builder)?,
             "if" => {
@@ -195,10 +219,6 @@ impl KernelParser<'_, '_> {
                 }
             }
         })
-    }
-
-    fn keyword<T: FromStr<Err = UnknownKeyword>>(&mut self, what: &str) -> Parsed<T> {
-        self.cursor.word(what)?.parse().or_else(|error: UnknownKeyword| self.cursor.reject(error.to_string()))
     }
 
     /// `add %v`, then `width 32` unless it is over the whole workgroup.

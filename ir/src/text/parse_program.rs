@@ -1,9 +1,9 @@
 //! Parsing declarations, claims and tensor operations.
 
 use super::lexer::{Cursor, Parsed, Token};
-use super::{TEXT_VERSION, meaning_of, parse_expr, parse_kernel, parse_transform};
+use super::{TEXT_VERSION, meaning_of, parse_expr, parse_kernel, parse_tensor, parse_transform};
 use crate::{
-    Buffer, BufferRole, CoordGraph, Dim, Expr, Exprs, InvalidProgram, Path, Precondition, Program, Role, Scalar, View,
+    Buffer, BufferRole, CoordGraph, Dim, Expr, Exprs, InvalidProgram, Path, Precondition, Program, Role, Scalar, UnknownKeyword, View,
 };
 use std::str::FromStr;
 
@@ -56,6 +56,9 @@ fn statement(cursor: &mut Cursor<'_>, program: &mut Program) -> Parsed<()> {
             let owner = buffer(cursor, program)?;
             program.alias(declared, owner);
         }
+        if cursor.eat("=") {
+            program.fill(declared, parse_tensor::table(cursor)?);
+        }
         if cursor.eat("below") {
             program.require(declared, Precondition::Below(cursor.natural()?));
         } else if cursor.eat("permutation") {
@@ -68,6 +71,13 @@ fn statement(cursor: &mut Cursor<'_>, program: &mut Program) -> Parsed<()> {
         cursor.expect("->")?;
         let destination = view(cursor, program)?;
         program.copy(source, destination);
+    } else if keyword == "dft" {
+        parse_tensor::dft(cursor, program)?;
+    } else if keyword == "map" {
+        parse_kernel::map(cursor, program)?;
+    } else if keyword == "strategy" {
+        let name = cursor.name("a strategy in quotes")?;
+        program.set_strategy(name.parse().or_else(|error: UnknownKeyword| cursor.reject(error.to_string()))?);
     } else if keyword == "kernel" {
         parse_kernel::kernel(cursor, program)?;
     } else if keyword == "bijection" {
@@ -118,6 +128,10 @@ pub(super) fn size(cursor: &mut Cursor<'_>, graph: &mut CoordGraph) -> Parsed<Ex
 
 pub(super) fn scalar(cursor: &mut Cursor<'_>) -> Parsed<Scalar> {
     cursor.word("a type")?.parse().or_else(|error: crate::UnknownType| cursor.reject(error.to_string()))
+}
+
+pub(super) fn keyword<T: FromStr<Err = UnknownKeyword>>(cursor: &mut Cursor<'_>, what: &str) -> Parsed<T> {
+    cursor.word(what)?.parse().or_else(|error: UnknownKeyword| cursor.reject(error.to_string()))
 }
 
 pub(super) fn dim(cursor: &mut Cursor<'_>, program: &Program) -> Parsed<Dim> {

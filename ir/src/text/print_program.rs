@@ -2,7 +2,7 @@
 
 use super::{TEXT_VERSION, keyword_of, quoted};
 use crate::{
-    Affine, Arithmetic, Block, BufferRole, Comparison, CoordGraph, Dim, Expr, Extent, Formulas, Kernel, Op, OpKind,
+    Affine, Arithmetic, Block, BufferRole, Comparison, CoordGraph, Dim, Expr, Extent, Strategy, Table, TensorDft, Formulas, Kernel, Op, OpKind,
     Path, Precondition, Program, Reduction, Shuffle, Step, Swizzle, TensorCopy, TransformId, TransformKind, Value,
     View,
 };
@@ -128,6 +128,17 @@ impl Program {
         format!("copy {} -> {}", self.view_text(&copy.source), self.view_text(&copy.destination))
     }
 
+    pub(crate) fn dft_text(&self, dft: &TensorDft) -> String {
+        let [from, to] = [0, 1].map(|side| self.list(&dft.axes.iter().map(|axis| axis[side]).collect::<Vec<_>>()));
+        let [source, destination] = [&dft.source, &dft.destination].map(|view| self.view_text(view));
+        let to = if from == to { String::new() } else { format!(" to {to}") };
+        format!("dft {} {source} -> {destination} over {from}{to}", dft.direction)
+    }
+
+    pub(crate) fn map_head(&self, map: &crate::TensorMap) -> String {
+        format!("map {}", quoted(map.name()))
+    }
+
     pub(crate) fn kernel_head(&self, kernel: &Kernel) -> String {
         let grid = self.sizes(used_axes(&kernel.grid, |&size| self.exprs().value(size) == Some(1)));
         let block = commas(used_axes(&kernel.block, |&size| size == 1));
@@ -159,6 +170,14 @@ impl Program {
             OpKind::Compare(op) => format!("{} {operands}", keyword_of(&Comparison::KEYWORDS, *op)),
             OpKind::Select => format!("select {operands}"),
             OpKind::Convert(scalar) => format!("convert {scalar} {operands}"),
+            OpKind::Complex => format!("complex {operands}"),
+            OpKind::Real => format!("real {operands}"),
+            OpKind::Imag => format!("imag {operands}"),
+            OpKind::Dft(direction, axis) => format!("dft {direction} {operands} over {}", self.names(&[*axis])),
+            OpKind::Relabel(relabel) => {
+                let (axes, to) = (self.list(&relabel.axes), self.list(&relabel.to));
+                format!("relabel {operands} over {axes} at {to}[{}]", self.names(&relabel.from))
+            }
             OpKind::Extract(index) => format!("extract {index} {operands}"),
             OpKind::Pack => format!("pack {operands}"),
             OpKind::For(dim, _) if op.operands.is_empty() => format!("for {}", self.names(&[*dim])),
@@ -204,16 +223,24 @@ impl Program {
                 format!("param {}: {}..={}", quoted(&parameter.name), parameter.range.lo, parameter.range.hi);
             if parameter.multiple == 1 { declared } else { format!("{declared} multiple {}", parameter.multiple) }
         });
-        let buffers = self.buffers().map(|(_, info)| {
+        let buffers = self.buffers_with_owners_first().map(|(_, info)| {
             let role = keyword_of(&BufferRole::KEYWORDS, info.role);
             let alias =
                 info.alias.map(|owner| format!(" alias {}", quoted(&self.buffer(owner).name))).unwrap_or_default();
+            let table = match info.table {
+                None => String::new(),
+                Some(Table::Roots { order, step }) => format!(" = roots {order} step {step}"),
+                Some(Table::Chirp(direction)) => format!(" = chirp {direction}"),
+                Some(Table::ChirpSpectrum(direction, length)) => format!(" = chirp_spectrum {direction} {length}"),
+                Some(Table::Powers(base)) => format!(" = powers {base}"),
+                Some(Table::PowersSpectrum(direction, base)) => format!(" = powers_spectrum {direction} {base}"),
+            };
             let precondition = match info.precondition {
                 None => String::new(),
                 Some(Precondition::Below(bound)) => format!(" below {bound}"),
                 Some(Precondition::Permutation(length)) => format!(" permutation {length}"),
             };
-            format!("{role} {}: {}[{}]{alias}{precondition}", quoted(&info.name), info.scalar, self.sizes(&info.shape))
+            format!("{role} {}: {}[{}]{alias}{table}{precondition}", quoted(&info.name), info.scalar, self.sizes(&info.shape))
         });
         let dims = self.dims().filter(|&dim| self.buffer_of(dim).is_none());
         let dims = dims.map(|dim| {
@@ -232,12 +259,20 @@ impl Program {
 impl fmt::Display for Program {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "ordinate {TEXT_VERSION}")?;
+        if self.strategy() != Strategy::default() {
+            writeln!(f, "\nstrategy \"{}\"", self.strategy())?;
+        }
         for section in self.declarations().iter().filter(|section| !section.is_empty()) {
             writeln!(f, "\n{}", section.join("\n"))?;
         }
         for step in self.steps() {
             match step {
                 Step::Copy(copy) => write!(f, "\n{}", self.copy_text(copy))?,
+                Step::Dft(dft) => write!(f, "\n{}", self.dft_text(dft))?,
+                Step::Map(map) => {
+                    write!(f, "\n{}", self.map_head(map))?;
+                    self.write_block(f, &map.0.body, &ValueNames::of(&map.0), 0)?;
+                }
                 Step::Kernel(kernel) => {
                     write!(f, "\n{}", self.kernel_head(kernel))?;
                     self.write_block(f, &kernel.body, &ValueNames::of(kernel), 0)?;

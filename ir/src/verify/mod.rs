@@ -8,7 +8,8 @@
 //!
 //! In a program, besides:
 //! - buffers have distinct names, a storable type and a positive shape, and LDS a constant size;
-//! - an alias shares an earlier buffer's memory, and a precondition can be met;
+//! - an alias fits the memory that it shares, a precondition can be met, and a table suits its constant;
+//! - transforms and maps have constant sizes, and a transform's two sides agree;
 //! - each view has one path, which can be followed, to a memory dimension of its buffer's size;
 //! - nothing writes an input, and a copy goes between two buffers in device memory;
 //! - values are defined before they are used, and operations are well typed;
@@ -17,9 +18,10 @@
 
 mod coords;
 mod kernel;
+mod tensor;
 
 use crate::{
-    BufferInfo, BufferRole, CoordGraph, Diagnostic, Dim, Exprs, InvalidProgram, Origin, Precondition, Program, Role,
+    Buffer, BufferInfo, BufferRole, CoordGraph, Diagnostic, Dim, Exprs, InvalidProgram, Origin, Precondition, Program, Role,
     Scalar, Step, TensorCopy, View, limits,
 };
 
@@ -62,14 +64,16 @@ impl Findings {
             if info.role == BufferRole::Lds && program.static_size(info.dim).is_none() {
                 self.report(origin, format!("the size of LDS buffer `{name}` is not a constant"));
             }
-            if let Some(owner) = info.alias {
-                let (owner_info, roles) = (program.buffer(owner), [info.role, program.buffer(owner).role]);
-                if owner.index() >= buffer.index() || owner_info.alias.is_some() || roles != [BufferRole::Lds; 2] {
-                    self.report(
-                        origin,
-                        format!("`{name}` can be an alias only of an earlier buffer, with both in LDS"),
-                    );
-                }
+            if let Some(message) = info.alias.and_then(|owner| bad_alias(program, buffer, owner)) {
+                self.report(origin, format!("`{name}` cannot be an alias: {message}"));
+            }
+            let misfit = match (info.table, program.static_size(info.dim)) {
+                (Some(table), Some(length)) if info.role == BufferRole::Constant => table.misfit(info.scalar, length),
+                (None, _) if info.role != BufferRole::Constant => None,
+                _ => Some("belongs to a `constant` of constant size, which must have one"),
+            };
+            if let Some(misfit) = misfit {
+                self.report(origin, format!("the table of `{name}` {misfit}"));
             }
             if let Some(message) = info.precondition.and_then(|precondition| unmeetable(program, info, precondition)) {
                 self.report(origin, format!("the precondition of `{name}` {message}"));
@@ -100,6 +104,9 @@ impl Findings {
         if is_written && info.role == BufferRole::Input {
             self.report(origin, format!("`{}` is an input; declare it `inout` to write it", info.name));
         }
+        if is_written && info.role == BufferRole::Constant {
+            self.report(origin, format!("`{}` is a constant, which nothing can write", info.name));
+        }
         if view.max_vector == Some(0) {
             self.report(origin, "a vector has at least one element");
         }
@@ -110,7 +117,7 @@ impl Findings {
         let TensorCopy { source, destination, origin } = copy;
         self.check_view(program, origin, source, false);
         self.check_view(program, origin, destination, true);
-        if source.buffer == destination.buffer {
+        if program.memory_of(source.buffer) == program.memory_of(destination.buffer) {
             self.report(origin, "a copy cannot write the buffer that it reads");
         }
         if [source, destination].iter().any(|view| program.buffer(view.buffer).role == BufferRole::Lds) {
@@ -131,6 +138,19 @@ impl Findings {
         {
             self.report(origin, format!("a copy cannot run over `{}`, which belongs to a kernel", program[dim].name));
         }
+    }
+}
+
+fn bad_alias(program: &Program, buffer: Buffer, owner: Buffer) -> Option<&'static str> {
+    use BufferRole::{InOut, Lds, Output, Temp};
+    let [own, shared] = [buffer, owner].map(|buffer| program.buffer(buffer));
+    let bytes = |info: &BufferInfo| Some(u128::from(program.static_size(info.dim)?) * info.scalar.bytes() as u128);
+    match (own.role, shared.role) {
+        _ if shared.alias.is_some() => Some("its owner is an alias too"),
+        (Lds, Lds) => None,
+        (Output, InOut) | (Temp, Temp) if bytes(own).zip(bytes(shared)).is_some_and(|(own, shared)| own <= shared) => None,
+        (Output, InOut) | (Temp, Temp) => Some("both sizes must be constants, and the owner at least as large"),
+        _ => Some("an `output` can share an `inout`, a `temp` a `temp`, and LDS other LDS"),
     }
 }
 
@@ -165,6 +185,8 @@ impl Program {
             for step in self.steps() {
                 match step {
                     Step::Copy(copy) => findings.check_copy(self, copy),
+                    Step::Dft(dft) => findings.check_dft(self, dft),
+                    Step::Map(map) => findings.check_map(self, map),
                     Step::Kernel(kernel) => findings.check_kernel(self, kernel),
                 }
             }

@@ -2,6 +2,7 @@
 
 mod cub;
 mod exchange;
+mod fft;
 mod permute;
 
 use super::devices::{Choice, Chosen};
@@ -9,7 +10,10 @@ use super::report::{Failure, Report};
 use ordinate::Target;
 use ordinate::runtime::{Device, Gpu, RuntimeError, write_atomically};
 use serde_json::{Value, json};
-use std::path::PathBuf;
+use serde::de::DeserializeOwned;
+use std::error::Error;
+use std::path::{Path, PathBuf};
+use super::source::read_text;
 
 #[derive(clap::Subcommand)]
 pub enum Suite {
@@ -17,6 +21,8 @@ pub enum Suite {
     Permute(permute::Permute),
     /// rocPRIM's grid of warp exchanges, beside CUB's WarpExchange
     Exchange(exchange::Exchange),
+    /// Fourier transforms, beside cuFFT or rocFFT and a device copy
+    Fft(Box<fft::Transforms>),
 }
 
 impl Suite {
@@ -24,6 +30,7 @@ impl Suite {
         match self {
             Self::Permute(permute) => permute.execute(),
             Self::Exchange(exchange) => exchange.execute(),
+            Self::Fft(transforms) => transforms.execute(),
         }
     }
 }
@@ -46,6 +53,8 @@ struct Method {
 
 const WARM_UP_RUNS: usize = 5;
 
+type Work<'w> = &'w dyn Fn() -> Result<(), RuntimeError>;
+
 impl Method {
     fn open(&self) -> Result<(Gpu, Target), Failure> {
         match self.device.open(self.target)? {
@@ -58,7 +67,14 @@ impl Method {
 
     /// The median time of `work` in milliseconds, after warming up.
     fn median_ms(&self, gpu: &Gpu, work: impl Fn() -> Result<(), RuntimeError>) -> Result<f64, Failure> {
-        let mut times = gpu.time(WARM_UP_RUNS + usize::from(self.runs), |_| work())?.split_off(WARM_UP_RUNS);
+        self.median_ms_after(gpu, None, &work)
+    }
+
+    /// The same, with `prepare` before each run. Its time is not counted.
+    fn median_ms_after(&self, gpu: &Gpu, prepare: Option<Work<'_>>, work: Work<'_>) -> Result<f64, Failure> {
+        let calls: Vec<Work<'_>> = prepare.into_iter().chain([work]).collect();
+        let times = gpu.time((WARM_UP_RUNS + usize::from(self.runs)) * calls.len(), |index| calls[index % calls.len()]())?;
+        let mut times: Vec<_> = times.chunks(calls.len()).skip(WARM_UP_RUNS).map(|run| run[run.len() - 1]).collect();
         times.sort_unstable();
         Ok(times[times.len() / 2].as_secs_f64() * 1000.0)
     }
@@ -78,6 +94,29 @@ impl Method {
         }
         Ok(report)
     }
+}
+
+/// The rows of a CSV file, or else of `suite`, each turned into a case.
+fn read_cases<Row: DeserializeOwned, Case>(
+    path: Option<&Path>,
+    suite: &str,
+    case_of: impl Fn(Row) -> Result<Case, Box<dyn Error>>,
+) -> Result<Vec<Case>, Failure> {
+    let text = path.map_or_else(|| Ok(suite.to_owned()), read_text)?;
+    let parse = || -> Result<Vec<Case>, Box<dyn Error>> {
+        let mut reader = csv::ReaderBuilder::new().trim(csv::Trim::All).flexible(true).from_reader(text.as_bytes());
+        let columns: csv::StringRecord = reader.headers()?.iter().map(str::to_lowercase).collect();
+        let mut cases = Vec::new();
+        for record in reader.records() {
+            let record = record?;
+            if record.iter().any(|field| !field.is_empty()) {
+                let case = record.deserialize(Some(&columns)).map_err(Into::into).and_then(&case_of);
+                cases.push(case.map_err(|error| format!("line {}: {error}", record.position().map_or(0, csv::Position::line)))?);
+            }
+        }
+        if cases.is_empty() { Err("it has no cases".into()) } else { Ok(cases) }
+    };
+    parse().map_err(|error| Failure::bad_input(error.to_string()).about(path.unwrap_or(Path::new("the suite")).display()))
 }
 
 fn geometric_mean(values: &[f64]) -> f64 {

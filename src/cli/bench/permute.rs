@@ -1,9 +1,8 @@
 //! `ordinate bench permute`
 
-use super::{Method, geometric_mean};
+use super::{Method, geometric_mean, read_cases};
 use crate::cli::arguments::Numbers;
 use crate::cli::report::{Failure, Report};
-use crate::cli::source::read_text;
 use ordinate::ir::{Program, Scalar, Sizes};
 use ordinate::runtime::{Gpu, Session};
 use ordinate::transforms::Pipeline;
@@ -45,33 +44,15 @@ struct Measurement {
     mismatch: Option<Mismatch>,
 }
 
-fn parse_cases(text: &str) -> Result<Vec<(Case, Program)>, Box<dyn Error>> {
-    let mut reader = csv::ReaderBuilder::new().trim(csv::Trim::All).flexible(true).from_reader(text.as_bytes());
-    let columns: csv::StringRecord = reader.headers()?.iter().map(str::to_lowercase).collect();
-    let mut cases = Vec::new();
-    for record in reader.records() {
-        let record = record?;
-        let parse = || -> Result<(Case, Program), Box<dyn Error>> {
-            let case: Case = record.deserialize(Some(&columns))?;
-            let (shape, axes): (Numbers<u64>, Numbers<usize>) = (case.shape.parse()?, case.axes.parse()?);
-            let program = ordinate::generate::permute(&shape.0, &axes.0, case.scalar.parse::<Scalar>()?)?;
-            Ok((case, program))
-        };
-        if record.iter().any(|field| !field.is_empty()) {
-            cases.push(
-                parse()
-                    .map_err(|error| format!("line {}: {error}", record.position().map_or(0, csv::Position::line)))?,
-            );
-        }
-    }
-    if cases.is_empty() { Err("it has no cases".into()) } else { Ok(cases) }
+fn with_program(case: Case) -> Result<(Case, Program), Box<dyn Error>> {
+    let (shape, axes): (Numbers<u64>, Numbers<usize>) = (case.shape.parse()?, case.axes.parse()?);
+    let program = ordinate::generate::permute(&shape.0, &axes.0, case.scalar.parse::<Scalar>()?)?;
+    Ok((case, program))
 }
 
 impl Permute {
     pub fn execute(mut self) -> Result<Report, Failure> {
-        let text = self.cases.as_deref().map_or_else(|| Ok(SUITE.to_owned()), read_text)?;
-        let name = self.cases.as_ref().map_or_else(|| "the suite".to_owned(), |path| path.display().to_string());
-        let cases = parse_cases(&text).map_err(|error| Failure::bad_input(error.to_string()).about(name))?;
+        let cases = read_cases(self.cases.as_deref(), SUITE, with_program)?;
         if self.passes.is_empty() {
             self.passes.push(String::new());
         }

@@ -112,7 +112,7 @@ pub fn lower_with<'p>(
             simplifier,
             &mut prover,
         ),
-        _ => Err(Diagnostic::new(step.origin().position, "a tensor operation is left; run `tile-copy`")),
+        _ => Err(Diagnostic::new(step.origin().position, "a tensor operation is left; run the standard passes")),
     };
     program.steps().iter().map(lower_step).collect()
 }

@@ -4,7 +4,7 @@ use super::search::{Effort, Sample, Searched};
 use super::verdict::point_text;
 use super::walk::{Key, Step, Variable, Walk, named};
 use super::{Counterexample, Prover, Verdict};
-use ordinate_ir::{BinaryOp, Dim, Evaluator, Expr, MapError, Route, Sizes, TransformKind, count_points, unflatten};
+use ordinate_ir::{BinaryOp, Dim, Evaluator, Expr, MapError, Path, Route, Sizes, TransformKind, count_points, unflatten};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
@@ -181,7 +181,11 @@ impl Prover<'_> {
         let mut rival =
             |route: &Route, copy: usize| self.rival(route.from(), &self.steps_of(route), route.to(), rivalry, copy);
         let rivals = [rival(first, 0)?, rival(second, 1)?];
-        Ok(match self.settle_pair(&rivals, Effort::Full) {
+        Ok(self.collision_of(&rivals, routes))
+    }
+
+    fn collision_of(&mut self, rivals: &[Rival; 2], [first, second]: [&Route; 2]) -> Verdict {
+        match self.settle_pair(rivals, Effort::Full) {
             Searched::Exhausted => Verdict::Proved,
             Searched::Inconclusive => Verdict::Unknown,
             Searched::Found(sizes, [a, b, place]) => {
@@ -196,7 +200,21 @@ impl Prover<'_> {
                     consequence: format!("both reach {}", point_text(&image)),
                 })
             }
-        })
+        }
+    }
+
+    /// Whether no valid point of one path has the image of a valid point of the other.
+    pub(super) fn disjoint(&mut self, first: &Path, second: &Path) -> Result<Verdict, MapError> {
+        let (routes, rivalry) = ([first, second].map(|path| self.program.route(&path.from, &[path.to])), Rivalry { apart: &[], shared: &[], ahead: None });
+        let [first, second] = routes;
+        let (first, second) = (first?, second?);
+        let mut rival = |route: &Route, copy: usize| {
+            let mut rival = self.rival(route.from(), &self.steps_of(route), route.to(), &rivalry, copy)?;
+            rival.identity.push(self.exprs.constant(copy as i128));
+            Ok::<_, MapError>(rival)
+        };
+        let rivals = [rival(&first, 0)?, rival(&second, 1)?];
+        Ok(self.collision_of(&rivals, [&first, &second]))
     }
 
     /// Whether the valid points of the path have distinct images.

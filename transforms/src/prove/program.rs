@@ -77,13 +77,7 @@ pub fn prove(program: &Program) -> Result<Vec<Finding>, MapError> {
     for step in program.steps() {
         match step {
             Step::Kernel(kernel) => audit.kernel(kernel)?,
-            Step::Copy(copy) => {
-                for view in [&copy.source, &copy.destination] {
-                    audit.path(program.view_text(view), &view.path.from, &[view.path.to], &copy.origin, false)?;
-                }
-                let verdict = audit.prover.injection(&copy.destination.path.from, &[copy.destination.path.to])?;
-                audit.record(Property::NoCollision, program.view_text(&copy.destination), &copy.origin, verdict);
-            }
+            Step::Copy(_) | Step::Dft(_) | Step::Map(_) => audit.tensor_operation(step)?,
             other => audit.record(
                 Property::Bounds,
                 "a step that the prover does not know".to_owned(),
@@ -114,6 +108,35 @@ impl Audit<'_> {
         ];
         for (property, verdict) in verdicts {
             self.record(property, subject.clone(), origin, unless_uncertain(verdict, is_conditional));
+        }
+        Ok(())
+    }
+
+    fn tensor_operation(&mut self, step: &Step) -> Result<(), MapError> {
+        let (program, origin) = (self.prover.program, step.origin());
+        for op in step.ops().filter(|op| op.kind.view().is_none()) {
+            let (from, to): (&[Dim], &[Dim]) = match &op.kind {
+                OpKind::Relabel(relabel) => (&relabel.from, &relabel.to),
+                OpKind::Coordinate(_, path) | OpKind::Valid(path) => (&path.from, &[path.to]),
+                _ => continue,
+            };
+            self.path(format!("{} -> {}", program.list(from), program.list(to)), from, to, &op.origin, false)?;
+        }
+        let mut stores: Vec<&View> = Vec::new();
+        for (view, is_write) in step.accesses() {
+            self.path(program.view_text(view), &view.path.from, &[view.path.to], origin, false)?;
+            if !is_write {
+                continue;
+            }
+            let has_data = |view: &View| !program.data_dims(&view.path.from).is_empty();
+            let mut verdict = if has_data(view) { Verdict::Unknown } else { self.prover.injection(&view.path.from, &[view.path.to])? };
+            // A map's stores have no order among themselves, so any two must reach different elements.
+            for earlier in stores.iter().filter(|earlier| program.memory_of(earlier.buffer) == program.memory_of(view.buffer)) {
+                let is_comparable = earlier.buffer == view.buffer && !has_data(earlier);
+                verdict = verdict.and(|| if is_comparable { self.prover.disjoint(&earlier.path, &view.path) } else { Ok(Verdict::Unknown) })?;
+            }
+            stores.push(view);
+            self.record(Property::NoCollision, program.view_text(view), origin, verdict);
         }
         Ok(())
     }

@@ -15,6 +15,7 @@ mod sum;
 pub use cost::instruction_cost;
 pub(crate) use cost::is_power_of_two;
 pub(crate) use normal_form::Normalizer;
+pub(crate) use sum::Sum;
 
 use cost::total_cost;
 use ordinate_ir::{BinaryOp, Diagnostic, Expr, Exprs, Node, Stage};

@@ -1,0 +1,180 @@
+//! A program's memory.
+
+use super::{Program, Scalar, Table};
+use crate::entity::entity;
+use crate::{BinaryOp, Dim, Expr, IntoExpr, Role};
+
+entity!(
+    /// A buffer of a [`Program`].
+    Buffer
+);
+
+/// Who fills a buffer, and who reads it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum BufferRole {
+    /// The host fills it, and the program only reads it.
+    Input,
+    /// The program writes it for the host. Elements that it does not write keep their contents.
+    Output,
+    /// The host fills it, and reads it back.
+    InOut,
+    /// Work memory, which starts zeroed.
+    Scratch,
+    /// LDS. Each workgroup has its own, which starts undefined.
+    Lds,
+    /// Carries data from step to step, and starts undefined. Passes may move it, or fuse it away.
+    Temp,
+    /// Filled by its [`table`](BufferInfo::table), and only read.
+    Constant,
+}
+
+impl BufferRole {
+    pub(crate) const KEYWORDS: [(Self, &'static str); 7] = [
+        (Self::Input, "input"),
+        (Self::Output, "output"),
+        (Self::InOut, "inout"),
+        (Self::Scratch, "scratch"),
+        (Self::Lds, "lds"),
+        (Self::Temp, "temp"),
+        (Self::Constant, "constant"),
+    ];
+
+    /// Whether the host fills or reads such a buffer, and so knows it by name.
+    pub fn is_visible(self) -> bool {
+        matches!(self, Self::Input | Self::Output | Self::InOut)
+    }
+}
+
+/// What a program needs of a buffer's first contents. Random data for a run are made to meet it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Precondition {
+    /// Each element is at least 0 and less than this.
+    Below(u64),
+    /// Each run of this many elements holds every number below it once.
+    Permutation(u64),
+}
+
+/// What a program declares of a buffer.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct BufferInfo {
+    /// The name, which its dimension shares.
+    pub name: String,
+    /// Who fills and reads it.
+    pub role: BufferRole,
+    /// The type of its elements.
+    pub scalar: Scalar,
+    /// The shape that the host sees, slowest axis first. Accesses do not depend on it.
+    pub shape: Vec<Expr>,
+    /// The dimension that counts its elements in memory order.
+    pub dim: Dim,
+    /// The buffer whose memory it shares, from the first byte of each.
+    pub alias: Option<Buffer>,
+    /// What its first contents must meet.
+    pub precondition: Option<Precondition>,
+    /// The contents of a constant.
+    pub table: Option<Table>,
+    pub(super) is_removed: bool,
+}
+
+impl Program {
+    /// Declares a buffer, with a dimension of the same name for its elements. The name of one that
+    /// the host knows must be free. Any other gets a suffix if it is taken.
+    pub fn add_buffer(
+        &mut self,
+        name: &str,
+        role: BufferRole,
+        scalar: Scalar,
+        shape: impl IntoIterator<Item: IntoExpr>,
+    ) -> Buffer {
+        let exprs = self.exprs_mut();
+        let shape: Vec<Expr> = shape.into_iter().map(|size| size.into_expr(exprs)).collect();
+        let one = exprs.constant(1);
+        let elements = shape.iter().fold(one, |product, &size| exprs.binary(BinaryOp::Mul, product, size));
+        let is_lds = role == BufferRole::Lds;
+        let dim = self.add_dim(name, if is_lds { Role::Lds } else { Role::User }, elements);
+        let name = if role.is_visible() { name.to_owned() } else { self[dim].name.clone() };
+        self.buffers.push(BufferInfo { name, role, scalar, shape, dim, alias: None, precondition: None, table: None, is_removed: false });
+        Buffer::new(self.buffers.len() - 1)
+    }
+
+    /// Declares an [`Input`](BufferRole::Input) buffer.
+    pub fn input(&mut self, name: &str, scalar: Scalar, shape: impl IntoIterator<Item: IntoExpr>) -> Buffer {
+        self.add_buffer(name, BufferRole::Input, scalar, shape)
+    }
+
+    /// Declares an [`Output`](BufferRole::Output) buffer.
+    pub fn output(&mut self, name: &str, scalar: Scalar, shape: impl IntoIterator<Item: IntoExpr>) -> Buffer {
+        self.add_buffer(name, BufferRole::Output, scalar, shape)
+    }
+
+    /// Declares a [`Temp`](BufferRole::Temp) buffer.
+    pub fn temp(&mut self, name: &str, scalar: Scalar, shape: impl IntoIterator<Item: IntoExpr>) -> Buffer {
+        self.add_buffer(name, BufferRole::Temp, scalar, shape)
+    }
+
+    /// A [`Constant`](BufferRole::Constant) buffer, which is declared unless there is an equal one.
+    pub fn table(&mut self, name: &str, scalar: Scalar, shape: &[u64], table: Table) -> Buffer {
+        let shape: Vec<Expr> = shape.iter().map(|&size| self.exprs_mut().constant(size.into())).collect();
+        let equal = self.buffers().find(|(_, info)| info.table == Some(table) && info.scalar == scalar && info.shape == shape);
+        let equal = equal.map(|(buffer, _)| buffer);
+        let buffer = equal.unwrap_or_else(|| self.add_buffer(name, BufferRole::Constant, scalar, shape));
+        self.fill(buffer, table);
+        buffer
+    }
+
+    pub(crate) fn fill(&mut self, buffer: Buffer, table: Table) {
+        self.buffers[buffer.index()].table = Some(table);
+    }
+
+    /// Computes the contents of a constant of a verified program.
+    pub fn table_bytes(&self, buffer: Buffer) -> Option<Vec<u8>> {
+        let info = self.buffer(buffer);
+        let shape: Vec<i128> = info.shape.iter().map(|&size| self.exprs().value(size)).collect::<Option<_>>()?;
+        Some(info.table?.bytes(info.scalar, &shape))
+    }
+
+    pub(crate) fn buffer_ids(&self) -> usize {
+        self.buffers.len()
+    }
+
+    /// Lets `buffer` share the memory of `owner`. In LDS that grows to hold both, and elsewhere it must be large enough.
+    pub fn alias(&mut self, buffer: Buffer, owner: Buffer) {
+        self.buffers[buffer.index()].alias = Some(self.memory_of(owner));
+    }
+
+    /// The buffer that owns the memory of `buffer`: itself, unless it is an alias.
+    pub fn memory_of(&self, buffer: Buffer) -> Buffer {
+        self.buffer(buffer).alias.unwrap_or(buffer)
+    }
+
+    /// Declares what the first contents of `buffer` must meet.
+    pub fn require(&mut self, buffer: Buffer, precondition: Precondition) {
+        self.buffers[buffer.index()].precondition = Some(precondition);
+    }
+
+    /// The declaration of `buffer`.
+    pub fn buffer(&self, buffer: Buffer) -> &BufferInfo {
+        &self.buffers[buffer.index()]
+    }
+
+    /// The buffer that was declared with `dim`, if any was.
+    pub fn buffer_of(&self, dim: Dim) -> Option<Buffer> {
+        // Ids grow in the order of declaration.
+        self.buffers.binary_search_by_key(&dim, |info| info.dim).ok().map(Buffer::new)
+    }
+
+    /// Every buffer, with each alias after its owner.
+    pub fn buffers_with_owners_first(&self) -> impl Iterator<Item = (Buffer, &BufferInfo)> {
+        let mut buffers: Vec<_> = self.buffers().collect();
+        buffers.sort_by_key(|&(buffer, info)| (buffer.max(self.memory_of(buffer)), info.alias.is_some()));
+        buffers.into_iter()
+    }
+
+    /// Every buffer, oldest first.
+    pub fn buffers(&self) -> impl Iterator<Item = (Buffer, &BufferInfo)> {
+        self.buffers.iter().enumerate().filter(|(_, info)| !info.is_removed).map(|(index, info)| (Buffer::new(index), info))
+    }
+}

@@ -1,0 +1,338 @@
+//! Fourier transforms and convolutions.
+
+use super::verified;
+use crate::Error;
+use ordinate_ir::{
+    Arithmetic, Buffer, BufferRole, DftDirection, Dim, KernelBuilder, Program, Scalar, Strategy, Value, View, limits,
+};
+use ordinate_transforms::{Prover, Verdict};
+use std::str::FromStr;
+
+/// The size of the real numbers in memory. Half is computed in single.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the variants are named as IEEE 754 names them")]
+pub enum Precision {
+    Half,
+    #[default]
+    Single,
+    Double,
+}
+
+impl Precision {
+    /// The real type and the complex one.
+    pub fn scalars(self) -> [Scalar; 2] {
+        match self {
+            Self::Half => [Scalar::F16, Scalar::C32],
+            Self::Single => [Scalar::F32, Scalar::C64],
+            Self::Double => [Scalar::F64, Scalar::C128],
+        }
+    }
+}
+
+impl FromStr for Precision {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        match &*name.to_ascii_lowercase() {
+            "half" => Ok(Self::Half),
+            "single" => Ok(Self::Single),
+            "double" => Ok(Self::Double),
+            _ => Err(Error::Argument(format!("`{name}` is not one of half, single, double"))),
+        }
+    }
+}
+
+/// Where the input or the output of a transform lies in memory. All is in elements.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct FftLayout {
+    /// One for each length. By default the data are dense, but real rows in place are as long as their spectra.
+    pub strides: Option<Vec<u64>>,
+    /// From one transform of the batch to the next. By default, the longest of each length times its stride.
+    pub distance: Option<u64>,
+    /// Of the first element, and of the first imaginary part if the data are planar.
+    pub offsets: [u64; 2],
+    /// Whether complex data are two buffers, with the suffixes `_re` and `_im`.
+    pub is_planar: bool,
+}
+
+/// A batch of transforms from `x` to `y`. It also parses from one of rocFFT's tokens.
+///
+/// ```
+/// use ordinate::generate::Fft;
+///
+/// let mut fft = Fft::new([12, 20]);
+/// (fft.batch, fft.is_real) = (3, true);
+/// let token = "real_forward_len_12_20_single_op_batch_3_istride_20_1_R_ostride_11_1_HI_idist_240_odist_132_ioffset_0_0_ooffset_0_0";
+/// assert_eq!(token.parse::<Fft>()?.program()?.to_string(), fft.program()?.to_string());
+/// # Ok::<(), ordinate::Error>(())
+/// ```
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Fft {
+    /// Slowest first. They are the real side's, if there is one.
+    pub lengths: Vec<u64>,
+    /// Which of the lengths are transformed, if not all. A real transform halves the last that is named.
+    pub axes: Option<Vec<usize>>,
+    /// How many transforms there are.
+    pub batch: u64,
+    /// The size of the numbers.
+    pub precision: Precision,
+    /// The sign of the exponent.
+    pub direction: DftDirection,
+    /// Whether it is forward from real data, or inverse to real data.
+    pub is_real: bool,
+    /// Whether `y` is a view of the memory of `x`.
+    pub is_in_place: bool,
+    /// The layout of `x`.
+    pub input: FftLayout,
+    /// The layout of `y`.
+    pub output: FftLayout,
+    /// What the result is multiplied by.
+    pub scale: f64,
+    /// How work memory is traded for launches.
+    pub strategy: Strategy,
+}
+
+/// One side of a transform, with every default filled in. The batch is the first of its axes.
+struct Side {
+    scalar: Scalar,
+    sizes: Vec<u64>,
+    strides: Vec<u64>,
+    /// The suffix, the offset and the shape of each of its buffers.
+    planes: Vec<(&'static str, u64, Vec<u64>)>,
+}
+
+fn refuse<T>(message: impl Into<String>) -> Result<T, Error> {
+    Err(Error::Argument(message.into()))
+}
+
+fn dense_strides(sizes: &[u64]) -> Vec<u64> {
+    (1..=sizes.len()).map(|axis| sizes[axis..].iter().product()).collect()
+}
+
+/// `factor * value`, in the precision that is computed in.
+fn scaled(map: &mut KernelBuilder<'_>, value: Value, factor: f64) -> Value {
+    let scalar = map.current().type_of(value).scalar;
+    let factor = map.constant(scalar.part(), scalar.part().bits_of(factor));
+    if !scalar.is_complex() {
+        return map.arithmetic(Arithmetic::Mul, [value, factor]);
+    }
+    let parts = map.parts(value).map(|part| map.arithmetic(Arithmetic::Mul, [part, factor]));
+    map.complex(parts)
+}
+
+/// Applies `compute` in single precision if the values are in half.
+fn in_full_precision<const N: usize>(
+    map: &mut KernelBuilder<'_>,
+    values: [Value; N],
+    compute: impl FnOnce(&mut KernelBuilder<'_>, [Value; N]) -> Value,
+) -> Value {
+    let stored = map.current().type_of(values[0]).scalar;
+    if stored.part() != Scalar::F16 {
+        return compute(map, values);
+    }
+    let wide = values.map(|value| map.convert(if stored.is_complex() { Scalar::C64 } else { Scalar::F32 }, value));
+    let result = compute(map, wide);
+    map.convert(stored, result)
+}
+
+fn temp(program: &mut Program, name: &str, scalar: Scalar, dims: &[Dim]) -> View {
+    let shape = program.static_shape(dims);
+    let buffer = program.temp(name, scalar, shape);
+    program.row_major(buffer, dims)
+}
+
+impl Fft {
+    /// One forward, complex transform in single precision, out of place and dense.
+    pub fn new(lengths: impl Into<Vec<u64>>) -> Self {
+        Self {
+            lengths: lengths.into(),
+            axes: None,
+            batch: 1,
+            precision: Precision::default(),
+            direction: DftDirection::Forward,
+            is_real: false,
+            is_in_place: false,
+            input: FftLayout::default(),
+            output: FftLayout::default(),
+            scale: 1.0,
+            strategy: Strategy::default(),
+        }
+    }
+
+    /// The transformed axes, counted with the batch as axis 0.
+    fn checked_axes(&self) -> Result<Vec<usize>, Error> {
+        let rank = self.lengths.len();
+        if !(1..limits::RANK).contains(&rank) || self.batch == 0 || self.lengths.contains(&0) {
+            return refuse(format!("a transform has 1 to {} lengths, and they and the batch are at least 1", limits::RANK - 1));
+        }
+        if self.lengths.iter().fold(i128::from(self.batch), |points, &size| points.saturating_mul(size.into())) > limits::DIMENSION_SIZE / 4 {
+            return refuse("the batch has more points than a buffer can hold");
+        }
+        let axes = self.axes.clone().unwrap_or_else(|| (0..rank).collect());
+        if axes.is_empty() || axes.iter().enumerate().any(|(place, axis)| *axis >= rank || axes[..place].contains(axis)) {
+            return refuse(format!("the axes {axes:?} must name at least one of 0 to {}, and none twice", rank - 1));
+        }
+        if !self.scale.is_finite() {
+            return refuse(format!("the scale must be a finite number, not {}", self.scale));
+        }
+        Ok(axes.into_iter().map(|axis| axis + 1).collect())
+    }
+
+    fn side(&self, layout: &FftLayout, is_signal: bool, halved: usize) -> Result<Side, Error> {
+        let (is_real, [real, complex]) = (self.is_real && is_signal, self.precision.scalars());
+        let mut sizes = [&[self.batch], &self.lengths[..]].concat();
+        let mut shape = sizes.clone();
+        if self.is_real && !is_signal {
+            (sizes[halved], shape[halved]) = (sizes[halved] / 2 + 1, sizes[halved] / 2 + 1);
+        } else if is_real && self.is_in_place {
+            shape[halved] = 2 * (sizes[halved] / 2 + 1);
+        }
+        let usual = dense_strides(&shape);
+        let mut strides = layout.strides.clone().unwrap_or_else(|| usual[1..].to_vec());
+        if strides.len() != self.lengths.len() {
+            return refuse(format!("there are {} strides for {} lengths", strides.len(), self.lengths.len()));
+        }
+        let longest = strides.iter().zip(&shape[1..]).map(|(stride, &size)| stride.saturating_mul(size)).max();
+        strides.insert(0, layout.distance.or(longest).unwrap_or(1));
+        let reach = strides.iter().zip(&sizes).fold(1, |reach: u64, (stride, size)| reach.saturating_add(stride.saturating_mul(size - 1)));
+        let is_usual = (0..sizes.len()).all(|axis| shape[axis] == 1 || strides[axis] == usual[axis]);
+        let plane = |suffix: &'static str, offset: u64| {
+            (suffix, offset, if is_usual && offset == 0 { shape.clone() } else { vec![reach.saturating_add(offset)] })
+        };
+        let (scalar, planes) = match (layout.is_planar, is_real) {
+            (true, true) => return refuse("real data cannot be planar"),
+            (true, false) => (real, vec![plane("_re", layout.offsets[0]), plane("_im", layout.offsets[1])]),
+            (false, _) => (if is_real { real } else { complex }, vec![plane("", layout.offsets[0])]),
+        };
+        Ok(Side { scalar, sizes, strides, planes })
+    }
+
+    fn sides(&self, halved: usize) -> Result<[Side; 2], Error> {
+        let is_forward = self.direction == DftDirection::Forward;
+        Ok([self.side(&self.input, is_forward, halved)?, self.side(&self.output, !is_forward, halved)?])
+    }
+
+    /// The layouts of `x` and `y`, with their strides and distances filled in.
+    pub fn layouts(&self) -> Result<[FftLayout; 2], Error> {
+        let (axes, mut layouts) = (self.checked_axes()?, [self.input.clone(), self.output.clone()]);
+        for (layout, side) in layouts.iter_mut().zip(self.sides(axes[axes.len() - 1])?) {
+            (layout.distance, layout.strides) = (Some(side.strides[0]), Some(side.strides[1..].to_vec()));
+        }
+        Ok(layouts)
+    }
+
+    /// The dimensions of the signal and of the spectrum, which differ along the halved axis alone.
+    fn dims(&self, program: &mut Program, halved: usize) -> [Vec<Dim>; 2] {
+        let lengths = self.lengths.iter().enumerate().map(|(axis, &size)| (format!("n{axis}"), size));
+        let signal: Vec<Dim> = [("batch".to_owned(), self.batch)].into_iter().chain(lengths).map(|(name, size)| program.dim(&name, size)).collect();
+        let mut spectrum = signal.clone();
+        if self.is_real {
+            spectrum[halved] = program.dim("k", self.lengths[halved - 1] / 2 + 1);
+        }
+        [signal, spectrum]
+    }
+
+    fn buffers(&self, program: &mut Program, [x, y]: &[Side; 2]) -> Result<[Vec<Buffer>; 2], Error> {
+        if self.is_in_place && x.planes.len() != y.planes.len() {
+            return refuse("in place, the input and the output are both planar or both not");
+        }
+        let bytes = |side: &Side, plane: usize| side.planes[plane].2.iter().fold(side.scalar.bytes() as u64, |bytes, &size| bytes.saturating_mul(size));
+        let mut buffers = [Vec::new(), Vec::new()];
+        for (plane, (suffix, _, shape)) in x.planes.iter().enumerate() {
+            let (name, is_too_short) = (format!("x{suffix}"), self.is_in_place && bytes(y, plane) > bytes(x, plane));
+            let shape = if is_too_short { vec![bytes(y, plane).div_ceil(x.scalar.bytes() as u64)] } else { shape.clone() };
+            buffers[0].push(program.add_buffer(&name, if self.is_in_place { BufferRole::InOut } else { BufferRole::Input }, x.scalar, shape));
+        }
+        for (plane, (suffix, _, shape)) in y.planes.iter().enumerate() {
+            buffers[1].push(program.output(&format!("y{suffix}"), y.scalar, shape.iter().copied()));
+            if self.is_in_place {
+                program.alias(buffers[1][plane], buffers[0][plane]);
+            }
+        }
+        Ok(program.verify().map(|()| buffers)?)
+    }
+
+    /// The program. A layout whose outputs overlap is refused, with two points that collide.
+    pub fn program(&self) -> Result<Program, Error> {
+        let (axes, is_forward, mut program) = (self.checked_axes()?, self.direction == DftDirection::Forward, Program::new());
+        let halved = axes[axes.len() - 1];
+        let sides = self.sides(halved)?;
+        let buffers = self.buffers(&mut program, &sides)?;
+        let mut dims = self.dims(&mut program, halved);
+        dims.rotate_left(usize::from(!is_forward));
+        let [x, y] = [0, 1].map(|side| {
+            let Side { sizes, strides, planes, .. } = &sides[side];
+            let view = |(&buffer, (_, offset, shape)): (&Buffer, &(&str, u64, Vec<u64>))| {
+                let view = program.view(buffer, &dims[side]);
+                if shape == sizes && program.static_size(view.path.to) == Some(sizes.iter().product()) {
+                    program.flatten(&dims[side], view.path.to);
+                } else {
+                    program.join(&dims[side], view.path.to, strides.iter().copied(), *offset);
+                }
+                view
+            };
+            buffers[side].iter().zip(planes).map(view).collect::<Vec<View>>()
+        });
+        program.verify()?;
+        if let Verdict::Refuted(overlap) = Prover::new(&program)?.injection(&y[0].path.from, &[y[0].path.to])? {
+            return refuse(format!("the outputs overlap: {overlap}"));
+        }
+        program.set_strategy(self.strategy);
+        let complex = self.precision.scalars()[1];
+        let source = if let [re, im] = &x[..] {
+            let interleaved = temp(&mut program, "interleaved", complex, &dims[0]);
+            program.tensor_map("interleave", |map| {
+                let parts = [re, im].map(|view| map.load(view.clone()));
+                let value = map.complex(parts);
+                map.store(interleaved.clone(), value);
+            });
+            interleaved
+        } else {
+            x[0].clone()
+        };
+        let is_plain = y.len() == 1 && self.scale == 1.0;
+        let result = if is_plain { y[0].clone() } else { temp(&mut program, "transformed", if y.len() == 1 { sides[1].scalar } else { complex }, &dims[1]) };
+        program.dft(self.direction, source, result.clone(), axes.iter().map(|&axis| [dims[0][axis], dims[1][axis]]));
+        if !is_plain {
+            program.tensor_map("finish", |map| {
+                let mut value = map.load(result);
+                if self.scale != 1.0 {
+                    value = in_full_precision(map, [value], |map, [value]| scaled(map, value, self.scale));
+                }
+                let planes = if y.len() == 1 { vec![value] } else { map.parts(value).into() };
+                y.into_iter().zip(planes).for_each(|(view, plane)| map.store(view, plane));
+            });
+        }
+        verified(program)
+    }
+}
+
+/// `y` is the cyclic convolution `ifft(fft(x) * h) / N`, for each of a batch. `h` is one spectrum.
+pub fn convolution(lengths: &[u64], batch: u64, precision: Precision, is_real: bool) -> Result<Program, Error> {
+    let fft = Fft { batch, precision, is_real, ..Fft::new(lengths) };
+    let (axes, [real, complex], mut program) = (fft.checked_axes()?, precision.scalars(), Program::new());
+    let [signal, spectrum] = fft.dims(&mut program, lengths.len());
+    let mut dense = |name: &str, role: BufferRole, scalar: Scalar, dims: &[Dim]| {
+        let shape = program.static_shape(dims);
+        let buffer = program.add_buffer(name, role, scalar, shape);
+        program.row_major(buffer, dims)
+    };
+    let x = dense("x", BufferRole::Input, if is_real { real } else { complex }, &signal);
+    let h = dense("h", BufferRole::Input, complex, &spectrum[1..]);
+    let y = dense("y", BufferRole::Output, if is_real { real } else { complex }, &signal);
+    let [transformed, filtered] = ["transformed", "filtered"].map(|name| dense(name, BufferRole::Temp, complex, &spectrum));
+    program.dft(DftDirection::Forward, x, transformed.clone(), axes.iter().map(|&axis| [signal[axis], spectrum[axis]]));
+    program.tensor_map("filter", |map| {
+        let factors = [transformed, h].map(|view| map.load(view));
+        let product = in_full_precision(map, factors, |map, factors| {
+            let product = map.arithmetic(Arithmetic::Mul, factors);
+            scaled(map, product, 1.0 / lengths.iter().product::<u64>() as f64)
+        });
+        map.store(filtered.clone(), product);
+    });
+    program.dft(DftDirection::Inverse, filtered, y, axes.iter().map(|&axis| [spectrum[axis], signal[axis]]));
+    verified(program)
+}

@@ -1,0 +1,262 @@
+//! Finding memory for the temporaries that fusion has left.
+
+use super::tensor::{Addresses, Outline};
+use crate::{Machine, Pass};
+use ordinate_ir::{Buffer, BufferRole, Diagnostic, Dim, MapError, Path, Program, Role, Scalar, Step, View};
+use rustc_hash::FxHashMap;
+
+/// The search keeps the best that it has found after this many choices.
+const MOST_CHOICES: usize = 2000;
+
+/// Puts each temporary in work memory that others share, or in elements of an output that a later
+/// step overwrites anyway. It never uses an input, or the gaps between an output's elements.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct AssignBuffers;
+
+impl AssignBuffers {
+    pub(crate) const NAME: &str = "assign-buffers";
+}
+
+/// The bytes of device memory that a program needs for itself, at its greatest sizes. Constants are not counted.
+pub(crate) fn work_bytes(program: &Program) -> u128 {
+    let own = program.buffers().filter(|(_, info)| matches!(info.role, BufferRole::Temp | BufferRole::Scratch) && info.alias.is_none());
+    own.map(|(buffer, _)| bytes_of(program, buffer)).sum()
+}
+
+pub(crate) fn bytes_of(program: &Program, buffer: Buffer) -> u128 {
+    let info = program.buffer(buffer);
+    (program.index_range(info.dim).hi.unsigned_abs() + 1).saturating_mul(info.scalar.bytes() as u128)
+}
+
+/// A temporary, with the first and the last step that use it.
+#[derive(Clone, Copy)]
+struct Life {
+    buffer: Buffer,
+    first: usize,
+    last: usize,
+}
+
+/// Elements of an output that hold nothing of value from step `first` until step `last` writes them all.
+struct Vacancy {
+    buffer: Buffer,
+    first: usize,
+    last: usize,
+    /// The size and the stride of each dimension, slowest first.
+    digits: Vec<(u64, i128)>,
+    offset: i128,
+}
+
+impl Vacancy {
+    fn before(program: &Program, steps: &[Step], last: usize, view: &View) -> Result<Option<Self>, MapError> {
+        let memory = program.memory_of(view.buffer);
+        let touches = |step: &Step, is_write: bool| {
+            step.accesses().iter().any(|access| program.memory_of(access.0.buffer) == memory && access.1 == is_write)
+        };
+        if !program.buffer(view.buffer).role.is_visible()
+            || matches!(steps[last], Step::Kernel(_))
+            || !program.data_dims(&view.path.from).is_empty()
+            || touches(&steps[last], false)
+        {
+            return Ok(None);
+        }
+        let mut addresses = Addresses::new(program);
+        let (sum, mut digits) = (addresses.of(view)?.0, Vec::new());
+        for &dim in view.path.from.iter().filter(|&&dim| program.static_size(dim) != Some(1)) {
+            digits.push((program.static_size(dim).unwrap_or(0), sum.coefficient(addresses.variable(dim))));
+        }
+        if !addresses.is_total(view)? || digits.len() != sum.terms.len() || digits.iter().any(|digit| digit.0 == 0 || digit.1 == 0) {
+            return Ok(None);
+        }
+        digits.sort_by_key(|digit| digit.1.abs());
+        digits.dedup_by(|slower, faster| (slower.1 == faster.1 * i128::from(faster.0)).then(|| faster.0 *= slower.0).is_some());
+        digits.reverse();
+        let previous = (0..last).rfind(|&number| touches(&steps[number], false) || touches(&steps[number], true));
+        let first = previous.map_or(0, |number| number + usize::from(touches(&steps[number], true)));
+        Ok(Some(Self { buffer: view.buffer, first, last, digits, offset: sum.constant }).filter(|own| !own.digits.is_empty()))
+    }
+
+    fn elements(&self) -> u64 {
+        self.digits.iter().map(|digit| digit.0).product()
+    }
+
+    /// A temporary's view, with its elements dealt out to the vacant ones in order.
+    fn host(&self, program: &mut Program, view: &View) -> Result<View, MapError> {
+        let (route, elements) = (program.route(&view.path.from, &[view.path.to])?, program.buffer(self.buffer).dim);
+        let own = program.splice(&route, &view.path.from)[0];
+        program.set_role(own, Role::Linear);
+        let (vacant, end) = (program.dim("vacant", self.elements()), program.dim_like(elements));
+        let digits: Vec<Dim> = self.digits.iter().map(|digit| program.dim("vacant", digit.0)).collect();
+        program.slice(own, vacant, 0);
+        program.tile(vacant, &digits);
+        program.join(digits, end, self.digits.iter().map(|digit| digit.1), self.offset);
+        program.set_role(end, Role::User);
+        Ok(View::new(self.buffer, Path::new(&view.path.from, end)))
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Home {
+    Vacancy(usize),
+    Work(usize),
+}
+
+struct Search<'a> {
+    program: &'a mut Program,
+    steps: &'a [Step],
+    /// Latest first.
+    lives: Vec<Life>,
+    vacancies: Vec<Vacancy>,
+    homes: Vec<Home>,
+    best: Option<(u128, Vec<Home>)>,
+    choices: usize,
+    /// Whether a step can work in place, by the temporaries that share a memory in it, and any vacancy that they are in.
+    verdicts: FxHashMap<(usize, Vec<Buffer>, Option<usize>), bool>,
+}
+
+impl Search<'_> {
+    fn sizes(&self, homes: &[Home]) -> Vec<u128> {
+        let mut sizes = Vec::new();
+        for (life, home) in self.lives.iter().zip(homes) {
+            if let &Home::Work(number) = home {
+                sizes.resize(sizes.len().max(number + 1), 0);
+                sizes[number] = bytes_of(self.program, life.buffer).max(sizes[number]);
+            }
+        }
+        sizes
+    }
+
+    fn is_safe(&mut self, step: usize, tenants: Vec<Buffer>, vacancy: Option<usize>) -> Result<bool, MapError> {
+        let key = (step, tenants, vacancy);
+        if let Some(&known) = self.verdicts.get(&key) {
+            return Ok(known);
+        }
+        let vacancy = vacancy.map(|number| &self.vacancies[number]);
+        let (outline, mut views) = (self.steps[step].clone(), [Vec::new(), Vec::new()]);
+        let outline = if let Step::Map(map) = &outline { Some(Outline::new(self.program, map)?) } else { None };
+        let step = outline.as_ref().map_or_else(|| self.steps[step].clone(), |outline| Step::Map(outline.map.clone()));
+        for (view, is_write) in step.accesses() {
+            let is_host = |vacancy: &Vacancy| self.program.memory_of(vacancy.buffer) == self.program.memory_of(view.buffer);
+            match vacancy {
+                Some(vacancy) if key.1.contains(&view.buffer) => views[usize::from(is_write)].push(vacancy.host(self.program, view)?),
+                _ if key.1.contains(&view.buffer) || vacancy.is_some_and(is_host) => views[usize::from(is_write)].push(view.clone()),
+                _ => {}
+            }
+        }
+        let [reads, writes] = views.each_ref().map(|views| views.iter().collect::<Vec<_>>());
+        let is_safe = match outline {
+            _ if reads.is_empty() || writes.is_empty() => true,
+            Some(outline) => Addresses::new(self.program).stay_apart(&reads, &writes, &outline.batch)?,
+            None => false,
+        };
+        Ok(*self.verdicts.entry(key).or_insert(is_safe))
+    }
+
+    fn admits(&mut self, life: Life, home: Home) -> Result<bool, MapError> {
+        let mut vacancy = None;
+        if let Home::Vacancy(number) = home {
+            let (own, info) = (&self.vacancies[*vacancy.insert(number)], self.program.buffer(life.buffer));
+            let fits = info.scalar == self.program.buffer(own.buffer).scalar && self.program.static_size(info.dim) <= Some(own.elements());
+            if !fits || life.first < own.first || life.last > own.last {
+                return Ok(false);
+            }
+        }
+        let neighbours: Vec<Life> = self.lives.iter().zip(&self.homes).filter(|pair| *pair.1 == home).map(|pair| *pair.0).collect();
+        // Two may meet only in a step that reads the one for the last time and writes the other for the first.
+        let precedes = |a: &Life, b: &Life| a.last < b.first || (a.last == b.first && a.first < a.last && b.first < b.last);
+        if !neighbours.iter().all(|other| precedes(&life, other) || precedes(other, &life)) {
+            return Ok(false);
+        }
+        for step in [life.first, life.last] {
+            let tenants = neighbours.iter().chain([&life]).filter(|other| (other.first..=other.last).contains(&step));
+            let tenants: Vec<Buffer> = tenants.map(|other| other.buffer).collect();
+            if (tenants.len() > 1 || vacancy.is_some()) && !self.is_safe(step, tenants, vacancy)? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    fn extend(&mut self) -> Result<(), MapError> {
+        let sizes = self.sizes(&self.homes);
+        let total: u128 = sizes.iter().sum();
+        if self.best.as_ref().is_some_and(|best| total >= best.0 || self.choices > MOST_CHOICES) {
+            return Ok(());
+        }
+        let Some(&life) = self.lives.get(self.homes.len()) else {
+self.best = Some((total, self.homes.clone()));
+return Ok(());
+};
+        for home in (0..self.vacancies.len()).map(Home::Vacancy).chain((0..=sizes.len()).map(Home::Work)) {
+            if self.admits(life, home)? {
+                self.choices += 1;
+                self.homes.push(home);
+                self.extend()?;
+                self.homes.pop();
+            }
+        }
+        Ok(())
+    }
+}
+
+fn assign(program: &mut Program, steps: &mut [Step]) -> Result<(), MapError> {
+    let mut lives = Vec::new();
+    for (buffer, info) in program.buffers().filter(|(_, info)| info.role == BufferRole::Temp && info.alias.is_none()) {
+        let mut users = (0..steps.len()).filter(|&number| steps[number].accesses().iter().any(|access| access.0.buffer == buffer));
+        let is_free = program.static_size(info.dim).is_some() && program.buffers().all(|(_, other)| other.alias != Some(buffer));
+        if let Some(first) = users.next().filter(|_| is_free) {
+            lives.push(Life { buffer, first, last: users.next_back().unwrap_or(first) });
+        }
+    }
+    if lives.is_empty() {
+        return Ok(());
+    }
+    lives.sort_by_key(|life| std::cmp::Reverse(life.first));
+    let mut vacancies = Vec::new();
+    for (number, step) in steps.iter().enumerate() {
+        let written = step.accesses().into_iter().filter(|access| access.1);
+        let found: Vec<_> = written.map(|access| Vacancy::before(program, steps, number, access.0)).collect::<Result<_, _>>()?;
+        // Two views of one step might overlap.
+        vacancies.extend(found.into_iter().flatten().max_by_key(Vacancy::elements));
+    }
+    let mut search =
+        Search { program, steps, lives, vacancies, homes: Vec::new(), best: None, choices: 0, verdicts: FxHashMap::default() };
+    search.extend()?;
+    let homes = search.best.take().map(|best| best.1).unwrap_or_default();
+    let (sizes, Search { lives, vacancies, .. }) = (search.sizes(&homes), search);
+    let work: Vec<Buffer> = sizes.into_iter().map(|bytes| program.temp("work", Scalar::U8, [bytes as u64])).collect();
+    for (life, home) in lives.iter().zip(homes) {
+        let vacancy = match home {
+            Home::Vacancy(number) => &vacancies[number],
+            Home::Work(number) => {
+                program.alias(life.buffer, work[number]);
+                continue;
+            }
+        };
+        let mut outcome = Ok(());
+        for step in &mut steps[life.first..=life.last] {
+            step.edit_views(|view| {
+                if view.buffer == life.buffer && outcome.is_ok() {
+                    outcome = vacancy.host(program, view).map(|hosted| *view = hosted);
+                }
+            });
+        }
+        outcome?;
+    }
+    Ok(())
+}
+
+impl Pass for AssignBuffers {
+    fn name(&self) -> &str {
+        Self::NAME
+    }
+
+    fn run(&self, program: &mut Program, _: &Machine) -> Result<(), Diagnostic> {
+        if program.buffers().all(|(_, info)| info.role != BufferRole::Temp) {
+            return Ok(());
+        }
+        let mut steps = program.take_steps();
+        let outcome = assign(program, &mut steps);
+        steps.into_iter().for_each(|step| program.push(step));
+        outcome.and_then(|()| program.prune()).map_err(|error| Diagnostic::new(None, error.to_string()))
+    }
+}

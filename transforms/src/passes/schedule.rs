@@ -1,0 +1,81 @@
+//! Planning, fusion and buffer assignment, chosen together by the program's strategy.
+
+use super::assign_buffers::{bytes_of, work_bytes};
+use crate::pipeline::Options;
+use crate::{AssignBuffers, Fuse, Fusion, Machine, Pass, PassError, Plan, PlanDfts};
+use ordinate_ir::{BufferRole, Diagnostic, Program, Step, Strategy};
+
+/// What scheduling decided.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Explanation {
+    /// The tree of each transform, in order.
+    pub plans: Vec<Plan>,
+    /// The fusions that were made, in order, and then those that were declined.
+    pub fusions: Vec<Fusion>,
+    /// The device memory that is needed beside the inputs, the outputs and the constants.
+    pub work_bytes: u128,
+}
+
+/// Runs `plan-dfts`, `fuse` and `assign-buffers`. If the work memory is more than the program's
+/// [`Strategy`] allows, it tries again with each batch in 2, 4 and 8 pieces that reuse it.
+#[derive(Clone, Debug, Default)]
+pub struct Schedule {
+    fuse: Fuse,
+}
+
+impl Schedule {
+    pub(crate) const NAME: &str = "schedule";
+
+    /// With these settings for fusion.
+    pub fn new(fuse: Fuse) -> Self {
+        Self { fuse }
+    }
+
+    pub(crate) fn from_options(options: &mut Options<'_>) -> Result<Self, PassError> {
+        Fuse::from_options(options).map(Self::new)
+    }
+
+    /// The result, and the size of one copy of the data. A temporary of padded length counts as one.
+    fn candidate(&self, original: &Program, machine: &Machine, pieces: u64) -> Result<(Program, Explanation, u128), Diagnostic> {
+        let mut program = original.clone();
+        let plans = PlanDfts::apply(&mut program, machine, pieces)?;
+        let fusions = self.fuse.apply(&mut program, machine)?;
+        let data = program.buffers().filter(|(_, info)| info.role.is_visible() || info.role == BufferRole::Temp);
+        let one_copy = data.map(|(buffer, _)| bytes_of(&program, buffer)).max().unwrap_or(0);
+        AssignBuffers.run(&mut program, machine)?;
+        let explanation = Explanation { plans, fusions, work_bytes: work_bytes(&program) };
+        Ok((program, explanation, one_copy))
+    }
+
+    /// Like [`run`](Pass::run), and says what it decided.
+    pub fn apply(&self, program: &mut Program, machine: &Machine) -> Result<Explanation, Diagnostic> {
+        let (mut best, mut explanation, one_copy) = self.candidate(program, machine, 1)?;
+        let (allowed, pieces): (u128, &[u64]) = match program.strategy() {
+            _ if !program.steps().iter().any(|step| matches!(step, Step::Dft(_))) => (u128::MAX, &[]),
+            Strategy::MinBuffer => (0, &[8]),
+            Strategy::Balance => (one_copy, &[2, 4, 8]),
+            _ => (u128::MAX, &[]),
+        };
+        for &pieces in pieces {
+            if explanation.work_bytes > allowed {
+                let (other, its_explanation, _) = self.candidate(program, machine, pieces)?;
+                if its_explanation.work_bytes < explanation.work_bytes {
+                    (best, explanation) = (other, its_explanation);
+                }
+            }
+        }
+        *program = best;
+        Ok(explanation)
+    }
+}
+
+impl Pass for Schedule {
+    fn name(&self) -> &str {
+        Self::NAME
+    }
+
+    fn run(&self, program: &mut Program, machine: &Machine) -> Result<(), Diagnostic> {
+        self.apply(program, machine).map(drop)
+    }
+}

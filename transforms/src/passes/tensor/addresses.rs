@@ -1,0 +1,147 @@
+//! Paths as simplified expressions, and what those say about strides and about working in place.
+
+use crate::simplify::{Normalizer, Sum};
+use ordinate_ir::{Dim, Evaluator, Expr, Exprs, MapError, Program, Route, Sizes, View, count_points, try_for_each_point};
+
+/// How far a view moves for a step along each dimension, in elements and without its sign.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Strides(pub Vec<(Dim, u64)>);
+
+impl Strides {
+    /// Zero where the view does not move.
+    pub fn of(&self, dim: Dim) -> u64 {
+        self.0.iter().find(|stride| stride.0 == dim).map_or(0, |stride| stride.1)
+    }
+
+    /// Sorts dimensions from the fastest to the slowest, and then those that the view ignores.
+    pub fn slowness(&self, dim: Dim) -> u64 {
+        self.of(dim).wrapping_sub(1)
+    }
+}
+
+/// The bytes that an access reaches, within one point of a batch.
+struct Footprint {
+    /// The byte stride of each of the batch's dimensions.
+    batch_strides: Vec<i128>,
+    first: i128,
+    end: i128,
+    /// Every element starts a multiple of this after `first`.
+    pitch: i128,
+}
+
+fn gcd(a: i128, b: i128) -> i128 {
+    if b == 0 { a.abs() } else { gcd(b, a % b) }
+}
+
+/// A pool in which the paths of one program can be compared.
+pub(crate) struct Addresses<'p> {
+    program: &'p Program,
+    pub exprs: Exprs,
+}
+
+impl<'p> Addresses<'p> {
+    pub fn new(program: &'p Program) -> Self {
+        Self { program, exprs: program.exprs().clone() }
+    }
+
+    pub fn variable(&mut self, dim: Dim) -> Expr {
+        self.program.index_variable(dim, &mut self.exprs)
+    }
+
+    /// The ends of routes that follow each other, and where they are all valid.
+    pub fn follow(&mut self, routes: &[&Route]) -> Result<(Vec<Expr>, Expr), MapError> {
+        let mut point: Vec<Expr> = routes[0].from().iter().map(|&dim| self.variable(dim)).collect();
+        let mut valid = self.exprs.constant(1);
+        for route in routes {
+            let mapped = self.program.follow(route, &point, &mut self.exprs)?;
+            (point, valid) = (mapped.values, self.exprs.binary(ordinate_ir::BinaryOp::And, valid, mapped.valid));
+        }
+        let mut normalizer = Normalizer::new(&mut self.exprs);
+        Ok((point.into_iter().map(|end| normalizer.normalize(end)).collect(), normalizer.normalize(valid)))
+    }
+
+    /// The element that a view reaches, and where it is valid.
+    pub fn of(&mut self, view: &View) -> Result<(Sum, Expr), MapError> {
+        let (ends, valid) = self.follow(&[&self.program.route(&view.path.from, &[view.path.to])?])?;
+        Ok((Normalizer::new(&mut self.exprs).sum(ends[0]), valid))
+    }
+
+    pub fn is_total(&mut self, view: &View) -> Result<bool, MapError> {
+        self.of(view).map(|(_, valid)| self.exprs.value(valid) == Some(1))
+    }
+
+    /// The strides at the first point, whether or not the view is valid there.
+    pub fn strides(&mut self, view: &View) -> Result<Strides, MapError> {
+        let address = self.of(view)?.0.build(&mut self.exprs);
+        let variables: Vec<Expr> = view.path.from.iter().map(|&dim| self.variable(dim)).collect();
+        let mut evaluator = Evaluator::new(&self.exprs, &variables, &[address], &Sizes::new())?;
+        let mut after_step = |along: Option<Dim>| {
+            let point: Vec<i128> = view.path.from.iter().map(|&dim| (Some(dim) == along).into()).collect();
+            evaluator.eval(&point).map_or(0, |address| address[0])
+        };
+        let first = after_step(None);
+        let moving = view.path.from.iter().filter(|&&dim| self.program.static_size(dim) != Some(1));
+        Ok(Strides(moving.map(|&dim| (dim, after_step(Some(dim)).abs_diff(first) as u64)).collect()))
+    }
+
+    /// `None` unless the address is a part that is linear in `batch`, plus one that is free of it.
+    fn footprint(&mut self, view: &View, batch: &[Dim]) -> Result<Option<Footprint>, MapError> {
+        const MOST_ENUMERATED: i128 = 1 << 16;
+        let bytes = self.program.buffer(view.buffer).scalar.bytes() as i128;
+        let ((mut sum, mut valid), variables) = (self.of(view)?, batch.iter().map(|&dim| self.variable(dim)).collect::<Vec<_>>());
+        let batch_strides = variables.iter().map(|&variable| sum.coefficient(variable) * bytes).collect();
+        sum.terms.retain(|term| !variables.contains(&term.0));
+        let rest = sum.build(&mut self.exprs);
+        let has_batch = |exprs: &Exprs, expr: Expr| exprs.symbols_in(&[expr]).iter().any(|symbol| variables.contains(symbol));
+        if has_batch(&self.exprs, rest) {
+            return Ok(None);
+        }
+        if has_batch(&self.exprs, valid) {
+            valid = self.exprs.constant(1);
+        }
+        let mut range = sum.range(&self.exprs);
+        // A padded view's range runs on past its last valid point.
+        let symbols = self.exprs.symbols_in(&[rest, valid]);
+        let shape: Vec<i128> = symbols.iter().map(|&symbol| self.exprs.range(symbol).hi + 1).collect();
+        if self.exprs.value(valid) != Some(1) && count_points(&shape) <= MOST_ENUMERATED {
+            let (mut evaluator, mut reached) = (Evaluator::new(&self.exprs, &symbols, &[rest, valid], &Sizes::new())?, Vec::new());
+            try_for_each_point(&shape, |point| evaluator.eval(point).map(|found| reached.extend((found[1] != 0).then_some(found[0]))))?;
+            range.lo = reached.iter().copied().min().unwrap_or(range.lo);
+            range.hi = reached.iter().copied().max().unwrap_or(range.hi);
+        }
+        let pitch = sum.terms.iter().fold(range.lo - sum.constant, |pitch, term| gcd(pitch, term.1));
+        Ok(Some(Footprint { batch_strides, first: range.lo * bytes, end: (range.hi + 1) * bytes, pitch: pitch * bytes }))
+    }
+
+    /// Whether each point of `batch` is known to write nothing that another reads, if all the views
+    /// are of one memory. Two points never write one element, or the prover would refuse the program.
+    pub fn stay_apart(&mut self, reads: &[&View], writes: &[&View], batch: &[Dim]) -> Result<bool, MapError> {
+        let bytes = |view: &View| self.program.buffer(view.buffer).scalar.bytes() as i128;
+        let widest = reads.iter().chain(writes).map(|view| bytes(view)).max().unwrap_or(0);
+        let mut all_same = true;
+        for (read, write) in reads.iter().flat_map(|read| writes.iter().map(move |write| (read, write))) {
+            let is_direct = self.program.data_dims(&read.path.from).is_empty();
+            all_same &= is_direct && bytes(read) == bytes(write) && self.of(read)? == self.of(write)?;
+        }
+        if all_same || batch.is_empty() {
+            return Ok(true);
+        }
+        let footprints: Option<Vec<Footprint>> =
+            reads.iter().chain(writes).map(|view| self.footprint(view, batch)).collect::<Result<_, _>>()?;
+        let Some(footprints) = footprints.filter(|all| all.iter().all(|own| own.batch_strides == all[0].batch_strides)) else {
+            return Ok(false);
+        };
+        let first = footprints.iter().map(|own| own.first).min().unwrap_or(0);
+        let span = footprints.iter().map(|own| own.end - first).max().unwrap_or(0);
+        let pitch = footprints.iter().fold(0, |pitch, own| gcd(gcd(pitch, own.pitch), own.first - first));
+        // The footprints and the batch's dimensions must nest like the digits of a number.
+        let sizes = self.program.static_shape(batch);
+        let mut digits: Vec<(i128, i128)> =
+            footprints[0].batch_strides.iter().zip(sizes).map(|(stride, size)| (stride.abs(), stride.abs() * (size - 1))).collect();
+        let is_innermost = digits.iter().all(|digit| digit.0 >= span);
+        digits.extend((!is_innermost).then_some((pitch, span - widest)));
+        digits.sort_unstable();
+        let nest = |covered: i128, &(stride, reach): &(i128, i128)| (stride >= covered).then_some(covered + reach);
+        Ok(digits.iter().try_fold(if is_innermost { span } else { widest }, nest).is_some())
+    }
+}

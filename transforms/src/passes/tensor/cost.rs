@@ -1,0 +1,183 @@
+//! The cost model: how a map is best dealt out to workgroups and workitems, and how long it then takes.
+//!
+//! Times are in the time of moving one byte at full speed. They steer the planner and the fusion
+//! pass, and are never shown as a prediction.
+
+use super::radices;
+use crate::Machine;
+
+/// A launch takes a few microseconds, in which memory could have moved this much.
+pub(crate) const LAUNCH: f64 = 16e6;
+
+/// The instructions that a workitem can run for each byte that memory moves.
+const INSTRUCTIONS_FOR_A_BYTE: f64 = 7.0;
+
+/// For each point of 8 bytes, in instructions.
+const EXCHANGE: f64 = 10.0;
+const TWIDDLE: f64 = 6.0;
+
+/// Neighbouring lanes that touch less than this are better served by another layout and an exchange.
+const SECTOR_BYTES: u64 = 32;
+
+/// What a kernel reads from one buffer, or writes to it.
+#[derive(Clone, Debug)]
+pub(crate) struct Stream {
+    pub bytes: f64,
+    /// The contiguous bytes at one point.
+    pub grain: u64,
+    /// The dimensions that continue each other in memory, fastest first: each one's size, and
+    /// whether it belongs to the batch, of which a tile holds only a part.
+    pub contiguous: Vec<(u64, bool)>,
+}
+
+impl Stream {
+    /// The contiguous bytes in a tile of `slices` slices.
+    fn run(&self, mut slices: u64) -> u64 {
+        let mut run = self.grain;
+        for &(size, is_batch) in &self.contiguous {
+            if is_batch && slices < size {
+                return run * slices;
+            }
+            (run, slices) = (run.saturating_mul(size), if is_batch { slices / size } else { slices });
+        }
+        run
+    }
+
+    fn time(&self, slices: u64) -> f64 {
+        let slowdown = match self.run(slices) {
+            256.. => 1.0,
+            128.. => 1.02,
+            64.. => 1.1,
+            32.. => 1.4,
+            run => 1.4 * SECTOR_BYTES as f64 / run as f64,
+        };
+        self.bytes * slowdown
+    }
+}
+
+/// A map, as far as its cost goes. A slice is what must be on chip together, and the batch counts the slices.
+#[derive(Clone, Debug)]
+pub(crate) struct Workload {
+    pub batch: u64,
+    pub slice: u64,
+    /// The length of each transform, with the points of the slice that it is applied to.
+    pub transforms: Vec<(u64, u64)>,
+    /// Exchanges besides those of the transforms.
+    pub exchanges: usize,
+    /// Other instructions, for each point.
+    pub instructions: f64,
+    /// The size of an element on chip.
+    pub element_bytes: u64,
+    pub streams: Vec<Stream>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Tiling {
+    /// The slices of a workgroup.
+    pub slices: u64,
+    pub workitems: u64,
+    /// For each transform, largest first.
+    pub radices: Vec<Vec<u64>>,
+    pub time: f64,
+}
+
+/// The radices of every transform, for some number of workitems on each slice.
+struct Deal {
+    workitems: u64,
+    radices: Vec<Vec<u64>>,
+    /// For the whole slice, idle workitems included.
+    instructions: f64,
+    registers: u64,
+}
+
+impl Workload {
+    pub fn is_poorly_coalesced(run_bytes: u64) -> bool {
+        run_bytes < SECTOR_BYTES
+    }
+
+    fn words(&self) -> u64 {
+        self.element_bytes.div_ceil(4)
+    }
+
+    /// The instructions and the registers of one transform.
+    fn stages(&self, radices: &[u64], points: u64, workitems: u64) -> (f64, u64) {
+        let (mut instructions, mut registers) = (0.0, 0);
+        for (number, &radix) in radices.iter().enumerate() {
+            let held = (points / radix).div_ceil(workitems) * radix;
+            let between = if number > 0 { EXCHANGE + TWIDDLE } else { 0.0 };
+            instructions += (held * workitems) as f64 * (radices::instructions(radix) + between);
+            let prime = radices::prime_factors(radix).last().copied().unwrap_or(1);
+            registers = registers.max(self.words() * (held * 3 / 2 + prime) + 20);
+        }
+        let is_rows = self.streams.iter().all(|stream| stream.contiguous.first().is_none_or(|fastest| !fastest.1));
+        let is_short = |radix: &&u64| is_rows && Self::is_poorly_coalesced(points / **radix * self.element_bytes);
+        let detours = radices.first().into_iter().chain(radices.last()).filter(is_short).count();
+        (instructions + (detours as u64 * points) as f64 * EXCHANGE, registers)
+    }
+
+    fn deals(&self) -> Vec<Deal> {
+        let options: Vec<Vec<Vec<u64>>> =
+            self.transforms.iter().map(|&(length, _)| radices::factorisations(length, self.element_bytes)).collect();
+        let mut counts: Vec<u64> = vec![self.slice.div_ceil(8)];
+        for (splits, &(_, points)) in options.iter().zip(&self.transforms) {
+            counts.extend(splits.iter().flatten().flat_map(|&radix| (1..=4).map(move |turns| (points / radix).div_ceil(turns))));
+        }
+        counts.sort_unstable();
+        counts.dedup();
+        let deal = |workitems: u64| {
+            let registers = self.words() * self.slice.div_ceil(workitems) * 3 / 2 + 20;
+            let rest = self.instructions + (self.exchanges + self.transforms.len().saturating_sub(1)) as f64 * EXCHANGE;
+            let mut deal = Deal { workitems, radices: Vec::new(), instructions: rest * self.slice as f64, registers };
+            for (splits, &(_, points)) in options.iter().zip(&self.transforms) {
+                let priced = splits.iter().map(|radices| (radices, self.stages(radices, points, workitems)));
+                // Registers count too, or a split that piles work on few workitems would look free.
+                let weight = |&(instructions, registers): &(f64, u64)| instructions * (256 + registers) as f64;
+                let (radices, (instructions, registers)) = priced.min_by(|a, b| weight(&a.1).total_cmp(&weight(&b.1)))?;
+                deal.radices.push(radices.clone());
+                (deal.instructions, deal.registers) = (deal.instructions + instructions, deal.registers.max(registers));
+            }
+            Some(deal)
+        };
+        counts.into_iter().filter_map(deal).collect()
+    }
+
+    fn time(&self, deal: &Deal, slices: u64, machine: &Machine) -> Option<f64> {
+        let (workitems, tile_bytes) = (deal.workitems * slices, self.slice * slices * self.element_bytes);
+        let lanes = workitems.next_multiple_of(machine.wave_size.into());
+        let resident = machine.resident_workgroups(workitems, deal.registers, tile_bytes);
+        if resident == 0 || workitems > machine.max_block[0].into() || deal.registers > machine.workitem_registers.into() {
+            return None;
+        }
+        let padded = self.batch.next_multiple_of(slices) as f64;
+        let memory: f64 = self.streams.iter().map(|stream| stream.time(slices)).sum();
+        let width = self.words().max(2) as f64 / 2.0;
+        let arithmetic = deal.instructions * padded * width * (lanes as f64 / workitems as f64) / INSTRUCTIONS_FOR_A_BYTE;
+        // A workgroup loads, computes and stores in turn, so only other workgroups can overlap with it.
+        let unhidden = 0.9 / (resident as f64).powf(1.3) + 24.0 / (resident * lanes) as f64;
+        let is_large = (lanes as f64 / 128.0).log2().abs() * 0.002;
+        Some(LAUNCH + (memory.max(arithmetic) + unhidden.min(1.0) * memory.min(arithmetic)) * (1.0 + is_large))
+    }
+
+    /// The fastest tiling, unless a slice does not fit on chip.
+    pub fn tiling(&self, machine: &Machine) -> Option<Tiling> {
+        if self.slice == 1 && self.transforms.is_empty() {
+            let (slices, workitems) = (self.batch.min(1024), self.batch.min(256));
+            let time = LAUNCH + self.streams.iter().map(|stream| stream.time(slices)).sum::<f64>() * 1.05;
+            return Some(Tiling { slices, workitems, radices: Vec::new(), time });
+        }
+        if self.slice.saturating_mul(self.element_bytes) > machine.lds_bytes.into() {
+            return None;
+        }
+        let mut best: Option<Tiling> = None;
+        for deal in self.deals() {
+            let filling = [128, 256].map(|workitems| (workitems / deal.workitems).max(1));
+            for slices in (0..=8).map(|bits| 1 << bits).chain(filling).map(|slices: u64| slices.min(self.batch)) {
+                let time = self.time(&deal, slices, machine);
+                if let Some(time) = time.filter(|&time| best.as_ref().is_none_or(|best| time < best.time)) {
+                    best = Some(Tiling { slices, workitems: deal.workitems * slices, radices: deal.radices.clone(), time });
+                }
+            }
+        }
+        best
+    }
+}

@@ -1,0 +1,67 @@
+//! Turning maps into kernels.
+
+mod butterfly;
+mod emit;
+mod layout;
+mod stockham;
+
+use super::tensor::{Outline, is_direct};
+use crate::{Machine, Pass};
+use emit::Emitter;
+use layout::Tile;
+use ordinate_ir::{Axis, Diagnostic, MapError, Program, Role, Step, TensorMap};
+
+/// Turns each `map` into a kernel. A workgroup takes some slices whole, and transforms them by
+/// mixed-radix Stockham stages, with the radices and the tile that the cost model prefers.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct TileMap;
+
+impl TileMap {
+    pub(crate) const NAME: &str = "tile-map";
+}
+
+#[derive(Debug, thiserror::Error)]
+enum TileError {
+    #[error(transparent)]
+    Map(#[from] MapError),
+    #[error("one workgroup of this map could overwrite what another still reads of `{0}`; go by way of a `temp`")]
+    InPlace(String),
+    #[error("a transform of {0} points has too large a prime factor for a map; a `dft` step takes any length")]
+    Prime(u64),
+    #[error("this map needs {0} points on chip together, which is more than a workgroup holds")]
+    TooLarge(u64),
+}
+
+fn kernel(program: &mut Program, map: &TensorMap, machine: &Machine) -> Result<(), TileError> {
+    let outline = Outline::new(program, map)?;
+    let workload = &outline.workload;
+    if let Some(memory) = outline.hazard(program)? {
+        return Err(TileError::InPlace(program.buffer(memory).name.clone()));
+    }
+    if let Some(&(length, _)) = workload.transforms.iter().find(|transform| !is_direct(transform.0, workload.element_bytes)) {
+        return Err(TileError::Prime(length));
+    }
+    let tiling = workload.tiling(machine).ok_or(TileError::TooLarge(workload.slice))?;
+    let workgroups = workload.batch.div_ceil(tiling.slices);
+    let workgroup = program.add_dim("workgroup", Role::Workgroup(Axis::X), workgroups);
+    let tile = Tile { outline: &outline, tiling: &tiling, workgroup };
+    Ok(program.kernel(map.name(), workgroups, tiling.workitems as u32, |builder| Emitter::new(builder, &tile)?.emit())?)
+}
+
+impl Pass for TileMap {
+    fn name(&self) -> &str {
+        Self::NAME
+    }
+
+    fn run(&self, program: &mut Program, machine: &Machine) -> Result<(), Diagnostic> {
+        let has_maps = program.steps().iter().any(|step| matches!(step, Step::Map(_)));
+        program.rewrite_steps(|program, step| match step {
+            Step::Map(map) => kernel(program, &map, machine).map_err(|error| Diagnostic::new(map.origin().position, error.to_string())),
+            other => {
+program.push(other);
+Ok(())
+}
+        })?;
+        if has_maps { program.prune().map_err(|error| Diagnostic::new(None, error.to_string())) } else { Ok(()) }
+    }
+}
