@@ -69,12 +69,19 @@ impl Tolerance {
                 dft_error_bound(program.buffer(dft.source.buffer).scalar, points)
             }
             Step::Map(map) => (map.ops().iter())
-                .map(|op| if let OpKind::Dft(_, axis) = &op.kind { dft_error_bound(map.type_of(op.results[0]).scalar, size(axis)) } else { 0.0 })
+                .map(|op| {
+                    if let OpKind::Dft(_, axis) = &op.kind {
+                        dft_error_bound(map.type_of(op.results[0]).scalar, size(axis))
+                    } else {
+                        0.0
+                    }
+                })
                 .sum(),
             _ => 0.0,
         };
         let relative: f64 = program.steps().iter().map(of_step).sum();
-        let own = computed.iter().map(|&buffer| program.buffer(buffer)).filter(|info| info.alias.is_none() && relative > 0.0);
+        let own =
+            computed.iter().map(|&buffer| program.buffer(buffer)).filter(|info| info.alias.is_none() && relative > 0.0);
         let norms = own.filter_map(|info| Some(finite_norm(info.scalar, contents.get(&info.name)?)));
         Self { absolute: relative * norms.fold(0.0, f64::hypot) }
     }
@@ -95,9 +102,9 @@ impl Expected {
         let pairs =
             (0..found.len() / scalar.bytes()).map(|index| (scalar.read(found, index), scalar.read(&self.bytes, index)));
         let allowed = match self.tolerance {
-Some(tolerance) => Some(self.error_for_each(tolerance, pairs.clone())?),
-None => None,
-};
+            Some(tolerance) => Some(self.error_for_each(tolerance, pairs.clone())?),
+            None => None,
+        };
         let is_wrong = |&(_, (found, expected)): &(i128, (u128, u128))| {
             allowed.map_or(found != expected, |allowed| self.distance(found, expected) > allowed)
         };
@@ -138,8 +145,13 @@ mod tests {
 
     fn check(is_computed: bool, expected: &[f32], found: &[f32]) -> Option<Vec<u64>> {
         let bytes = |values: &[f32]| values.iter().flat_map(|value| value.to_le_bytes()).collect::<Vec<u8>>();
-        let expected =
-            Expected { name: "y".into(), scalar: Scalar::F32, shape: vec![2, 2], tolerance: is_computed.then(Tolerance::default), bytes: bytes(expected) };
+        let expected = Expected {
+            name: "y".into(),
+            scalar: Scalar::F32,
+            shape: vec![2, 2],
+            tolerance: is_computed.then(Tolerance::default),
+            bytes: bytes(expected),
+        };
         expected.mismatch(&bytes(found)).map(|mismatch| mismatch.index)
     }
 

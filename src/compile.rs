@@ -3,8 +3,9 @@
 use crate::{Error, Target, manifest};
 use ordinate_ir::{BufferRole, OpKind, Program, Step};
 use ordinate_runtime::Executable;
-use ordinate_transforms::{Explanation, Fuse, Schedule, TileMap, 
-    Finding, LowerExchanges, LowerReductions, Pipeline, Simplifier, TileCopy, Verdict, lower_with, prove,
+use ordinate_transforms::{
+    Explanation, Finding, Fuse, LowerExchanges, LowerReductions, Pipeline, Schedule, Simplifier, TileCopy, TileMap,
+    Verdict, lower_with, prove,
 };
 
 /// A module's code as text.

@@ -94,11 +94,15 @@ impl Inputs {
     pub(crate) fn complete(mut self, program: &Program) -> Result<Contents, Error> {
         program.check_sizes(&self.sizes)?;
         let mut contents = Contents::new();
-        for (buffer, info) in program.buffers().filter(|(_, info)| info.role.is_visible() || info.role == BufferRole::Scratch) {
+        for (buffer, info) in
+            program.buffers().filter(|(_, info)| info.role.is_visible() || info.role == BufferRole::Scratch)
+        {
             if let Some(owner) = info.alias {
                 if self.contents.contains_key(&info.name) {
                     let (name, owner) = (&info.name, &program.buffer(owner).name);
-                    return Err(Error::Argument(format!("`{name}` shares the memory of `{owner}`, so give that its contents")));
+                    return Err(Error::Argument(format!(
+                        "`{name}` shares the memory of `{owner}`, so give that its contents"
+                    )));
                 }
                 continue;
             }

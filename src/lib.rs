@@ -23,6 +23,7 @@
 //! [`Program`]: ir::Program
 
 mod addresses;
+mod cache;
 mod compare;
 mod compile;
 mod data;
@@ -39,6 +40,7 @@ pub use ordinate_runtime as runtime;
 pub use ordinate_transforms as transforms;
 
 pub use addresses::{AddressMismatch, check_addresses};
+pub use cache::{Cache, Cached};
 pub use compare::{Mismatch, dft_error_bound};
 pub use compile::{Compilation, Compiler, Listings, compile};
 pub use data::Inputs;

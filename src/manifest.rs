@@ -34,7 +34,8 @@ pub(crate) fn describe(
     manifest.parameters = program.parameters().iter().map(parameter).collect();
     manifest.requires = requirements(program, target)?;
     let mut exprs = program.exprs().clone();
-    manifest.buffers = program.buffers_with_owners_first().filter_map(|(_, info)| buffer(program, info, &mut exprs)).collect();
+    manifest.buffers =
+        program.buffers_with_owners_first().filter_map(|(_, info)| buffer(program, info, &mut exprs)).collect();
     manifest.launches = kernels.iter().map(|kernel| launch(kernel, target)).collect::<Result<_, _>>()?;
     manifest.kernels =
         kernels.iter().zip(&image.resources).map(|(kernel, resources)| occupancy(kernel, resources)).collect();
@@ -77,7 +78,8 @@ fn requirements(program: &Program, target: Target) -> Result<Vec<format::Require
 
 /// The id keeps apart names that differ only in what a file's name cannot hold.
 fn constant_file(info: &BufferInfo) -> String {
-    let stem: String = info.name.chars().take_while(|&c| c != '.').filter(char::is_ascii_alphanumeric).take(32).collect();
+    let stem: String =
+        info.name.chars().take_while(|&c| c != '.').filter(char::is_ascii_alphanumeric).take(32).collect();
     format!("{stem}-{}.bin", info.dim.index())
 }
 

@@ -186,8 +186,9 @@ impl Target for Amdgpu {
         FileType::Object
     }
 
-    fn package(&self, object: Vec<u8>, kernels: &[LoweredKernel<'_>]) -> Result<Image, CodegenError> {
-        let code_object = link::link(&object)?;
+    /// There is one object, so that the code object has the one metadata note that every loader reads.
+    fn package(&self, objects: Vec<Vec<u8>>, kernels: &[LoweredKernel<'_>]) -> Result<Image, CodegenError> {
+        let code_object = link::link(&objects.concat())?;
         let resources = metadata::resources(&code_object, kernels.iter().map(LoweredKernel::symbol))?;
         Ok(Image::new("module.hsaco", code_object, resources))
     }

@@ -17,6 +17,7 @@ use inkwell::module::Module;
 use inkwell::passes::PassBuilderOptions;
 use inkwell::targets::{FileType, TargetMachine};
 use ordinate_transforms::LoweredKernel;
+use rayon::prelude::*;
 
 /// Lowering has already unrolled, vectorised and simplified, so a short pipeline is enough.
 const PIPELINE: &str = "function(early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(licm),early-cse)";
@@ -33,8 +34,27 @@ pub struct Output {
     pub assembly: Option<String>,
 }
 
-/// Compiles `kernels` into one module. `listings` adds the LLVM IR and the assembly as text.
+/// Compiles `kernels` into one module, in parallel if the target can join their files. `listings`
+/// adds the LLVM IR and the assembly as text.
 pub fn generate(kernels: &[LoweredKernel<'_>], target: &dyn Target, listings: bool) -> Result<Output, CodegenError> {
+    let files = if kernels.len() > 1 && !listings && target.joins_files() {
+        kernels.par_chunks(1).map(|kernel| compile(kernel, target, false)).collect::<Result<Vec<_>, _>>()?
+    } else {
+        vec![compile(kernels, target, listings)?]
+    };
+    let (files, mut texts): (Vec<Vec<u8>>, Vec<_>) = files.into_iter().unzip();
+    let (llvm, assembly) = texts.pop().flatten().unzip();
+    Ok(Output { image: target.package(files, kernels)?, llvm, assembly })
+}
+
+/// The optimised LLVM IR, and the assembly.
+type Listings = (String, String);
+
+fn compile(
+    kernels: &[LoweredKernel<'_>],
+    target: &dyn Target,
+    listings: bool,
+) -> Result<(Vec<u8>, Option<Listings>), CodegenError> {
     let machine = target.llvm_machine()?;
     let context = Context::create();
     let module = context.create_module("ordinate");
@@ -49,8 +69,8 @@ pub fn generate(kernels: &[LoweredKernel<'_>], target: &dyn Target, listings: bo
     let llvm = listings.then(|| module.print_to_string().to_string());
     // Code generation consumes the module that it runs on, so the listing gets a copy.
     let assembly = listings.then(|| emit_file(&machine, &module.clone(), FileType::Assembly)).transpose()?;
-    let image = target.package(emit_file(&machine, &module, target.file_type())?, kernels)?;
-    Ok(Output { image, llvm, assembly: assembly.map(|text| String::from_utf8_lossy(&text).into_owned()) })
+    let assembly = assembly.map(|text| String::from_utf8_lossy(&text).into_owned());
+    Ok((emit_file(&machine, &module, target.file_type())?, llvm.zip(assembly)))
 }
 
 fn emit_file(machine: &TargetMachine, module: &Module<'_>, file_type: FileType) -> Result<Vec<u8>, CodegenError> {

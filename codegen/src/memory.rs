@@ -143,7 +143,11 @@ impl<'c> Access<'_, 'c> {
                 builder.build_bit_cast(bits, self.emitter.element_type(self.scalar.part()), "")
             };
             for (place, &element) in (0..).zip(&transfer.elements) {
-                elements[element] = if self.scalar.is_complex() { self.emitter.complex(part(2 * place)?, part(2 * place + 1)?)? } else { part(place)? };
+                elements[element] = if self.scalar.is_complex() {
+                    self.emitter.complex(part(2 * place)?, part(2 * place + 1)?)?
+                } else {
+                    part(place)?
+                };
             }
         }
         Ok(elements)

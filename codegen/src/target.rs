@@ -135,8 +135,13 @@ pub trait Target: Send + Sync {
     /// What LLVM is to write for [`package`](Self::package).
     fn file_type(&self) -> FileType;
 
+    /// Whether [`package`](Self::package) takes a file for each kernel. If not, it gets exactly one.
+    fn joins_files(&self) -> bool {
+        false
+    }
+
     /// Makes LLVM's output loadable.
-    fn package(&self, file: Vec<u8>, kernels: &[LoweredKernel<'_>]) -> Result<Image, CodegenError>;
+    fn package(&self, files: Vec<Vec<u8>>, kernels: &[LoweredKernel<'_>]) -> Result<Image, CodegenError>;
 }
 
 /// LLVM's machine for a processor, whose target must have been initialised.

@@ -38,12 +38,23 @@ impl<'c> Emitter<'_, 'c> {
     }
 
     pub(crate) fn complex(&self, re: Element<'c>, im: Element<'c>) -> Emitted<'c> {
-        let half = self.builder.build_insert_element(re.into_float_value().get_type().vec_type(2).get_poison(), re, self.word(0), "")?;
+        let half = self.builder.build_insert_element(
+            re.into_float_value().get_type().vec_type(2).get_poison(),
+            re,
+            self.word(0),
+            "",
+        )?;
         Ok(self.builder.build_insert_element(half, im, self.word(1), "")?.into())
     }
 
-    fn complex_arithmetic(&self, op: Arithmetic, part: Scalar, operands: &[Element<'c>]) -> Result<Option<Element<'c>>, CodegenError> {
-        let [re, im] = [0, 1].map(|which| operands.iter().map(|&operand| self.part(operand, which)).collect::<Result<Vec<_>, _>>());
+    fn complex_arithmetic(
+        &self,
+        op: Arithmetic,
+        part: Scalar,
+        operands: &[Element<'c>],
+    ) -> Result<Option<Element<'c>>, CodegenError> {
+        let [re, im] = [0, 1]
+            .map(|which| operands.iter().map(|&operand| self.part(operand, which)).collect::<Result<Vec<_>, _>>());
         let (re, im) = (re?, im?);
         let real = |op: Arithmetic, operands: &[Element<'c>]| {
             self.arithmetic(op, part, operands)?.ok_or_else(|| CodegenError::Llvm(format!("no {op:?} on {part}")))

@@ -113,7 +113,20 @@ impl Target for Nvptx {
         FileType::Assembly
     }
 
-    fn package(&self, ptx: Vec<u8>, kernels: &[LoweredKernel<'_>]) -> Result<Image, CodegenError> {
+    fn joins_files(&self) -> bool {
+        true
+    }
+
+    fn package(&self, files: Vec<Vec<u8>>, kernels: &[LoweredKernel<'_>]) -> Result<Image, CodegenError> {
+        // Every file has the same header, and its other names are its kernel's own.
+        const END_OF_HEADER: &[u8] = b".address_size 64\n";
+        let mut ptx = Vec::new();
+        for file in &files {
+            let header = file.windows(END_OF_HEADER.len()).position(|window| window == END_OF_HEADER);
+            let header =
+                header.ok_or_else(|| CodegenError::Link("the PTX has no header".to_owned()))? + END_OF_HEADER.len();
+            ptx.extend_from_slice(&file[if ptx.is_empty() { 0 } else { header }..]);
+        }
         let resources = |kernel: &LoweredKernel<'_>| {
             let mut resources = Resources::default();
             resources.lds_bytes = kernel.lds_bytes().try_into().ok();

@@ -4,9 +4,9 @@ use super::report::Failure;
 use super::source::Source;
 use clap::Args;
 use ordinate::ir::{Dim, Picture, Program, Sizes};
-use ordinate::runtime::write_atomically;
+use ordinate::runtime::{Executable, write_atomically};
 use ordinate::transforms::{Fuse, Pipeline};
-use ordinate::{Compilation, Compiler, Target};
+use ordinate::{Cache, Compilation, Compiler, Target};
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
@@ -69,12 +69,29 @@ pub struct CompileArguments {
     /// Make no fusion across these temporaries, which `explain` names
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     keep: Vec<String>,
+    /// Compile afresh, and keep nothing in the cache
+    #[arg(long)]
+    no_cache: bool,
 }
 
 impl CompileArguments {
+    /// Like [`compile`](Self::compile), for the executable alone. With the default settings it uses the user's cache.
+    pub fn executable(&self, target: Target, source: &Source, program: &Program) -> Result<Executable, Failure> {
+        let is_default = !(self.no_prove || self.no_fusion || self.no_cache) && self.keep.is_empty();
+        let Some(cache) = Cache::of_user().filter(|_| is_default) else {
+            return Ok(self.compile(Compiler::new(target), source, program)?.executable);
+        };
+        let cached = source.locate(cache.compile(program, target))?;
+        source.warn_of(&cached.unproved);
+        Ok(cached.executable)
+    }
+
     /// Compiles, and warns of whatever is left unproved.
     pub fn compile(&self, compiler: Compiler, source: &Source, program: &Program) -> Result<Compilation, Failure> {
-        let fuse = self.keep.iter().fold(if self.no_fusion { Fuse::off() } else { Fuse::default() }, |fuse, name| fuse.keep(name));
+        let fuse = self
+            .keep
+            .iter()
+            .fold(if self.no_fusion { Fuse::off() } else { Fuse::default() }, |fuse, name| fuse.keep(name));
         source
             .locate(compiler.prove(!self.no_prove).fusion(fuse).compile(program))
             .inspect(|compilation| source.warn_of(&compilation.unproved))

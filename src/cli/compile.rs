@@ -1,6 +1,6 @@
 //! `ordinate compile`
 
-use super::arguments::{ProgramArguments, CompileArguments};
+use super::arguments::{CompileArguments, ProgramArguments};
 use super::report::{Failure, Report};
 use super::source::Source;
 use ordinate::Compiler;

@@ -40,8 +40,14 @@ fn fusion(Fusion { buffer, producer, consumer, outcome, .. }: &Fusion) -> (Strin
 fn buffers(program: &Program, kernel: &Kernel, is_write: bool) -> Vec<String> {
     let mut names = Vec::new();
     for op in kernel.body.all_ops().filter(|op| matches!(op.kind, OpKind::Store(_)) == is_write) {
-        let Some(info) = op.kind.view().map(|view| program.buffer(view.buffer)).filter(|info| info.role != BufferRole::Lds) else { continue };
-        let name = info.alias.map_or_else(|| info.name.clone(), |owner| format!("{} in {}", info.name, program.buffer(owner).name));
+        let Some(info) =
+            op.kind.view().map(|view| program.buffer(view.buffer)).filter(|info| info.role != BufferRole::Lds)
+        else {
+            continue;
+        };
+        let name = info
+            .alias
+            .map_or_else(|| info.name.clone(), |owner| format!("{} in {}", info.name, program.buffer(owner).name));
         names.extend((!names.contains(&name)).then_some(name));
     }
     names
@@ -51,17 +57,31 @@ fn launch(program: &Program, kernel: &Kernel, resources: &manifest::Kernel, mach
     let [reads, writes] = [false, true].map(|is_write| buffers(program, kernel, is_write));
     let grid = kernel.grid.map(|size| program.exprs().display(size).to_string());
     let lds_bytes = resources.lds_bytes.unwrap_or(0);
-    let resident = resources.vgprs.map(|vgprs| machine.resident_workgroups(kernel.workitems() as u64, vgprs.into(), lds_bytes.into()));
+    let resident = resources
+        .vgprs
+        .map(|vgprs| machine.resident_workgroups(kernel.workitems() as u64, vgprs.into(), lds_bytes.into()));
     let waves = resident.map(|workgroups| workgroups * (kernel.workitems() as u64).div_ceil(machine.wave_size.into()));
-    let known = [("VGPRs", resources.vgprs), ("SGPRs", resources.sgprs), ("LDS bytes", resources.lds_bytes), ("scratch bytes", resources.scratch_bytes)];
-    let mut figures: Vec<String> = known.into_iter().filter_map(|(name, figure)| Some(format!("{name}: {}", figure?))).collect();
+    let known = [
+        ("VGPRs", resources.vgprs),
+        ("SGPRs", resources.sgprs),
+        ("LDS bytes", resources.lds_bytes),
+        ("scratch bytes", resources.scratch_bytes),
+    ];
+    let mut figures: Vec<String> =
+        known.into_iter().filter_map(|(name, figure)| Some(format!("{name}: {}", figure?))).collect();
     figures.extend(waves.map(|waves| format!("occupancy: {waves} waves on a compute unit")));
     let text = format!(
         "  {}: grid ({}), {} workitems\n    reads {}; writes {}\n    {}\n",
-        kernel.name, grid.join(", "), kernel.workitems(), reads.join(", "), writes.join(", "), figures.join(", ")
+        kernel.name,
+        grid.join(", "),
+        kernel.workitems(),
+        reads.join(", "),
+        writes.join(", "),
+        figures.join(", ")
     );
     let mut json = json!(resources);
-    (json["reads"], json["writes"], json["block"], json["occupancy_waves"]) = (json!(reads), json!(writes), json!(kernel.block), json!(waves));
+    (json["reads"], json["writes"], json["block"], json["occupancy_waves"]) =
+        (json!(reads), json!(writes), json!(kernel.block), json!(waves));
     (text, json)
 }
 
@@ -70,15 +90,33 @@ impl Explain {
         let (source, program) = Source::load(&self.program.path)?;
         let target = self.program.target.unwrap_or_default();
         let program = self.program.rewrite(&source, &program, target, Pipeline::new())?;
-        let Compilation { executable, program, explanation, .. } = self.settings.compile(Compiler::new(target), &source, &program)?;
+        let Compilation { executable, program, explanation, .. } =
+            self.settings.compile(Compiler::new(target), &source, &program)?;
         let (fusion_lines, fusions): (String, Vec<Value>) = explanation.fusions.iter().map(fusion).unzip();
         let launches = program.kernels().zip(&executable.manifest.kernels);
-        let (kernel_lines, kernels): (String, Vec<Value>) = launches.map(|(kernel, resources)| launch(&program, kernel, resources, &target.machine())).unzip();
+        let (kernel_lines, kernels): (String, Vec<Value>) =
+            launches.map(|(kernel, resources)| launch(&program, kernel, resources, &target.machine())).unzip();
         let constant_bytes: usize = executable.constants.values().map(Vec::len).sum();
-        let plan_lines: String = explanation.plans.iter().flat_map(|plan| plan.to_string().lines().map(|line| format!("  {line}\n")).collect::<Vec<_>>()).collect();
-        let sections = [("plan", plan_lines), ("fusions", fusion_lines), (&format!("launches on {target}: {}", kernels.len()), kernel_lines)];
-        let mut text: String = sections.iter().filter(|section| !section.1.is_empty()).map(|(title, lines)| format!("{title}\n{lines}")).collect();
-        text += &format!("work memory: {} bytes ({}), constants: {constant_bytes} bytes\n", explanation.work_bytes, program.strategy());
+        let plan_lines: String = explanation
+            .plans
+            .iter()
+            .flat_map(|plan| plan.to_string().lines().map(|line| format!("  {line}\n")).collect::<Vec<_>>())
+            .collect();
+        let sections = [
+            ("plan", plan_lines),
+            ("fusions", fusion_lines),
+            (&format!("launches on {target}: {}", kernels.len()), kernel_lines),
+        ];
+        let mut text: String = sections
+            .iter()
+            .filter(|section| !section.1.is_empty())
+            .map(|(title, lines)| format!("{title}\n{lines}"))
+            .collect();
+        text += &format!(
+            "work memory: {} bytes ({}), constants: {constant_bytes} bytes\n",
+            explanation.work_bytes,
+            program.strategy()
+        );
         let json = json!({
             "target": target.name(), "plans": explanation.plans.iter().map(plan_json).collect::<Vec<_>>(), "fusions": fusions,
             "launches": kernels.len(), "kernels": kernels, "strategy": program.strategy().to_string(),

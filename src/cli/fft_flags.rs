@@ -25,7 +25,8 @@ pub struct Problem {
 impl Problem {
     fn fft(self) -> Result<Fft, Failure> {
         let mut fft = Fft::new(self.length.ok_or_else(|| Failure::bad_input("--length is missing"))?.0);
-        (fft.batch, fft.precision, fft.is_real) = (self.batch.unwrap_or(1), self.precision.unwrap_or_default(), self.real);
+        (fft.batch, fft.precision, fft.is_real) =
+            (self.batch.unwrap_or(1), self.precision.unwrap_or_default(), self.real);
         Ok(fft)
     }
 
@@ -70,7 +71,12 @@ struct Layouts {
     oplanar: bool,
 }
 
-fn layout(strides: Option<Numbers<u64>>, distance: Option<u64>, offsets: Option<Numbers<u64>>, is_planar: bool) -> Result<FftLayout, Failure> {
+fn layout(
+    strides: Option<Numbers<u64>>,
+    distance: Option<u64>,
+    offsets: Option<Numbers<u64>>,
+    is_planar: bool,
+) -> Result<FftLayout, Failure> {
     let mut layout = FftLayout::default();
     (layout.strides, layout.distance, layout.is_planar) = (strides.map(|strides| strides.0), distance, is_planar);
     layout.offsets = match offsets.map_or(vec![0], |offsets| offsets.0)[..] {

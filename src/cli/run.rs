@@ -1,13 +1,13 @@
 //! `ordinate run`
 
-use super::arguments::{ProgramArguments, CompileArguments, SizeArguments, check_distinct, named};
+use super::arguments::{CompileArguments, ProgramArguments, SizeArguments, check_distinct, named};
 use super::devices::{Choice, Chosen};
 use super::npy::Array;
 use super::report::{Failure, Report, counters_text};
 use super::source::Source;
 use ordinate::ir::{Program, Sizes};
 use ordinate::transforms::Pipeline;
-use ordinate::{Compiler, Inputs};
+use ordinate::{Compilation, Compiler, Inputs};
 use serde_json::json;
 use std::path::PathBuf;
 
@@ -84,11 +84,15 @@ impl Run {
             .iter()
             .map(|(name, _)| array_for(&program, &inputs.sizes, name))
             .collect::<Result<Vec<_>, _>>()?;
-        let compilation = self.settings.compile(Compiler::new(target), &source, &rewritten)?;
-        let (executable, device) = (&compilation.executable, chosen.device());
-        let addresses =
-            self.check_addresses.then(|| ordinate::check_addresses(&compilation.program, executable, inputs.clone()));
-        let addresses = source.locate(addresses.transpose())?;
+        let (executable, addresses) = if self.check_addresses {
+            let Compilation { program, executable, .. } =
+                self.settings.compile(Compiler::new(target), &source, &rewritten)?;
+            let addresses = source.locate(ordinate::check_addresses(&program, &executable, inputs.clone()))?;
+            (executable, Some(addresses))
+        } else {
+            (self.settings.executable(target, &source, &rewritten)?, None)
+        };
+        let (executable, device) = (&executable, chosen.device());
         let outcome = source.locate(ordinate::run(&program, executable, device, inputs))?;
 
         let launches = executable.manifest.launches.len();

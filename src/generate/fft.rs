@@ -166,13 +166,19 @@ impl Fft {
     fn checked_axes(&self) -> Result<Vec<usize>, Error> {
         let rank = self.lengths.len();
         if !(1..limits::RANK).contains(&rank) || self.batch == 0 || self.lengths.contains(&0) {
-            return refuse(format!("a transform has 1 to {} lengths, and they and the batch are at least 1", limits::RANK - 1));
+            return refuse(format!(
+                "a transform has 1 to {} lengths, and they and the batch are at least 1",
+                limits::RANK - 1
+            ));
         }
-        if self.lengths.iter().fold(i128::from(self.batch), |points, &size| points.saturating_mul(size.into())) > limits::DIMENSION_SIZE / 4 {
+        if self.lengths.iter().fold(i128::from(self.batch), |points, &size| points.saturating_mul(size.into()))
+            > limits::DIMENSION_SIZE / 4
+        {
             return refuse("the batch has more points than a buffer can hold");
         }
         let axes = self.axes.clone().unwrap_or_else(|| (0..rank).collect());
-        if axes.is_empty() || axes.iter().enumerate().any(|(place, axis)| *axis >= rank || axes[..place].contains(axis)) {
+        if axes.is_empty() || axes.iter().enumerate().any(|(place, axis)| *axis >= rank || axes[..place].contains(axis))
+        {
             return refuse(format!("the axes {axes:?} must name at least one of 0 to {}, and none twice", rank - 1));
         }
         if !self.scale.is_finite() {
@@ -197,7 +203,10 @@ impl Fft {
         }
         let longest = strides.iter().zip(&shape[1..]).map(|(stride, &size)| stride.saturating_mul(size)).max();
         strides.insert(0, layout.distance.or(longest).unwrap_or(1));
-        let reach = strides.iter().zip(&sizes).fold(1, |reach: u64, (stride, size)| reach.saturating_add(stride.saturating_mul(size - 1)));
+        let reach = strides
+            .iter()
+            .zip(&sizes)
+            .fold(1, |reach: u64, (stride, size)| reach.saturating_add(stride.saturating_mul(size - 1)));
         let is_usual = (0..sizes.len()).all(|axis| shape[axis] == 1 || strides[axis] == usual[axis]);
         let plane = |suffix: &'static str, offset: u64| {
             (suffix, offset, if is_usual && offset == 0 { shape.clone() } else { vec![reach.saturating_add(offset)] })
@@ -227,7 +236,11 @@ impl Fft {
     /// The dimensions of the signal and of the spectrum, which differ along the halved axis alone.
     fn dims(&self, program: &mut Program, halved: usize) -> [Vec<Dim>; 2] {
         let lengths = self.lengths.iter().enumerate().map(|(axis, &size)| (format!("n{axis}"), size));
-        let signal: Vec<Dim> = [("batch".to_owned(), self.batch)].into_iter().chain(lengths).map(|(name, size)| program.dim(&name, size)).collect();
+        let signal: Vec<Dim> = [("batch".to_owned(), self.batch)]
+            .into_iter()
+            .chain(lengths)
+            .map(|(name, size)| program.dim(&name, size))
+            .collect();
         let mut spectrum = signal.clone();
         if self.is_real {
             spectrum[halved] = program.dim("k", self.lengths[halved - 1] / 2 + 1);
@@ -239,12 +252,20 @@ impl Fft {
         if self.is_in_place && x.planes.len() != y.planes.len() {
             return refuse("in place, the input and the output are both planar or both not");
         }
-        let bytes = |side: &Side, plane: usize| side.planes[plane].2.iter().fold(side.scalar.bytes() as u64, |bytes, &size| bytes.saturating_mul(size));
+        let bytes = |side: &Side, plane: usize| {
+            side.planes[plane].2.iter().fold(side.scalar.bytes() as u64, |bytes, &size| bytes.saturating_mul(size))
+        };
         let mut buffers = [Vec::new(), Vec::new()];
         for (plane, (suffix, _, shape)) in x.planes.iter().enumerate() {
             let (name, is_too_short) = (format!("x{suffix}"), self.is_in_place && bytes(y, plane) > bytes(x, plane));
-            let shape = if is_too_short { vec![bytes(y, plane).div_ceil(x.scalar.bytes() as u64)] } else { shape.clone() };
-            buffers[0].push(program.add_buffer(&name, if self.is_in_place { BufferRole::InOut } else { BufferRole::Input }, x.scalar, shape));
+            let shape =
+                if is_too_short { vec![bytes(y, plane).div_ceil(x.scalar.bytes() as u64)] } else { shape.clone() };
+            buffers[0].push(program.add_buffer(
+                &name,
+                if self.is_in_place { BufferRole::InOut } else { BufferRole::Input },
+                x.scalar,
+                shape,
+            ));
         }
         for (plane, (suffix, _, shape)) in y.planes.iter().enumerate() {
             buffers[1].push(program.output(&format!("y{suffix}"), y.scalar, shape.iter().copied()));
@@ -257,7 +278,8 @@ impl Fft {
 
     /// The program. A layout whose outputs overlap is refused, with two points that collide.
     pub fn program(&self) -> Result<Program, Error> {
-        let (axes, is_forward, mut program) = (self.checked_axes()?, self.direction == DftDirection::Forward, Program::new());
+        let (axes, is_forward, mut program) =
+            (self.checked_axes()?, self.direction == DftDirection::Forward, Program::new());
         let halved = axes[axes.len() - 1];
         let sides = self.sides(halved)?;
         let buffers = self.buffers(&mut program, &sides)?;
@@ -294,7 +316,11 @@ impl Fft {
             x[0].clone()
         };
         let is_plain = y.len() == 1 && self.scale == 1.0;
-        let result = if is_plain { y[0].clone() } else { temp(&mut program, "transformed", if y.len() == 1 { sides[1].scalar } else { complex }, &dims[1]) };
+        let result = if is_plain {
+            y[0].clone()
+        } else {
+            temp(&mut program, "transformed", if y.len() == 1 { sides[1].scalar } else { complex }, &dims[1])
+        };
         program.dft(self.direction, source, result.clone(), axes.iter().map(|&axis| [dims[0][axis], dims[1][axis]]));
         if !is_plain {
             program.tensor_map("finish", |map| {
@@ -323,7 +349,8 @@ pub fn convolution(lengths: &[u64], batch: u64, precision: Precision, is_real: b
     let x = dense("x", BufferRole::Input, if is_real { real } else { complex }, &signal);
     let h = dense("h", BufferRole::Input, complex, &spectrum[1..]);
     let y = dense("y", BufferRole::Output, if is_real { real } else { complex }, &signal);
-    let [transformed, filtered] = ["transformed", "filtered"].map(|name| dense(name, BufferRole::Temp, complex, &spectrum));
+    let [transformed, filtered] =
+        ["transformed", "filtered"].map(|name| dense(name, BufferRole::Temp, complex, &spectrum));
     program.dft(DftDirection::Forward, x, transformed.clone(), axes.iter().map(|&axis| [signal[axis], spectrum[axis]]));
     program.tensor_map("filter", |map| {
         let factors = [transformed, h].map(|view| map.load(view));

@@ -20,7 +20,10 @@ impl Fields<'_> {
 
     /// The place of the next field among `words`.
     fn one_of(&mut self, words: &[&str]) -> Result<usize, Error> {
-        words.iter().position(|word| self.eat(word)).map_or_else(|| self.expected(&format!("`{}`", words.join("` or `"))), Ok)
+        words
+            .iter()
+            .position(|word| self.eat(word))
+            .map_or_else(|| self.expected(&format!("`{}`", words.join("` or `"))), Ok)
     }
 
     /// `key`, and the numbers after it, of which there are 1 to `most`.
@@ -48,7 +51,9 @@ impl FromStr for Fft {
         fft.precision = precisions[fields.one_of(&precisions)?].parse()?;
         fft.is_in_place = fields.one_of(&["op", "ip"])? == 1;
         fft.batch = fields.numbers("batch", 1)?[0];
-        for (key, layout, is_signal) in [("istride", &mut fft.input, is_forward), ("ostride", &mut fft.output, !is_forward)] {
+        for (key, layout, is_signal) in
+            [("istride", &mut fft.input, is_forward), ("ostride", &mut fft.output, !is_forward)]
+        {
             layout.strides = Some(fields.numbers(key, usize::MAX)?);
             let types: &[&str] = match (is_real, is_signal) {
                 (false, _) => &["CI", "CP"],

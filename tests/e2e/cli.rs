@@ -31,6 +31,7 @@ impl Shell {
             .args(arguments.split(' '))
             .current_dir(self.0.path())
             .envs([("PATH", ""), ("ORDINATE_HIP_LIBRARY", "./absent.so"), ("ORDINATE_CUDA_LIBRARY", "./absent.so")])
+            .env("ORDINATE_CACHE_DIR", concat!(env!("CARGO_TARGET_TMPDIR"), "/cache"))
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())

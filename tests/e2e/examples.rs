@@ -14,7 +14,7 @@ fn example(name: &str) -> Program {
     std::fs::read_to_string(folder().join(name).with_extension("ord")).unwrap().parse().unwrap()
 }
 
-fn check_current(file: &str, picture: &str) {
+pub fn check_current(file: &str, picture: &str) {
     let path = folder().join(file);
     if std::env::var_os("UPDATE_GRAPHS").is_some() {
         std::fs::write(&path, picture).unwrap();
@@ -35,6 +35,9 @@ fn pictures_are_current() {
     let mut tiled = example("transpose");
     Pipeline::standard().run(&mut tiled, &Target::default().machine()).unwrap();
     check_current("transpose.tiled.dot", &tiled.dot(Picture::Both));
+    let mut fused = example("spectrum");
+    "plan-dfts,fuse".parse::<Pipeline>().unwrap().run(&mut fused, &Target::default().machine()).unwrap();
+    check_current("spectrum.fused.dot", &fused.dot(Picture::Both));
 }
 
 #[test]

@@ -1,7 +1,8 @@
 //! `cargo test --release --test e2e -- --ignored gpu::` runs these.
 
-use crate::{exchanges, kernels, permute, reductions, run_checked, shuffles, transforms, xcc};
-use ordinate::ir::Scalar;
+use crate::{exchanges, fft, kernels, permute, reductions, run_checked, shuffles, transforms, xcc};
+use ordinate::generate::Precision;
+use ordinate::ir::{DftDirection, Scalar};
 use ordinate::runtime::{Driver, Gpu};
 use ordinate::{Inputs, generate};
 use proptest::test_runner::TestRunner;
@@ -76,6 +77,35 @@ fn warp_exchanges() {
     }
     exchanges::check_shared_lds(&gpu);
     exchanges::check_data_indices(&gpu);
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn short_and_random_transforms() {
+    let gpu = gpu();
+    fft::short_lengths().step_by(29).for_each(|problem| fft::check(&gpu, &problem));
+    let check = |problem| {
+        fft::check(&gpu, &problem);
+        Ok(())
+    };
+    TestRunner::new(crate::seeded(40)).run(&fft::problems(200_000), check).unwrap();
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn large_transforms() {
+    let shapes: [&[u64]; 5] = [&[1 << 24], &[256; 3], &[4096, 4096], &[1_000_003], &[3 * 5 * 7 * 11 * 13 * 512]];
+    std::thread::scope(|scope| {
+        for (number, (lengths, variant)) in
+            shapes.into_iter().flat_map(|lengths| [0, 1, 2].map(|variant| (lengths, variant))).enumerate()
+        {
+            let mut problem = generate::Fft::new(lengths);
+            (problem.is_real, problem.is_in_place) = (variant > 0, number % 4 == 1);
+            problem.direction = if variant == 2 { DftDirection::Inverse } else { DftDirection::Forward };
+            problem.precision = if number % 5 == 3 { Precision::Double } else { Precision::Single };
+            scope.spawn(move || fft::check(&gpu(), &problem));
+        }
+    });
 }
 
 #[test]

@@ -25,16 +25,27 @@ fn pointwise(scalar: Scalar, results: &[(Scalar, String)]) -> ordinate::ir::Prog
 
 fn every_operation(scalar: Scalar) -> ordinate::ir::Program {
     let mut operations = vec![];
-    if scalar != Scalar::Bf16 {
-        operations.extend(["add", "sub", "mul", "min", "max"].map(|op| format!("%r = {op} %a, %b")));
-        operations.push("%r = fma %a, %b, %c".to_owned());
+    if !matches!(scalar, Scalar::Bf16 | Scalar::C32) {
+        operations.extend(["add %a, %b", "sub %a, %b", "mul %a, %b", "neg %a"].map(|op| format!("%r = {op}")));
     }
-    if !scalar.is_float() {
+    if scalar.is_complex() {
+        operations.push("%r.re = real %a\n%r.im = imag %b\n%r = complex %r.im, %r.re".to_owned());
+    } else {
+        operations
+            .extend(["lt", "le", "eq", "ne"].map(|op| format!("%r.test = {op} %a, %b\n%r = select %r.test, %a, %c")));
+        operations.extend(
+            ["min %a, %b", "max %a, %b", "fma %a, %b, %c"]
+                .map(|op| format!("%r = {op}"))
+                .into_iter()
+                .filter(|_| scalar != Scalar::Bf16),
+        );
+    }
+    if scalar.is_integer() {
         operations.extend(["and", "or", "xor"].map(|op| format!("%r = {op} %a, %b")));
     }
-    operations.extend(["lt", "le", "eq", "ne"].map(|op| format!("%r.test = {op} %a, %b\n%r = select %r.test, %a, %c")));
     let mut results: Vec<_> = operations.into_iter().map(|operation| (scalar, operation)).collect();
-    results.extend(Scalar::storable().map(|to| (to, format!("%r = convert {to} %a"))));
+    let convertible = Scalar::storable().filter(|to| to.is_complex() == scalar.is_complex());
+    results.extend(convertible.map(|to| (to, format!("%r = convert {to} %a"))));
     pointwise(scalar, &results)
 }
 
@@ -43,6 +54,10 @@ pub fn check_operations(device: &dyn Device) {
     for scalar in Scalar::storable() {
         let program = every_operation(scalar);
         run_checked(&program, device, Inputs::default());
+        // A complex product that overflows in one precision need not in another.
+        if scalar.is_complex() {
+            continue;
+        }
         let operand = |stride: usize| {
             let mut bytes = vec![0; ELEMENTS * scalar.bytes()];
             (0..ELEMENTS)

@@ -3,6 +3,7 @@
 //! The tests in `gpu` repeat the same checks on an NVIDIA GPU, and are skipped unless asked for.
 
 mod addresses;
+mod cache;
 mod checking;
 mod cli;
 mod division;
@@ -11,6 +12,8 @@ mod examples;
 mod exchanges;
 mod faults;
 mod fft;
+mod fft_tables;
+mod fusion;
 mod gpu;
 mod kernels;
 mod manifests;

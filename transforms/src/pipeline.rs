@@ -1,6 +1,9 @@
 //! The pass manager.
 
-use crate::{AssignBuffers, Fuse, PlanDfts, Schedule, TileMap, LowerExchanges, LowerReductions, Machine, TileCopy, WorkgroupMap, XccRemap};
+use crate::{
+    AssignBuffers, Fuse, LowerExchanges, LowerReductions, Machine, PlanDfts, Schedule, TileCopy, TileMap, WorkgroupMap,
+    XccRemap,
+};
 use ordinate_ir::{Diagnostic, InvalidProgram, Program};
 use std::collections::BTreeMap;
 use std::str::FromStr;
@@ -56,7 +59,12 @@ impl Pipeline {
 
     /// The passes that leave only what a back end accepts.
     pub fn standard() -> Self {
-        Self::new().then(Schedule::default()).then(TileMap).then(TileCopy::default()).then(LowerReductions).then(LowerExchanges)
+        Self::new()
+            .then(Schedule::default())
+            .then(TileMap)
+            .then(TileCopy::default())
+            .then(LowerReductions)
+            .then(LowerExchanges)
     }
 
     /// Appends a pass.

@@ -238,8 +238,11 @@ impl CoordGraph {
 
     /// Removes every other dimension and transform.
     pub(crate) fn retain(&mut self, dims: &FxHashSet<Dim>, transforms: &FxHashSet<TransformId>) {
-        let is_kept = |node: NodeIndex| dims.contains(&Dim::new(node.index())) || transforms.contains(&TransformId::new(node.index()));
-        self.graph.retain_edges(|graph, edge| graph.edge_endpoints(edge).is_some_and(|(a, b)| is_kept(a) && is_kept(b)));
+        let is_kept = |node: NodeIndex| {
+            dims.contains(&Dim::new(node.index())) || transforms.contains(&TransformId::new(node.index()))
+        };
+        self.graph
+            .retain_edges(|graph, edge| graph.edge_endpoints(edge).is_some_and(|(a, b)| is_kept(a) && is_kept(b)));
         for node in self.graph.node_indices().filter(|&node| !is_kept(node)).collect::<Vec<_>>() {
             self.graph[node] = Vertex::Removed;
         }

@@ -8,7 +8,8 @@ impl CoordGraph {
     /// A new plain dimension with the size of `dim`, and its name but for the suffix.
     pub fn dim_like(&mut self, dim: Dim) -> Dim {
         let name = self[dim].name.clone();
-        let stem = name.rsplit_once('.').filter(|(_, suffix)| suffix.parse::<u32>().is_ok()).map_or(&*name, |(stem, _)| stem);
+        let stem =
+            name.rsplit_once('.').filter(|(_, suffix)| suffix.parse::<u32>().is_ok()).map_or(&*name, |(stem, _)| stem);
         self.dim(stem, self[dim].size)
     }
 
@@ -58,7 +59,8 @@ impl CoordGraph {
     /// Formulas name their dimensions, so a copy's must name the new ones.
     fn restate(&mut self, formulas: &mut Formulas, dims: &[Dim]) {
         let variables: Vec<Expr> = dims.iter().map(|&dim| self.own_variable(dim)).collect();
-        let replacements: Vec<(Expr, Expr)> = formulas.variables.iter().copied().zip(variables.iter().copied()).collect();
+        let replacements: Vec<(Expr, Expr)> =
+            formulas.variables.iter().copied().zip(variables.iter().copied()).collect();
         formulas.values = self.exprs.substitute(&formulas.values, &replacements);
         formulas.valid = self.exprs.substitute(&[formulas.valid], &replacements)[0];
         formulas.variables = variables;
@@ -68,7 +70,8 @@ impl CoordGraph {
     /// transforms has no inverse, or gives a dimension that the route then leaves unused.
     pub fn retrace(&self, route: &Route) -> Option<Route> {
         let mut known: FxHashSet<Dim> = route.to.iter().copied().collect();
-        let steps: Vec<(_, Direction)> = route.steps.iter().rev().map(|&(id, direction)| (id, direction.opposite())).collect();
+        let steps: Vec<(_, Direction)> =
+            route.steps.iter().rev().map(|&(id, direction)| (id, direction.opposite())).collect();
         for &(id, direction) in &steps {
             let (near, far) = self[id].sides(direction);
             // A dimension that two branches give back would have to be checked for agreement.

@@ -96,7 +96,17 @@ impl Program {
         let is_lds = role == BufferRole::Lds;
         let dim = self.add_dim(name, if is_lds { Role::Lds } else { Role::User }, elements);
         let name = if role.is_visible() { name.to_owned() } else { self[dim].name.clone() };
-        self.buffers.push(BufferInfo { name, role, scalar, shape, dim, alias: None, precondition: None, table: None, is_removed: false });
+        self.buffers.push(BufferInfo {
+            name,
+            role,
+            scalar,
+            shape,
+            dim,
+            alias: None,
+            precondition: None,
+            table: None,
+            is_removed: false,
+        });
         Buffer::new(self.buffers.len() - 1)
     }
 
@@ -118,7 +128,8 @@ impl Program {
     /// A [`Constant`](BufferRole::Constant) buffer, which is declared unless there is an equal one.
     pub fn table(&mut self, name: &str, scalar: Scalar, shape: &[u64], table: Table) -> Buffer {
         let shape: Vec<Expr> = shape.iter().map(|&size| self.exprs_mut().constant(size.into())).collect();
-        let equal = self.buffers().find(|(_, info)| info.table == Some(table) && info.scalar == scalar && info.shape == shape);
+        let equal =
+            self.buffers().find(|(_, info)| info.table == Some(table) && info.scalar == scalar && info.shape == shape);
         let equal = equal.map(|(buffer, _)| buffer);
         let buffer = equal.unwrap_or_else(|| self.add_buffer(name, BufferRole::Constant, scalar, shape));
         self.fill(buffer, table);
@@ -175,6 +186,10 @@ impl Program {
 
     /// Every buffer, oldest first.
     pub fn buffers(&self) -> impl Iterator<Item = (Buffer, &BufferInfo)> {
-        self.buffers.iter().enumerate().filter(|(_, info)| !info.is_removed).map(|(index, info)| (Buffer::new(index), info))
+        self.buffers
+            .iter()
+            .enumerate()
+            .filter(|(_, info)| !info.is_removed)
+            .map(|(index, info)| (Buffer::new(index), info))
     }
 }

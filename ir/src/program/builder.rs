@@ -1,8 +1,8 @@
 //! Building and rewriting kernels.
 
 use super::{
-    Arithmetic, Block, Comparison, Exchange, Kernel, Op, OpKind, Path, Program, Reduction, Scalar, Shuffle, Step, TensorMap, Type,
-    Value, View,
+    Arithmetic, Block, Comparison, Exchange, Kernel, Op, OpKind, Path, Program, Reduction, Scalar, Shuffle, Step,
+    TensorMap, Type, Value, View,
 };
 use crate::{Dim, Expr, IntoExpr};
 use rustc_hash::FxHashMap;

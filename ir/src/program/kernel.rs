@@ -50,7 +50,7 @@ impl Arithmetic {
         (Self::And, "and"),
         (Self::Or, "or"),
         (Self::Xor, "xor"),
-(Self::Neg, "neg"),
+        (Self::Neg, "neg"),
     ];
 }
 

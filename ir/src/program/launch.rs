@@ -17,7 +17,9 @@ impl Program {
             for op in step.ops() {
                 paths.extend(op.kind.path());
                 match &op.kind {
-                    OpKind::Exchange(exchange) => ends.extend([&exchange.source, &exchange.target].map(|from| (&from[..], &exchange.tile[..]))),
+                    OpKind::Exchange(exchange) => {
+                        ends.extend([&exchange.source, &exchange.target].map(|from| (&from[..], &exchange.tile[..])))
+                    }
                     OpKind::Relabel(relabel) => ends.extend([(&relabel.from[..], &relabel.to[..])]),
                     _ => {}
                 }

@@ -114,7 +114,9 @@ impl Step {
             Self::Copy(TensorCopy { source, destination, .. }) | Self::Dft(TensorDft { source, destination, .. }) => {
                 vec![(source, false), (destination, true)]
             }
-            Self::Map(_) | Self::Kernel(_) => self.ops().filter_map(|op| Some((op.kind.view()?, op.results.is_empty()))).collect(),
+            Self::Map(_) | Self::Kernel(_) => {
+                self.ops().filter_map(|op| Some((op.kind.view()?, op.results.is_empty()))).collect()
+            }
         }
     }
 
@@ -222,7 +224,13 @@ impl Program {
     }
 
     /// Appends a transform. See [`TensorDft`] for the `axes`.
-    pub fn dft(&mut self, direction: DftDirection, source: View, destination: View, axes: impl IntoIterator<Item = [Dim; 2]>) {
+    pub fn dft(
+        &mut self,
+        direction: DftDirection,
+        source: View,
+        destination: View,
+        axes: impl IntoIterator<Item = [Dim; 2]>,
+    ) {
         let (axes, origin) = (axes.into_iter().collect(), self.origin());
         self.push(Step::Dft(TensorDft { direction, source, destination, axes, origin }));
     }

@@ -113,7 +113,9 @@ impl Table {
         };
         let mut elements: Vec<Complex64> = Vec::new();
         match self {
-            Self::Powers(base) => return powers(base).flat_map(|power| (power as u32).wrapping_sub(1).to_le_bytes()).collect(),
+            Self::Powers(base) => {
+                return powers(base).flat_map(|power| (power as u32).wrapping_sub(1).to_le_bytes()).collect();
+            }
             Self::Roots { order, step } => {
                 let Ok(()) = try_for_each_point(shape, |point| {
                     elements.push(root(i128::from(step) * point.iter().product::<i128>(), order));
@@ -122,12 +124,14 @@ impl Table {
             }
             Self::Chirp(direction) => elements.extend((0..length).map(|j| chirp(direction, j, length))),
             Self::ChirpSpectrum(direction, own) => {
-                let wrapped = |j: u64| Some(j.min(length - j)).filter(|&j| j < own).map(|j| chirp(direction, j, own).conj());
+                let wrapped =
+                    |j: u64| Some(j.min(length - j)).filter(|&j| j < own).map(|j| chirp(direction, j, own).conj());
                 elements = scaled_spectrum((0..length).map(|j| wrapped(j).unwrap_or_default()).collect());
             }
             Self::PowersSpectrum(direction, base) => {
                 let sign = i128::from(direction.sign());
-                elements = scaled_spectrum(powers(base).map(|power| root(sign * i128::from(power), length + 1)).collect());
+                elements =
+                    scaled_spectrum(powers(base).map(|power| root(sign * i128::from(power), length + 1)).collect());
             }
         }
         let mut bytes = vec![0; elements.len() * scalar.bytes()];

@@ -27,12 +27,7 @@ fn is_affine(map: &IndexMap) -> bool {
 }
 
 impl<'p> Side<'p> {
-    fn new(
-        program: &'p Program,
-        copy: &TensorCopy,
-        view: &View,
-        sizes: &Sizes,
-    ) -> Result<Self, ReferenceError> {
+    fn new(program: &'p Program, copy: &TensorCopy, view: &View, sizes: &Sizes) -> Result<Self, ReferenceError> {
         let info = program.buffer(view.buffer);
         let map = program.map(&program.route(&view.path.from, &[view.path.to])?)?;
         let axes =

@@ -85,8 +85,17 @@ impl<'a> Workgroup<'a> {
             OpKind::Reduce(reduction) => self.reduce(op, *reduction),
             OpKind::Barrier | OpKind::GroupBarrier(_) => {}
             OpKind::Dft(..) | OpKind::Relabel(_) => return Err(fault(&op.origin, "it belongs in a `map`".to_owned())),
-            OpKind::Constant(..) | OpKind::Arithmetic(_) | OpKind::Compare(_) | OpKind::Select | OpKind::Convert(_) | OpKind::Complex | OpKind::Real | OpKind::Imag => {
-                self.elementwise(op, active, |operands| arithmetic::elementwise(&op.kind, scalar, operands).unwrap_or(0));
+            OpKind::Constant(..)
+            | OpKind::Arithmetic(_)
+            | OpKind::Compare(_)
+            | OpKind::Select
+            | OpKind::Convert(_)
+            | OpKind::Complex
+            | OpKind::Real
+            | OpKind::Imag => {
+                self.elementwise(op, active, |operands| {
+                    arithmetic::elementwise(&op.kind, scalar, operands).unwrap_or(0)
+                });
             }
             OpKind::Extract(index) => {
                 for &workitem in active {

@@ -6,7 +6,9 @@ mod kernel;
 mod lanes;
 mod tensor;
 
-use crate::{TensorMap, View, Buffer, BufferInfo, BufferRole, Diagnostic, MapError, Op, OpKind, Origin, Program, Sizes, Step};
+use crate::{
+    Buffer, BufferInfo, BufferRole, Diagnostic, MapError, Op, OpKind, Origin, Program, Sizes, Step, TensorMap, View,
+};
 use rustc_hash::FxHashSet;
 use std::collections::BTreeMap;
 
@@ -111,7 +113,9 @@ impl Program {
             match info.role {
                 BufferRole::Constant => *bytes = self.table_bytes(buffer).ok_or_else(misfit)?,
                 // As floats these bytes are NaNs, so what is read before it is written shows.
-                BufferRole::Temp if bytes.try_reserve_exact(expected as usize).is_ok() => bytes.resize(expected as usize, 0xff),
+                BufferRole::Temp if bytes.try_reserve_exact(expected as usize).is_ok() => {
+                    bytes.resize(expected as usize, 0xff)
+                }
                 _ if found as u128 == expected => {}
                 _ => return Err(misfit()),
             }
@@ -126,7 +130,9 @@ impl Program {
             Step::Kernel(step) => kernel::run(self, (number, step), (sizes, wave_size), &mut memory, observe),
         });
         // Aliases come first, while their owners' bytes are still here.
-        for (buffer, info) in self.buffers_with_owners_first().filter(|(_, info)| is_given(info)).collect::<Vec<_>>().into_iter().rev() {
+        for (buffer, info) in
+            self.buffers_with_owners_first().filter(|(_, info)| is_given(info)).collect::<Vec<_>>().into_iter().rev()
+        {
             let bytes = match info.alias {
                 Some(owner) => memory[owner.index()][..self.buffer_bytes(buffer, sizes)? as usize].to_vec(),
                 None => std::mem::take(&mut memory[buffer.index()]),
@@ -154,7 +160,9 @@ impl Program {
                             }
                             _ => false,
                         });
-                        let stores = step.ops().filter(|op| matches!(op.kind, OpKind::Store(_)) && values.contains(&op.operands[0]));
+                        let stores = step
+                            .ops()
+                            .filter(|op| matches!(op.kind, OpKind::Store(_)) && values.contains(&op.operands[0]));
                         stores.filter_map(|op| op.kind.view()).collect()
                     }
                 };

@@ -58,9 +58,13 @@ impl Evaluation<'_> {
     /// The elements of `tensor` at each point of `dims`, which include its own.
     fn spread<'t>(&self, tensor: &'t Tensor, dims: &[Dim]) -> impl Fn(&[i128]) -> u128 + use<'t> {
         let shape = self.program.static_shape(&tensor.dims);
-        let stride = |dim: &Dim| tensor.dims.iter().position(|own| own == dim).map_or(0, |axis| count_points(&shape[axis + 1..]));
+        let stride = |dim: &Dim| {
+            tensor.dims.iter().position(|own| own == dim).map_or(0, |axis| count_points(&shape[axis + 1..]))
+        };
         let strides: Vec<i128> = dims.iter().map(stride).collect();
-        move |point| tensor.elements[point.iter().zip(&strides).map(|(index, stride)| index * stride).sum::<i128>() as usize]
+        move |point| {
+            tensor.elements[point.iter().zip(&strides).map(|(index, stride)| index * stride).sum::<i128>() as usize]
+        }
     }
 
     /// Visits each point of `dims`, with the end of the path from there. `indices` serve its Data dimensions.
@@ -75,12 +79,14 @@ impl Evaluation<'_> {
         let mut map = program.map(&program.route(from, to)?)?.bind(self.sizes)?;
         let places: Vec<Option<usize>> = from.iter().map(|dim| dims.iter().position(|own| own == dim)).collect();
         let data = (0..from.len()).filter(|&start| program[from[start]].role == Role::Data);
-        let data: Vec<_> = data.zip(indices).map(|(start, &(scalar, index))| (start, scalar, self.spread(index, dims))).collect();
+        let data: Vec<_> =
+            data.zip(indices).map(|(start, &(scalar, index))| (start, scalar, self.spread(index, dims))).collect();
         let mut start = vec![0; from.len()];
         try_for_each_point(&program.static_shape(dims), |point| {
             start.iter_mut().zip(&places).for_each(|(index, place)| *index = place.map_or(0, |place| point[place]));
             for (place, scalar, index) in &data {
-                start[*place] = if scalar.is_signed() { scalar.sign_extend(index(point)) } else { index(point).cast_signed() };
+                start[*place] =
+                    if scalar.is_signed() { scalar.sign_extend(index(point)) } else { index(point).cast_signed() };
             }
             let in_range = data.iter().all(|&(place, ..)| (0..map.shape()[place]).contains(&start[place]));
             visit(point, if in_range { map.eval(&start)? } else { None })
@@ -88,11 +94,19 @@ impl Evaluation<'_> {
     }
 
     /// The element that `view` reaches at each point of `dims`.
-    fn reach(&self, view: &View, dims: &[Dim], indices: &[(Scalar, &Tensor)], origin: &Origin) -> Outcome<Vec<Option<usize>>> {
+    fn reach(
+        &self,
+        view: &View,
+        dims: &[Dim],
+        indices: &[(Scalar, &Tensor)],
+        origin: &Origin,
+    ) -> Outcome<Vec<Option<usize>>> {
         let (info, mut elements) = (self.program.buffer(view.buffer), Vec::new());
         let length = self.program.static_size(info.dim).unwrap_or(0) as usize;
         self.follow((&view.path.from, &[view.path.to]), dims, indices, |point, end| {
-            let outside = |index: i128| fault(origin, format!("at {point:?} it reaches element {index} of `{}`, which has {length}", info.name));
+            let outside = |index: i128| {
+                fault(origin, format!("at {point:?} it reaches element {index} of `{}`, which has {length}", info.name))
+            };
             elements.push(end.map(|end| in_bounds(end[0], length).ok_or_else(|| outside(end[0]))).transpose()?);
             Ok(())
         })?;
@@ -112,7 +126,8 @@ impl Evaluation<'_> {
     pub fn dft(&mut self, dft: &TensorDft) -> Outcome {
         let is_axis = |dim: &Dim| dft.axes.iter().any(|axis| axis[0] == *dim);
         let batch: Vec<Dim> = dft.source.path.from.iter().copied().filter(|dim| !is_axis(dim)).collect();
-        let [from, to] = [0, 1].map(|side| batch.iter().copied().chain(dft.axes.iter().map(|axis| axis[side])).collect::<Vec<_>>());
+        let [from, to] =
+            [0, 1].map(|side| batch.iter().copied().chain(dft.axes.iter().map(|axis| axis[side])).collect::<Vec<_>>());
         let [read, written] = [&dft.source, &dft.destination].map(|view| self.program.buffer(view.buffer).scalar);
         let (mut shape, result_shape) = (self.shape(&from, &dft.origin)?, self.shape(&to, &dft.origin)?);
         let elements = self.reach(&dft.source, &from, &[], &dft.origin)?.into_iter();
@@ -121,7 +136,9 @@ impl Evaluation<'_> {
         (batch.len()..last).for_each(|axis| transform(&mut data, &shape, axis, dft.direction));
         let (bins, kept) = (shape[last] as usize, result_shape[last] as usize);
         if kept > bins {
-            let mirrored = |row: &[Complex64]| [row, &(1..=kept - bins).rev().map(|bin| row[bin].conj()).collect::<Vec<_>>()].concat();
+            let mirrored = |row: &[Complex64]| {
+                [row, &(1..=kept - bins).rev().map(|bin| row[bin].conj()).collect::<Vec<_>>()].concat()
+            };
             (data, shape) = (data.chunks(bins).flat_map(mirrored).collect(), result_shape);
         }
         transform(&mut data, &shape, last, dft.direction);
@@ -134,27 +151,36 @@ impl Evaluation<'_> {
 
     fn operation(&self, map: &TensorMap, op: &Op, dims: &[Dim], values: &[Tensor]) -> Outcome<Vec<u128>> {
         let (shape, mut elements) = (self.shape(dims, &op.origin)?, Vec::new());
-        let indices: Vec<_> = op.indices().iter().map(|&value| (map.type_of(value).scalar, &values[value.index()])).collect();
+        let indices: Vec<_> =
+            op.indices().iter().map(|&value| (map.type_of(value).scalar, &values[value.index()])).collect();
         let scalar = op.operands.first().map_or(Scalar::Bool, |&value| map.type_of(value).scalar);
         match &op.kind {
             OpKind::Load(view) => {
-                elements.extend(self.reach(view, dims, &indices, &op.origin)?.into_iter().map(|element| self.read(view, element)));
+                elements.extend(
+                    self.reach(view, dims, &indices, &op.origin)?.into_iter().map(|element| self.read(view, element)),
+                );
             }
-            OpKind::Coordinate(_, path) | OpKind::Valid(path) => self.follow((&path.from, &[path.to]), dims, &indices, |_, end| {
-                elements.push(match op.kind {
-                    OpKind::Coordinate(scalar, _) => scalar.truncate(end.map_or(0, |end| end[0].cast_unsigned())),
-                    _ => end.is_some().into(),
-                });
-                Ok(())
-            })?,
+            OpKind::Coordinate(_, path) | OpKind::Valid(path) => {
+                self.follow((&path.from, &[path.to]), dims, &indices, |_, end| {
+                    elements.push(match op.kind {
+                        OpKind::Coordinate(scalar, _) => scalar.truncate(end.map_or(0, |end| end[0].cast_unsigned())),
+                        _ => end.is_some().into(),
+                    });
+                    Ok(())
+                })?
+            }
             OpKind::Relabel(relabel) => {
                 let operand = &values[op.operands[0].index()];
                 let kept = |dim: &Dim| if relabel.axes.contains(dim) { relabel.to[0] } else { *dim };
-                let element = self.spread(operand, &dims.iter().map(kept).chain(relabel.axes.iter().copied()).collect::<Vec<_>>());
+                let element = self
+                    .spread(operand, &dims.iter().map(kept).chain(relabel.axes.iter().copied()).collect::<Vec<_>>());
                 let ends = self.program.static_shape(&relabel.to);
                 self.follow((&relabel.from, &relabel.to), dims, &[], |point, end| {
                     if end.is_some_and(|end| end.iter().zip(&ends).any(|(index, &size)| !(0..size).contains(index))) {
-                        return Err(fault(&op.origin, format!("at {point:?} the `relabel` reaches outside its operand")));
+                        return Err(fault(
+                            &op.origin,
+                            format!("at {point:?} the `relabel` reaches outside its operand"),
+                        ));
                     }
                     elements.push(end.map_or(0, |end| element(&[point, end].concat())));
                     Ok(())
@@ -186,7 +212,8 @@ impl Evaluation<'_> {
         for (op, dims) in map.ops().iter().zip(map.domains(self.program)) {
             let elements = self.operation(map, op, &dims, &values)?;
             if let OpKind::Store(view) = &op.kind {
-                let indices: Vec<_> = op.indices().iter().map(|&value| (map.type_of(value).scalar, &values[value.index()])).collect();
+                let indices: Vec<_> =
+                    op.indices().iter().map(|&value| (map.type_of(value).scalar, &values[value.index()])).collect();
                 stores.push((view, self.reach(view, &dims, &indices, &op.origin)?, elements));
             } else {
                 values[op.results[0].index()] = Tensor { dims, elements };

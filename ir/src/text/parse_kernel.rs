@@ -4,8 +4,8 @@ use super::lexer::{Cursor, Parsed, Token};
 use super::meaning_of;
 use super::parse_program::{self, dim, dims, path, scalar, size, starts, view};
 use crate::{
-    Arithmetic, Block, Comparison, Diagnostic, Exchange, Extent, KernelBuilder, OpKind, Program, Reduction, Scalar,
-    Shuffle, Relabel, Value, limits,
+    Arithmetic, Block, Comparison, Diagnostic, Exchange, Extent, KernelBuilder, OpKind, Program, Reduction, Relabel,
+    Scalar, Shuffle, Value, limits,
 };
 use indexmap::IndexMap;
 
@@ -23,7 +23,9 @@ pub(super) fn kernel(cursor: &mut Cursor<'_>, program: &mut Program) -> Parsed<(
 
 pub(super) fn map(cursor: &mut Cursor<'_>, program: &mut Program) -> Parsed<()> {
     let name = cursor.name("the map's name")?;
-    program.tensor_map(&name, |builder| KernelParser { cursor, values: IndexMap::new(), depth: 0 }.operations(builder).map(drop))
+    program.tensor_map(&name, |builder| {
+        KernelParser { cursor, values: IndexMap::new(), depth: 0 }.operations(builder).map(drop)
+    })
 }
 
 fn three_axes<'t, T: Copy>(
@@ -171,7 +173,11 @@ impl KernelParser<'_, '_> {
                 let source = starts(self.cursor, builder)?;
                 self.cursor.expect("to")?;
                 let mut exchange = Exchange::new(tile, source, starts(self.cursor, builder)?);
-                exchange.means = self.cursor.eat("via").then(|| parse_program::keyword(self.cursor, "`lds` or `lanes`")).transpose()?;
+                exchange.means = self
+                    .cursor
+                    .eat("via")
+                    .then(|| parse_program::keyword(self.cursor, "`lds` or `lanes`"))
+                    .transpose()?;
                 (OpKind::Exchange(exchange), vec![value])
             }
             "shuffle" => {
@@ -188,7 +194,8 @@ impl KernelParser<'_, '_> {
             "real" => (OpKind::Real, self.values()?),
             "imag" => (OpKind::Imag, self.values()?),
             "dft" => {
-                let (direction, value) = (parse_program::keyword(self.cursor, "`forward` or `inverse`")?, self.value()?);
+                let (direction, value) =
+                    (parse_program::keyword(self.cursor, "`forward` or `inverse`")?, self.value()?);
                 self.cursor.expect("over")?;
                 (OpKind::Dft(direction, dim(self.cursor, builder)?), vec![value])
             }

@@ -3,7 +3,8 @@
 use super::lexer::{Cursor, Parsed, Token};
 use super::{TEXT_VERSION, meaning_of, parse_expr, parse_kernel, parse_tensor, parse_transform};
 use crate::{
-    Buffer, BufferRole, CoordGraph, Dim, Expr, Exprs, InvalidProgram, Path, Precondition, Program, Role, Scalar, UnknownKeyword, View,
+    Buffer, BufferRole, CoordGraph, Dim, Expr, Exprs, InvalidProgram, Path, Precondition, Program, Role, Scalar,
+    UnknownKeyword, View,
 };
 use std::str::FromStr;
 

@@ -2,9 +2,9 @@
 
 use super::{TEXT_VERSION, keyword_of, quoted};
 use crate::{
-    Affine, Arithmetic, Block, BufferRole, Comparison, CoordGraph, Dim, Expr, Extent, Strategy, Table, TensorDft, Formulas, Kernel, Op, OpKind,
-    Path, Precondition, Program, Reduction, Shuffle, Step, Swizzle, TensorCopy, TransformId, TransformKind, Value,
-    View,
+    Affine, Arithmetic, Block, BufferRole, Comparison, CoordGraph, Dim, Expr, Extent, Formulas, Kernel, Op, OpKind,
+    Path, Precondition, Program, Reduction, Shuffle, Step, Strategy, Swizzle, Table, TensorCopy, TensorDft,
+    TransformId, TransformKind, Value, View,
 };
 use rustc_hash::FxHashMap;
 use std::fmt;
@@ -240,7 +240,12 @@ impl Program {
                 Some(Precondition::Below(bound)) => format!(" below {bound}"),
                 Some(Precondition::Permutation(length)) => format!(" permutation {length}"),
             };
-            format!("{role} {}: {}[{}]{alias}{table}{precondition}", quoted(&info.name), info.scalar, self.sizes(&info.shape))
+            format!(
+                "{role} {}: {}[{}]{alias}{table}{precondition}",
+                quoted(&info.name),
+                info.scalar,
+                self.sizes(&info.shape)
+            )
         });
         let dims = self.dims().filter(|&dim| self.buffer_of(dim).is_none());
         let dims = dims.map(|dim| {

@@ -99,7 +99,9 @@ impl Scope<'_> {
         let outer_loops = self.loops.len();
         match &op.kind {
             OpKind::Exchange(exchange) => self.check_exchange(origin, exchange),
-            OpKind::Dft(..) | OpKind::Relabel(_) => self.findings.report(origin, "this operation belongs in a `map`, not in a kernel"),
+            OpKind::Dft(..) | OpKind::Relabel(_) => {
+                self.findings.report(origin, "this operation belongs in a `map`, not in a kernel")
+            }
             &OpKind::For(dim, _) => {
                 let name = &program[dim].name;
                 if program[dim].role != Role::Loop {

@@ -21,8 +21,8 @@ mod kernel;
 mod tensor;
 
 use crate::{
-    Buffer, BufferInfo, BufferRole, CoordGraph, Diagnostic, Dim, Exprs, InvalidProgram, Origin, Precondition, Program, Role,
-    Scalar, Step, TensorCopy, View, limits,
+    Buffer, BufferInfo, BufferRole, CoordGraph, Diagnostic, Dim, Exprs, InvalidProgram, Origin, Precondition, Program,
+    Role, Scalar, Step, TensorCopy, View, limits,
 };
 
 struct Findings {
@@ -148,7 +148,9 @@ fn bad_alias(program: &Program, buffer: Buffer, owner: Buffer) -> Option<&'stati
     match (own.role, shared.role) {
         _ if shared.alias.is_some() => Some("its owner is an alias too"),
         (Lds, Lds) => None,
-        (Output, InOut) | (Temp, Temp) if bytes(own).zip(bytes(shared)).is_some_and(|(own, shared)| own <= shared) => None,
+        (Output, InOut) | (Temp, Temp) if bytes(own).zip(bytes(shared)).is_some_and(|(own, shared)| own <= shared) => {
+            None
+        }
         (Output, InOut) | (Temp, Temp) => Some("both sizes must be constants, and the owner at least as large"),
         _ => Some("an `output` can share an `inout`, a `temp` a `temp`, and LDS other LDS"),
     }

@@ -9,9 +9,15 @@ impl Findings {
         for &dim in dims {
             let (name, role) = (&program[dim].name, program[dim].role);
             if !(matches!(role, Role::Linear | Role::User) || may_be_data && role == Role::Data) {
-                self.report(origin, format!("a tensor operation cannot run over `{name}`, a `{}` dimension", role.keyword()));
+                self.report(
+                    origin,
+                    format!("a tensor operation cannot run over `{name}`, a `{}` dimension", role.keyword()),
+                );
             } else if program.static_size(dim).is_none() {
-                self.report(origin, format!("a `dft` or a `map` needs constant sizes, and that of `{name}` is given at launch"));
+                self.report(
+                    origin,
+                    format!("a `dft` or a `map` needs constant sizes, and that of `{name}` is given at launch"),
+                );
             }
         }
     }
@@ -22,7 +28,10 @@ impl Findings {
         if info.role == BufferRole::Lds {
             self.report(origin, "only a kernel can use LDS");
         } else if program.static_size(info.dim).is_none() {
-            self.report(origin, format!("a `dft` or a `map` needs constant sizes, and that of `{}` is given at launch", info.name));
+            self.report(
+                origin,
+                format!("a `dft` or a `map` needs constant sizes, and that of `{}` is given at launch", info.name),
+            );
         }
     }
 
@@ -49,14 +58,19 @@ impl Findings {
             for (batch, dim) in batches.iter_mut().zip(axis) {
                 match batch.iter().position(|other| other == dim) {
                     Some(place) => drop(batch.remove(place)),
-                    None => self.report(origin, format!("`{}` is named twice, or is not in its view", program[*dim].name)),
+                    None => {
+                        self.report(origin, format!("`{}` is named twice, or is not in its view", program[*dim].name))
+                    }
                 }
             }
             let sizes = axis.map(|dim| program.static_size(dim).unwrap_or(1));
             let (own, is_halved) = (real_side.unwrap_or(0), real_side.is_some() && number == dft.axes.len());
             let expected = if is_halved { sizes[own] / 2 + 1 } else { sizes[own] };
             if sizes[1 - own] != expected {
-                self.report(origin, format!("`{}` has size {}, and must have {expected}", program[axis[1 - own]].name, sizes[1 - own]));
+                self.report(
+                    origin,
+                    format!("`{}` has size {}, and must have {expected}", program[axis[1 - own]].name, sizes[1 - own]),
+                );
             }
             if sizes[own] > limits::DFT_LENGTH {
                 self.report(origin, format!("a `dft` has at most {} points along an axis", limits::DFT_LENGTH));
@@ -73,7 +87,9 @@ impl Findings {
         let known = self.diagnostics.len();
         for (number, op) in map.ops().iter().enumerate() {
             let origin = &op.origin;
-            if op.kind.is_convergent() || matches!(op.kind, OpKind::For(..) | OpKind::If(..) | OpKind::Extract(_) | OpKind::Pack) {
+            if op.kind.is_convergent()
+                || matches!(op.kind, OpKind::For(..) | OpKind::If(..) | OpKind::Extract(_) | OpKind::Pack)
+            {
                 return self.report(origin, "this operation belongs in a kernel, not in a `map`");
             }
             if op.operands.iter().any(|value| !defined.contains_key(value)) {
@@ -85,13 +101,24 @@ impl Findings {
             }
             self.check_tensor_dims(program, origin, op.kind.starts(), true);
             match &op.kind {
-                OpKind::Load(view) | OpKind::Store(view) => self.check_tensor_view(program, origin, view, op.results.is_empty()),
-                OpKind::Coordinate(_, path) | OpKind::Valid(path) => self.check_path(program, origin, &path.from, &[path.to]),
+                OpKind::Load(view) | OpKind::Store(view) => {
+                    self.check_tensor_view(program, origin, view, op.results.is_empty())
+                }
+                OpKind::Coordinate(_, path) | OpKind::Valid(path) => {
+                    self.check_path(program, origin, &path.from, &[path.to])
+                }
                 OpKind::Dft(_, axis) => self.check_tensor_dims(program, origin, &[*axis], false),
                 OpKind::Relabel(relabel) => {
-                    self.check_tensor_dims(program, origin, &[&relabel.axes[..], &relabel.from, &relabel.to].concat(), false);
+                    self.check_tensor_dims(
+                        program,
+                        origin,
+                        &[&relabel.axes[..], &relabel.from, &relabel.to].concat(),
+                        false,
+                    );
                     self.check_path(program, origin, &relabel.from, &relabel.to);
-                    if relabel.axes.is_empty() || program.static_shape(&relabel.axes) != program.static_shape(&relabel.to) {
+                    if relabel.axes.is_empty()
+                        || program.static_shape(&relabel.axes) != program.static_shape(&relabel.to)
+                    {
                         self.report(origin, "a `relabel` has at least one axis, and for each an end of the same size");
                     }
                 }
@@ -104,7 +131,10 @@ impl Findings {
         let domains = map.domains(program);
         for (op, domain) in map.ops().iter().zip(&domains).filter(|(op, _)| matches!(op.kind, OpKind::Store(_))) {
             if let Some(&dim) = domains[defined[&op.operands[0]]].iter().find(|dim| !domain.contains(dim)) {
-                self.report(&op.origin, format!("the value varies along `{}`, and the view does not", program[dim].name));
+                self.report(
+                    &op.origin,
+                    format!("the value varies along `{}`, and the view does not", program[dim].name),
+                );
             }
         }
     }

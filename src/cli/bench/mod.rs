@@ -7,13 +7,13 @@ mod permute;
 
 use super::devices::{Choice, Chosen};
 use super::report::{Failure, Report};
+use super::source::read_text;
 use ordinate::Target;
 use ordinate::runtime::{Device, Gpu, RuntimeError, write_atomically};
-use serde_json::{Value, json};
 use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
 use std::error::Error;
 use std::path::{Path, PathBuf};
-use super::source::read_text;
 
 #[derive(clap::Subcommand)]
 pub enum Suite {
@@ -73,7 +73,8 @@ impl Method {
     /// The same, with `prepare` before each run. Its time is not counted.
     fn median_ms_after(&self, gpu: &Gpu, prepare: Option<Work<'_>>, work: Work<'_>) -> Result<f64, Failure> {
         let calls: Vec<Work<'_>> = prepare.into_iter().chain([work]).collect();
-        let times = gpu.time((WARM_UP_RUNS + usize::from(self.runs)) * calls.len(), |index| calls[index % calls.len()]())?;
+        let times =
+            gpu.time((WARM_UP_RUNS + usize::from(self.runs)) * calls.len(), |index| calls[index % calls.len()]())?;
         let mut times: Vec<_> = times.chunks(calls.len()).skip(WARM_UP_RUNS).map(|run| run[run.len() - 1]).collect();
         times.sort_unstable();
         Ok(times[times.len() / 2].as_secs_f64() * 1000.0)
@@ -103,20 +104,24 @@ fn read_cases<Row: DeserializeOwned, Case>(
     case_of: impl Fn(Row) -> Result<Case, Box<dyn Error>>,
 ) -> Result<Vec<Case>, Failure> {
     let text = path.map_or_else(|| Ok(suite.to_owned()), read_text)?;
-    let parse = || -> Result<Vec<Case>, Box<dyn Error>> {
-        let mut reader = csv::ReaderBuilder::new().trim(csv::Trim::All).flexible(true).from_reader(text.as_bytes());
-        let columns: csv::StringRecord = reader.headers()?.iter().map(str::to_lowercase).collect();
-        let mut cases = Vec::new();
-        for record in reader.records() {
-            let record = record?;
-            if record.iter().any(|field| !field.is_empty()) {
-                let case = record.deserialize(Some(&columns)).map_err(Into::into).and_then(&case_of);
-                cases.push(case.map_err(|error| format!("line {}: {error}", record.position().map_or(0, csv::Position::line)))?);
+    let parse =
+        || -> Result<Vec<Case>, Box<dyn Error>> {
+            let mut reader = csv::ReaderBuilder::new().trim(csv::Trim::All).flexible(true).from_reader(text.as_bytes());
+            let columns: csv::StringRecord = reader.headers()?.iter().map(str::to_lowercase).collect();
+            let mut cases = Vec::new();
+            for record in reader.records() {
+                let record = record?;
+                if record.iter().any(|field| !field.is_empty()) {
+                    let case = record.deserialize(Some(&columns)).map_err(Into::into).and_then(&case_of);
+                    cases.push(case.map_err(|error| {
+                        format!("line {}: {error}", record.position().map_or(0, csv::Position::line))
+                    })?);
+                }
             }
-        }
-        if cases.is_empty() { Err("it has no cases".into()) } else { Ok(cases) }
-    };
-    parse().map_err(|error| Failure::bad_input(error.to_string()).about(path.unwrap_or(Path::new("the suite")).display()))
+            if cases.is_empty() { Err("it has no cases".into()) } else { Ok(cases) }
+        };
+    parse()
+        .map_err(|error| Failure::bad_input(error.to_string()).about(path.unwrap_or(Path::new("the suite")).display()))
 }
 
 fn geometric_mean(values: &[f64]) -> f64 {

@@ -19,7 +19,9 @@ impl AssignBuffers {
 
 /// The bytes of device memory that a program needs for itself, at its greatest sizes. Constants are not counted.
 pub(crate) fn work_bytes(program: &Program) -> u128 {
-    let own = program.buffers().filter(|(_, info)| matches!(info.role, BufferRole::Temp | BufferRole::Scratch) && info.alias.is_none());
+    let own = program
+        .buffers()
+        .filter(|(_, info)| matches!(info.role, BufferRole::Temp | BufferRole::Scratch) && info.alias.is_none());
     own.map(|(buffer, _)| bytes_of(program, buffer)).sum()
 }
 
@@ -64,15 +66,21 @@ impl Vacancy {
         for &dim in view.path.from.iter().filter(|&&dim| program.static_size(dim) != Some(1)) {
             digits.push((program.static_size(dim).unwrap_or(0), sum.coefficient(addresses.variable(dim))));
         }
-        if !addresses.is_total(view)? || digits.len() != sum.terms.len() || digits.iter().any(|digit| digit.0 == 0 || digit.1 == 0) {
+        if !addresses.is_total(view)?
+            || digits.len() != sum.terms.len()
+            || digits.iter().any(|digit| digit.0 == 0 || digit.1 == 0)
+        {
             return Ok(None);
         }
         digits.sort_by_key(|digit| digit.1.abs());
-        digits.dedup_by(|slower, faster| (slower.1 == faster.1 * i128::from(faster.0)).then(|| faster.0 *= slower.0).is_some());
+        digits.dedup_by(|slower, faster| {
+            (slower.1 == faster.1 * i128::from(faster.0)).then(|| faster.0 *= slower.0).is_some()
+        });
         digits.reverse();
         let previous = (0..last).rfind(|&number| touches(&steps[number], false) || touches(&steps[number], true));
         let first = previous.map_or(0, |number| number + usize::from(touches(&steps[number], true)));
-        Ok(Some(Self { buffer: view.buffer, first, last, digits, offset: sum.constant }).filter(|own| !own.digits.is_empty()))
+        Ok(Some(Self { buffer: view.buffer, first, last, digits, offset: sum.constant })
+            .filter(|own| !own.digits.is_empty()))
     }
 
     fn elements(&self) -> u64 {
@@ -135,10 +143,15 @@ impl Search<'_> {
         let outline = if let Step::Map(map) = &outline { Some(Outline::new(self.program, map)?) } else { None };
         let step = outline.as_ref().map_or_else(|| self.steps[step].clone(), |outline| Step::Map(outline.map.clone()));
         for (view, is_write) in step.accesses() {
-            let is_host = |vacancy: &Vacancy| self.program.memory_of(vacancy.buffer) == self.program.memory_of(view.buffer);
+            let is_host =
+                |vacancy: &Vacancy| self.program.memory_of(vacancy.buffer) == self.program.memory_of(view.buffer);
             match vacancy {
-                Some(vacancy) if key.1.contains(&view.buffer) => views[usize::from(is_write)].push(vacancy.host(self.program, view)?),
-                _ if key.1.contains(&view.buffer) || vacancy.is_some_and(is_host) => views[usize::from(is_write)].push(view.clone()),
+                Some(vacancy) if key.1.contains(&view.buffer) => {
+                    views[usize::from(is_write)].push(vacancy.host(self.program, view)?)
+                }
+                _ if key.1.contains(&view.buffer) || vacancy.is_some_and(is_host) => {
+                    views[usize::from(is_write)].push(view.clone())
+                }
                 _ => {}
             }
         }
@@ -155,14 +168,17 @@ impl Search<'_> {
         let mut vacancy = None;
         if let Home::Vacancy(number) = home {
             let (own, info) = (&self.vacancies[*vacancy.insert(number)], self.program.buffer(life.buffer));
-            let fits = info.scalar == self.program.buffer(own.buffer).scalar && self.program.static_size(info.dim) <= Some(own.elements());
+            let fits = info.scalar == self.program.buffer(own.buffer).scalar
+                && self.program.static_size(info.dim) <= Some(own.elements());
             if !fits || life.first < own.first || life.last > own.last {
                 return Ok(false);
             }
         }
-        let neighbours: Vec<Life> = self.lives.iter().zip(&self.homes).filter(|pair| *pair.1 == home).map(|pair| *pair.0).collect();
+        let neighbours: Vec<Life> =
+            self.lives.iter().zip(&self.homes).filter(|pair| *pair.1 == home).map(|pair| *pair.0).collect();
         // Two may meet only in a step that reads the one for the last time and writes the other for the first.
-        let precedes = |a: &Life, b: &Life| a.last < b.first || (a.last == b.first && a.first < a.last && b.first < b.last);
+        let precedes =
+            |a: &Life, b: &Life| a.last < b.first || (a.last == b.first && a.first < a.last && b.first < b.last);
         if !neighbours.iter().all(|other| precedes(&life, other) || precedes(other, &life)) {
             return Ok(false);
         }
@@ -183,9 +199,9 @@ impl Search<'_> {
             return Ok(());
         }
         let Some(&life) = self.lives.get(self.homes.len()) else {
-self.best = Some((total, self.homes.clone()));
-return Ok(());
-};
+            self.best = Some((total, self.homes.clone()));
+            return Ok(());
+        };
         for home in (0..self.vacancies.len()).map(Home::Vacancy).chain((0..=sizes.len()).map(Home::Work)) {
             if self.admits(life, home)? {
                 self.choices += 1;
@@ -201,8 +217,10 @@ return Ok(());
 fn assign(program: &mut Program, steps: &mut [Step]) -> Result<(), MapError> {
     let mut lives = Vec::new();
     for (buffer, info) in program.buffers().filter(|(_, info)| info.role == BufferRole::Temp && info.alias.is_none()) {
-        let mut users = (0..steps.len()).filter(|&number| steps[number].accesses().iter().any(|access| access.0.buffer == buffer));
-        let is_free = program.static_size(info.dim).is_some() && program.buffers().all(|(_, other)| other.alias != Some(buffer));
+        let mut users =
+            (0..steps.len()).filter(|&number| steps[number].accesses().iter().any(|access| access.0.buffer == buffer));
+        let is_free =
+            program.static_size(info.dim).is_some() && program.buffers().all(|(_, other)| other.alias != Some(buffer));
         if let Some(first) = users.next().filter(|_| is_free) {
             lives.push(Life { buffer, first, last: users.next_back().unwrap_or(first) });
         }
@@ -214,12 +232,21 @@ fn assign(program: &mut Program, steps: &mut [Step]) -> Result<(), MapError> {
     let mut vacancies = Vec::new();
     for (number, step) in steps.iter().enumerate() {
         let written = step.accesses().into_iter().filter(|access| access.1);
-        let found: Vec<_> = written.map(|access| Vacancy::before(program, steps, number, access.0)).collect::<Result<_, _>>()?;
+        let found: Vec<_> =
+            written.map(|access| Vacancy::before(program, steps, number, access.0)).collect::<Result<_, _>>()?;
         // Two views of one step might overlap.
         vacancies.extend(found.into_iter().flatten().max_by_key(Vacancy::elements));
     }
-    let mut search =
-        Search { program, steps, lives, vacancies, homes: Vec::new(), best: None, choices: 0, verdicts: FxHashMap::default() };
+    let mut search = Search {
+        program,
+        steps,
+        lives,
+        vacancies,
+        homes: Vec::new(),
+        best: None,
+        choices: 0,
+        verdicts: FxHashMap::default(),
+    };
     search.extend()?;
     let homes = search.best.take().map(|best| best.1).unwrap_or_default();
     let (sizes, Search { lives, vacancies, .. }) = (search.sizes(&homes), search);

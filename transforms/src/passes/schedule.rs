@@ -37,7 +37,12 @@ impl Schedule {
     }
 
     /// The result, and the size of one copy of the data. A temporary of padded length counts as one.
-    fn candidate(&self, original: &Program, machine: &Machine, pieces: u64) -> Result<(Program, Explanation, u128), Diagnostic> {
+    fn candidate(
+        &self,
+        original: &Program,
+        machine: &Machine,
+        pieces: u64,
+    ) -> Result<(Program, Explanation, u128), Diagnostic> {
         let mut program = original.clone();
         let plans = PlanDfts::apply(&mut program, machine, pieces)?;
         let fusions = self.fuse.apply(&mut program, machine)?;
@@ -51,16 +56,17 @@ impl Schedule {
     /// Like [`run`](Pass::run), and says what it decided.
     pub fn apply(&self, program: &mut Program, machine: &Machine) -> Result<Explanation, Diagnostic> {
         let (mut best, mut explanation, one_copy) = self.candidate(program, machine, 1)?;
+        // With fusion held back, the steps are to stay as they are named.
+        let may_split = self.fuse == Fuse::default() && program.steps().iter().any(|step| matches!(step, Step::Dft(_)));
         let (allowed, pieces): (u128, &[u64]) = match program.strategy() {
-            _ if !program.steps().iter().any(|step| matches!(step, Step::Dft(_))) => (u128::MAX, &[]),
-            Strategy::MinBuffer => (0, &[8]),
-            Strategy::Balance => (one_copy, &[2, 4, 8]),
+            Strategy::MinBuffer if may_split => (explanation.work_bytes.saturating_sub(1), &[8]),
+            Strategy::Balance if may_split => (one_copy, &[2, 4, 8]),
             _ => (u128::MAX, &[]),
         };
         for &pieces in pieces {
             if explanation.work_bytes > allowed {
                 let (other, its_explanation, _) = self.candidate(program, machine, pieces)?;
-                if its_explanation.work_bytes < explanation.work_bytes {
+                if its_explanation.work_bytes <= allowed {
                     (best, explanation) = (other, its_explanation);
                 }
             }

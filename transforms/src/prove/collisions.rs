@@ -4,7 +4,9 @@ use super::search::{Effort, Sample, Searched};
 use super::verdict::point_text;
 use super::walk::{Key, Step, Variable, Walk, named};
 use super::{Counterexample, Prover, Verdict};
-use ordinate_ir::{BinaryOp, Dim, Evaluator, Expr, MapError, Path, Route, Sizes, TransformKind, count_points, unflatten};
+use ordinate_ir::{
+    BinaryOp, Dim, Evaluator, Expr, MapError, Path, Route, Sizes, TransformKind, count_points, unflatten,
+};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
@@ -205,7 +207,10 @@ impl Prover<'_> {
 
     /// Whether no valid point of one path has the image of a valid point of the other.
     pub(super) fn disjoint(&mut self, first: &Path, second: &Path) -> Result<Verdict, MapError> {
-        let (routes, rivalry) = ([first, second].map(|path| self.program.route(&path.from, &[path.to])), Rivalry { apart: &[], shared: &[], ahead: None });
+        let (routes, rivalry) = (
+            [first, second].map(|path| self.program.route(&path.from, &[path.to])),
+            Rivalry { apart: &[], shared: &[], ahead: None },
+        );
         let [first, second] = routes;
         let (first, second) = (first?, second?);
         let mut rival = |route: &Route, copy: usize| {

@@ -129,11 +129,19 @@ impl Audit<'_> {
                 continue;
             }
             let has_data = |view: &View| !program.data_dims(&view.path.from).is_empty();
-            let mut verdict = if has_data(view) { Verdict::Unknown } else { self.prover.injection(&view.path.from, &[view.path.to])? };
+            let mut verdict = if has_data(view) {
+                Verdict::Unknown
+            } else {
+                self.prover.injection(&view.path.from, &[view.path.to])?
+            };
             // A map's stores have no order among themselves, so any two must reach different elements.
-            for earlier in stores.iter().filter(|earlier| program.memory_of(earlier.buffer) == program.memory_of(view.buffer)) {
+            for earlier in
+                stores.iter().filter(|earlier| program.memory_of(earlier.buffer) == program.memory_of(view.buffer))
+            {
                 let is_comparable = earlier.buffer == view.buffer && !has_data(earlier);
-                verdict = verdict.and(|| if is_comparable { self.prover.disjoint(&earlier.path, &view.path) } else { Ok(Verdict::Unknown) })?;
+                verdict = verdict.and(|| {
+                    if is_comparable { self.prover.disjoint(&earlier.path, &view.path) } else { Ok(Verdict::Unknown) }
+                })?;
             }
             stores.push(view);
             self.record(Property::NoCollision, program.view_text(view), origin, verdict);

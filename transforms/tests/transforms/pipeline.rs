@@ -23,7 +23,7 @@ fn each_pass_is_observed_and_verified() {
     let pipeline = Pipeline::standard().then(AddsAnEmptyDimension);
     let error =
         pipeline.run_observed(&mut program, &Machine::gfx942(), |name, _| seen.push(name.to_owned())).unwrap_err();
-    assert_eq!(seen, ["tile-copy", "lower-reductions", "lower-exchanges"]);
+    assert_eq!(seen, ["schedule", "tile-map", "tile-copy", "lower-reductions", "lower-exchanges"]);
     assert!(matches!(error, PassError::Broke { pass, .. } if pass == "careless"));
     assert!(program.find("empty").is_none());
 }
@@ -41,7 +41,7 @@ fn what_a_pass_adds_points_at_the_source() {
 #[test]
 fn bad_pass_lists_and_options_are_refused() {
     for (list, expected) in [
-        ("tile", "unknown pass `tile`; the passes are tile-copy"),
+        ("tile", "unknown pass `tile`; the passes are schedule"),
         ("xcc-remap:dies=0", "bad value `0` for `dies`"),
         ("xcc-remap:xccs=2", "no option `xccs`; it has dies"),
         ("xcc-remap", "no workgroup dimension to remap"),
@@ -65,7 +65,7 @@ fn lowering_refuses_what_the_machine_cannot_launch() {
             "lds l: u8[70000]\nworkitem a: 1\njoin a -> l strides (1)\nkernel k grid (1) block (1) {\n%v = load l[a]\n}",
             "70000 bytes of LDS",
         ),
-        (COPY, "run `tile-copy`"),
+        (COPY, "run the standard passes"),
     ] {
         let error = lower(&program(text), &Machine::gfx942()).unwrap_err();
         assert!(error.message.contains(expected) && error.position.is_some(), "{error}");

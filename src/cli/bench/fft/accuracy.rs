@@ -17,13 +17,20 @@ pub struct Data<'d> {
 impl Data<'_> {
     /// One of the batch, in row-major order.
     fn entry(&self, number: usize, shape: &[usize]) -> Vec<Complex64> {
-        let (strides, start) = (self.layout.strides.as_deref().unwrap_or_default(), number * self.layout.distance.unwrap_or(0) as usize);
+        let (strides, start) =
+            (self.layout.strides.as_deref().unwrap_or_default(), number * self.layout.distance.unwrap_or(0) as usize);
         let (length, step) = (shape[shape.len() - 1], strides[shape.len() - 1] as usize);
         let rows = shape[..shape.len() - 1].iter().zip(strides).fold(vec![start], |starts, (&size, &stride)| {
             starts.into_iter().flat_map(|start| (0..size).map(move |index| start + index * stride as usize)).collect()
         });
-        let read = |plane: usize, at: usize| match (self.scalar, &self.planes[plane], at + self.layout.offsets[plane] as usize) {
-            (Scalar::C64, bytes, at) => [2 * at, 2 * at + 1].map(|at| f32::from_le_bytes(bytes.as_chunks().0[at]).into()),
+        let read = |plane: usize, at: usize| match (
+            self.scalar,
+            &self.planes[plane],
+            at + self.layout.offsets[plane] as usize,
+        ) {
+            (Scalar::C64, bytes, at) => {
+                [2 * at, 2 * at + 1].map(|at| f32::from_le_bytes(bytes.as_chunks().0[at]).into())
+            }
             (scalar, bytes, at) => scalar.parts(scalar.read(bytes, at)),
         };
         let element = |at: usize| {
@@ -54,7 +61,8 @@ fn along(data: &mut [Complex64], plan: &dyn rustfft::Fft<f64>, inner: usize) {
             return plan.process(block);
         }
         for first in (0..inner).step_by(COLUMNS) {
-            let places = || (first..inner.min(first + COLUMNS)).flat_map(|column| (column..length * inner).step_by(inner));
+            let places =
+                || (first..inner.min(first + COLUMNS)).flat_map(|column| (column..length * inner).step_by(inner));
             let mut lines: Vec<Complex64> = places().map(|at| block[at]).collect();
             plan.process(&mut lines);
             places().zip(lines).for_each(|(at, bin)| block[at] = bin);
@@ -71,7 +79,9 @@ impl<'a> Judge<'a> {
         }
         let number = |bytes: &[u8]| complex.parts(complex.read(bytes, 0));
         Self {
-            filter: filter.map(|bytes| bytes.chunks(complex.bytes()).map(number).map(|[re, im]| Complex64::new(re, im)).collect()),
+            filter: filter.map(|bytes| {
+                bytes.chunks(complex.bytes()).map(number).map(|[re, im]| Complex64::new(re, im)).collect()
+            }),
             forward: signal.iter().map(|&length| planner.plan_fft_forward(length)).collect(),
             inverse: signal.iter().map(|&length| planner.plan_fft_inverse(length)).collect(),
             shapes: [signal, spectrum],
@@ -85,7 +95,8 @@ impl<'a> Judge<'a> {
     }
 
     fn spectrum(&self, mut data: Vec<Complex64>) -> Vec<Complex64> {
-        let ([length, bins], last) = (self.shapes.each_ref().map(|shape| shape[shape.len() - 1]), self.forward.len() - 1);
+        let ([length, bins], last) =
+            (self.shapes.each_ref().map(|shape| shape[shape.len() - 1]), self.forward.len() - 1);
         along(&mut data, &*self.forward[last], 1);
         if bins < length {
             data = data.chunks(length).flat_map(|row| &row[..bins]).copied().collect();
@@ -95,10 +106,14 @@ impl<'a> Judge<'a> {
     }
 
     fn signal(&self, mut data: Vec<Complex64>) -> Vec<Complex64> {
-        let ([length, bins], last) = (self.shapes.each_ref().map(|shape| shape[shape.len() - 1]), self.inverse.len() - 1);
+        let ([length, bins], last) =
+            (self.shapes.each_ref().map(|shape| shape[shape.len() - 1]), self.inverse.len() - 1);
         self.columns(&mut data, &self.inverse);
         if bins < length {
-            data = data.chunks(bins).flat_map(|row| (0..length).map(|k| if k < bins { row[k] } else { row[length - k].conj() })).collect();
+            data = data
+                .chunks(bins)
+                .flat_map(|row| (0..length).map(|k| if k < bins { row[k] } else { row[length - k].conj() }))
+                .collect();
         }
         along(&mut data, &*self.inverse[last], 1);
         data.iter_mut().filter(|_| self.fft.is_real).for_each(|sample| sample.im = 0.0);
@@ -113,16 +128,27 @@ impl<'a> Judge<'a> {
             let (expected, shape) = match &self.filter {
                 Some(filter) => {
                     let points = x.len() as f64;
-                    (self.signal(self.spectrum(x).iter().zip(filter).map(|(bin, gain)| bin * gain / points).collect()), &self.shapes[0])
+                    (
+                        self.signal(
+                            self.spectrum(x).iter().zip(filter).map(|(bin, gain)| bin * gain / points).collect(),
+                        ),
+                        &self.shapes[0],
+                    )
                 }
                 None if is_inverse => (self.signal(x), &self.shapes[0]),
                 None => (self.spectrum(x), &self.shapes[1]),
             };
-            let error = |result: &Data<'_>| result.entry(number, shape).iter().zip(&expected).map(|(a, b)| (a - b).norm_sqr()).sum();
-            [expected.iter().map(Complex64::norm_sqr).sum()].into_iter().chain(results.iter().map(error)).collect::<Vec<f64>>()
+            let error = |result: &Data<'_>| {
+                result.entry(number, shape).iter().zip(&expected).map(|(a, b)| (a - b).norm_sqr()).sum()
+            };
+            [expected.iter().map(Complex64::norm_sqr).sum()]
+                .into_iter()
+                .chain(results.iter().map(error))
+                .collect::<Vec<f64>>()
         };
         let add = |a: Vec<f64>, b: Vec<f64>| a.iter().zip(b).map(|(a, b)| a + b).collect();
-        let sums = (0..self.fft.batch as usize).into_par_iter().map(of_entry).reduce(|| vec![0.0; results.len() + 1], add);
+        let sums =
+            (0..self.fft.batch as usize).into_par_iter().map(of_entry).reduce(|| vec![0.0; results.len() + 1], add);
         sums[1..].iter().map(|error| (error / sums[0]).sqrt()).collect()
     }
 }
@@ -134,7 +160,9 @@ mod tests {
 
     #[test]
     fn right_results_have_small_errors_and_one_wrong_element_shows() {
-        for (is_real, direction) in [(false, DftDirection::Inverse), (true, DftDirection::Forward), (true, DftDirection::Inverse)] {
+        for (is_real, direction) in
+            [(false, DftDirection::Inverse), (true, DftDirection::Forward), (true, DftDirection::Inverse)]
+        {
             let mut fft = Fft::new([6, 10]);
             (fft.batch, fft.is_real, fft.direction) = (3, is_real, direction);
             let program = fft.program().unwrap();
@@ -142,7 +170,8 @@ mod tests {
             let contents = ordinate::run(&program, &executable, &Emulator::new(), Inputs::default()).unwrap().contents;
             let [x, y, mut wrong] = ["x", "y", "y"].map(|name| [contents[name].clone()]);
             wrong[0][700..704].fill(0);
-            let (layouts, scalars) = (fft.layouts().unwrap(), [0, 1].map(|side| program.buffers().nth(side).unwrap().1.scalar));
+            let (layouts, scalars) =
+                (fft.layouts().unwrap(), [0, 1].map(|side| program.buffers().nth(side).unwrap().1.scalar));
             let data = |planes, side: usize| Data { planes, scalar: scalars[side], layout: &layouts[side] };
             let errors = Judge::new(&fft, None).errors(&data(&x, 0), &[data(&y, 1), data(&wrong, 1)]);
             assert!(errors[0] < 3e-7 && errors[1] > 1e-4, "{errors:?}");

@@ -29,7 +29,11 @@ pub struct Case {
 
 impl Case {
     pub fn new(fft: Fft, is_convolution: bool) -> Result<Self, ordinate::Error> {
-        let program = if is_convolution { convolution(&fft.lengths, fft.batch, fft.precision, fft.is_real) } else { fft.program() }?;
+        let program = if is_convolution {
+            convolution(&fft.lengths, fft.batch, fft.precision, fft.is_real)
+        } else {
+            fft.program()
+        }?;
         Ok(Self { fft, is_convolution, program })
     }
 

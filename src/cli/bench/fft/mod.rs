@@ -43,7 +43,10 @@ fn line(measurement: &Measurement) -> String {
     };
     format!(
         "{kind:<10} {precision:<6} {length:<12} {batch:>8} {launches:>8} {copy_ms:>7.3} {:>7.3} {:>7.1} {:>5.2} {peer}{}\n",
-        ours.ms, ours.plan_ms, ours.error / error_bound, if is_right(measurement) { "" } else { "  WRONG" }
+        ours.ms,
+        ours.plan_ms,
+        ours.error / error_bound,
+        if is_right(measurement) { "" } else { "  WRONG" }
     )
 }
 
@@ -67,17 +70,23 @@ impl Transforms {
         text += "kind       type   length          batch launches copy ms      ms plan ms error  peer ms  plan ms speedup\n";
         text.extend(measurements.iter().map(line));
         let mean = |figure: fn(&Measurement) -> Option<f64>| {
-            Some(geometric_mean(&measurements.iter().filter_map(figure).collect::<Vec<_>>())).filter(|mean| mean.is_finite())
+            Some(geometric_mean(&measurements.iter().filter_map(figure).collect::<Vec<_>>()))
+                .filter(|mean| mean.is_finite())
         };
-        let (speedup, least) = (mean(|case| case.speedup), measurements.iter().filter_map(|case| case.speedup).reduce(f64::min));
-        let (plan_ms, peer_plan_ms) = (mean(|case| Some(case.ours.plan_ms)), mean(|case| Some(case.peer?.plan_ms)));
-        if let (Some(speedup), Some(least), Some(ours), Some(peer)) = (speedup, least, plan_ms, peer_plan_ms) {
+        let (speedup, least) =
+            (mean(|case| case.speedup), measurements.iter().filter_map(|case| case.speedup).reduce(f64::min));
+        let planning = [mean(|case| Some(case.ours.plan_ms)), mean(|case| Some(case.ours.replan_ms))];
+        let peer_planning = [mean(|case| Some(case.peer?.plan_ms)), mean(|case| Some(case.peer?.replan_ms))];
+        if let (Some((speedup, least)), [Some(cold), Some(cached)], [Some(first), Some(again)]) =
+            (speedup.zip(least), planning, peer_planning)
+        {
             text += &format!("speedup over {}: geometric mean {speedup:.3}, least {least:.3}\n", vendor.name);
-            text += &format!("planning, in geometric mean: {ours:.1} ms, and {peer:.1} ms for {}\n", vendor.name);
+            text += &format!("planning, in geometric mean: {cold:.1} ms cold and {cached:.2} ms from the cache; ");
+            text += &format!("{}'s takes {first:.1} ms at first and {again:.2} ms again\n", vendor.name);
         }
         let mut json = self.method.context("fft", &gpu, target);
         (json["peer"], json["cases"]) = (json!(vendor.name), json!(measurements));
-        json["summary"] = json!({ "geometric_mean": speedup, "least": least, "plan_ms": plan_ms, "peer_plan_ms": peer_plan_ms });
+        json["summary"] = json!({ "geometric_mean": speedup, "least": least, "plan_ms": planning[0], "replan_ms": planning[1], "peer_plan_ms": peer_planning[0], "peer_replan_ms": peer_planning[1] });
         self.method.save(Report { text, json, ok: measurements.iter().all(is_right) })
     }
 }

@@ -10,8 +10,19 @@ use std::mem::ManuallyDrop;
 /// An `int` for cuFFT and a pointer for hipFFT. Both are passed in one register.
 type Handle = usize;
 type Status = c_int;
-type PlanMany =
-    unsafe extern "C" fn(*mut Handle, c_int, *const c_int, *const c_int, c_int, c_int, *const c_int, c_int, c_int, c_int, c_int) -> Status;
+type PlanMany = unsafe extern "C" fn(
+    *mut Handle,
+    c_int,
+    *const c_int,
+    *const c_int,
+    c_int,
+    c_int,
+    *const c_int,
+    c_int,
+    c_int,
+    c_int,
+    c_int,
+) -> Status;
 
 pub struct Vendor {
     /// It starts threads of its own, so it is never unloaded.
@@ -42,13 +53,22 @@ impl Vendor {
     /// `kind` is the device's.
     pub fn open(kind: &str) -> Result<Self, String> {
         let (name, prefix, files) = match kind {
-            "cuda" => ("cuFFT", "cufft", ["libcufft.so.12", "libcufft.so.11", "libcufft.so", "/usr/local/cuda/lib64/libcufft.so"]),
-            _ => ("rocFFT", "hipfft", ["libhipfft.so.1", "libhipfft.so.0", "libhipfft.so", "/opt/rocm/lib/libhipfft.so"]),
+            "cuda" => (
+                "cuFFT",
+                "cufft",
+                ["libcufft.so.12", "libcufft.so.11", "libcufft.so", "/usr/local/cuda/lib64/libcufft.so"],
+            ),
+            _ => {
+                ("rocFFT", "hipfft", ["libhipfft.so.1", "libhipfft.so.0", "libhipfft.so", "/opt/rocm/lib/libhipfft.so"])
+            }
         };
-        let files = std::env::var_os("ORDINATE_FFT_LIBRARY").map_or(files.map(Into::into).to_vec(), |chosen| vec![chosen]);
+        let files =
+            std::env::var_os("ORDINATE_FFT_LIBRARY").map_or(files.map(Into::into).to_vec(), |chosen| vec![chosen]);
         // SAFETY: loading runs the library's initialisers, and the vendors' are sound to run.
         let library = files.iter().find_map(|file| unsafe { Library::new(file) }.ok());
-        let library = library.ok_or_else(|| format!("{name} was not found (looked for {:?}; ORDINATE_FFT_LIBRARY can name it)", files[0]))?;
+        let library = library.ok_or_else(|| {
+            format!("{name} was not found (looked for {:?}; ORDINATE_FFT_LIBRARY can name it)", files[0])
+        })?;
         Ok(Self { library: ManuallyDrop::new(library), prefix, name })
     }
 
@@ -63,7 +83,9 @@ impl Vendor {
     pub fn plan(&self, fft: &Fft) -> Result<VendorPlan<'_>, String> {
         let [input, output] = fft.layouts().map_err(|error| error.to_string())?;
         if input.is_planar || output.is_planar || fft.precision == Precision::Half || fft.lengths.len() > 3 {
-            return Err("the library's plain API has no planar data, no half precision and at most three axes".to_owned());
+            return Err(
+                "the library's plain API has no planar data, no half precision and at most three axes".to_owned()
+            );
         }
         let is_forward = fft.direction == DftDirection::Forward;
         let (kind, execute) = match (fft.precision == Precision::Double, fft.is_real, is_forward) {
@@ -75,20 +97,36 @@ impl Vendor {
             (true, true, false) => (0x6c, "ExecZ2D"),
         };
         let lengths: Vec<c_int> = fft.lengths.iter().map(|&length| int(length)).collect::<Result<_, _>>()?;
-        let [from, to] = [&input, &output].map(|layout| embedding(&fft.lengths, layout.strides.as_deref().unwrap_or(&[1])));
+        let [from, to] =
+            [&input, &output].map(|layout| embedding(&fft.lengths, layout.strides.as_deref().unwrap_or(&[1])));
         let [from_distance, to_distance] = [&input, &output].map(|layout| int(layout.distance.unwrap_or(1)));
         let ((from, from_stride), (to, to_stride), mut handle) = (from?, to?, 0);
         // SAFETY: the signature is that of `cufft.h` and `hipfft.h`, and each array has an entry for each length.
         let status = unsafe {
             self.function::<PlanMany>("PlanMany")?(
-                &mut handle, lengths.len() as c_int, lengths.as_ptr(), from.as_ptr(), from_stride, from_distance?,
-                to.as_ptr(), to_stride, to_distance?, kind, int(fft.batch)?,
+                &mut handle,
+                lengths.len() as c_int,
+                lengths.as_ptr(),
+                from.as_ptr(),
+                from_stride,
+                from_distance?,
+                to.as_ptr(),
+                to_stride,
+                to_distance?,
+                kind,
+                int(fft.batch)?,
             )
         };
         checked(status, "planning")?;
         let bytes = |is_signal: bool| fft.precision.scalars()[usize::from(!(fft.is_real && is_signal))].bytes() as u64;
         let offsets = [input.offsets[0] * bytes(is_forward), output.offsets[0] * bytes(!is_forward)];
-        Ok(VendorPlan { vendor: self, handle, execute, sign: (!fft.is_real).then_some(if is_forward { -1 } else { 1 }), offsets })
+        Ok(VendorPlan {
+            vendor: self,
+            handle,
+            execute,
+            sign: (!fft.is_real).then_some(if is_forward { -1 } else { 1 }),
+            offsets,
+        })
     }
 }
 
@@ -108,8 +146,19 @@ impl VendorPlan<'_> {
         // SAFETY: the signatures are those of the headers, the plan is alive, and no host memory is involved.
         let status = unsafe {
             match self.sign {
-                Some(sign) => self.vendor.function::<unsafe extern "C" fn(Handle, u64, u64, c_int) -> Status>(self.execute)?(self.handle, x, y, sign),
-                None => self.vendor.function::<unsafe extern "C" fn(Handle, u64, u64) -> Status>(self.execute)?(self.handle, x, y),
+                Some(sign) => {
+                    self.vendor.function::<unsafe extern "C" fn(Handle, u64, u64, c_int) -> Status>(self.execute)?(
+                        self.handle,
+                        x,
+                        y,
+                        sign,
+                    )
+                }
+                None => self.vendor.function::<unsafe extern "C" fn(Handle, u64, u64) -> Status>(self.execute)?(
+                    self.handle,
+                    x,
+                    y,
+                ),
             }
         };
         checked(status, "the transform")
@@ -119,6 +168,10 @@ impl VendorPlan<'_> {
 impl Drop for VendorPlan<'_> {
     fn drop(&mut self) {
         // SAFETY: this is the signature in the headers, and the plan is not used again.
-        let _ = unsafe { self.vendor.function::<unsafe extern "C" fn(Handle) -> Status>("Destroy").map(|destroy| destroy(self.handle)) };
+        let _ = unsafe {
+            self.vendor
+                .function::<unsafe extern "C" fn(Handle) -> Status>("Destroy")
+                .map(|destroy| destroy(self.handle))
+        };
     }
 }

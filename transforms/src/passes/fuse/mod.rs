@@ -51,7 +51,7 @@ pub struct Fusion {
 }
 
 /// Joins copies and maps across the temporaries between them, wherever the cost model finds that faster.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Fuse {
     is_off: bool,
     kept: Vec<String>,
@@ -82,10 +82,21 @@ impl Fuse {
         let temps: Vec<(Buffer, String)> = temps.map(|(buffer, info)| (buffer, info.name.clone())).collect();
         if let Some(unknown) = self.kept.iter().find(|&name| temps.iter().all(|temp| temp.1 != *name)) {
             let names: Vec<&str> = temps.iter().map(|temp| temp.1.as_str()).collect();
-            return Err(Diagnostic::new(None, format!("there is no temporary `{unknown}` to keep, only [{}]", names.join(", "))));
+            return Err(Diagnostic::new(
+                None,
+                format!("there is no temporary `{unknown}` to keep, only [{}]", names.join(", ")),
+            ));
         }
         let steps = program.take_steps();
-        let mut fuser = Fuser { program, machine, settings: self, steps, made: Vec::new(), declined: IndexMap::new(), tried: FxHashSet::default() };
+        let mut fuser = Fuser {
+            program,
+            machine,
+            settings: self,
+            steps,
+            made: Vec::new(),
+            declined: IndexMap::new(),
+            tried: FxHashSet::default(),
+        };
         // Pointwise steps go first, so that what is left to weigh for the chip is whole kernels.
         let attempts = [FusionRule::Prologue, FusionRule::Epilogue, FusionRule::OnChip];
         while attempts.into_iter().any(|rule| temps.iter().filter(|temp| fuser.attempt(temp.0, rule)).count() > 0) {}
@@ -134,7 +145,8 @@ fn only_moves(map: &TensorMap) -> bool {
 
 impl Fuser<'_> {
     fn users(&self, temp: Buffer, is_write: bool) -> Vec<usize> {
-        let uses = |step: &Step| step.accesses().into_iter().any(|access| access.0.buffer == temp && access.1 == is_write);
+        let uses =
+            |step: &Step| step.accesses().into_iter().any(|access| access.0.buffer == temp && access.1 == is_write);
         (0..self.steps.len()).filter(|&number| uses(&self.steps[number])).collect()
     }
 
@@ -199,13 +211,19 @@ impl Fuser<'_> {
     fn time(&mut self, map: &TensorMap) -> Result<f64, Obstacle> {
         let outline = Outline::new(self.program, map)?;
         if let Some(memory) = outline.hazard(self.program)? {
-            return refuse(format!("one workgroup could overwrite what another still reads of `{}`", self.program.buffer(memory).name));
+            return refuse(format!(
+                "one workgroup could overwrite what another still reads of `{}`",
+                self.program.buffer(memory).name
+            ));
         }
         let workload = &outline.workload;
         match workload.tiling(self.machine) {
             _ if only_moves(map) => Ok(LAUNCH + 1.1 * workload.streams.iter().map(|stream| stream.bytes).sum::<f64>()),
             Some(tiling) => Ok(tiling.time),
-            None => refuse(format!("a slice of {} bytes does not fit a workgroup", workload.slice.saturating_mul(workload.element_bytes))),
+            None => refuse(format!(
+                "a slice of {} bytes does not fit a workgroup",
+                workload.slice.saturating_mul(workload.element_bytes)
+            )),
         }
     }
 
@@ -217,36 +235,54 @@ impl Fuser<'_> {
         };
         for (memory, is_written) in passed.flat_map(memories) {
             if memories(moved).any(|(own, is_write)| own == memory && (is_write || is_written)) {
-                return refuse(format!("the order of their accesses to `{}` would change", self.program.buffer(memory).name));
+                return refuse(format!(
+                    "the order of their accesses to `{}` would change",
+                    self.program.buffer(memory).name
+                ));
             }
         }
         Ok(())
     }
 
-    fn join(&mut self, temp: Buffer, rule: FusionRule, producers: &[usize], consumers: &[usize]) -> Result<FusionRule, Obstacle> {
+    fn join(
+        &mut self,
+        temp: Buffer,
+        rule: FusionRule,
+        producers: &[usize],
+        consumers: &[usize],
+    ) -> Result<FusionRule, Obstacle> {
         if self.settings.is_off || self.settings.kept.contains(&self.program.buffer(temp).name) {
             return refuse("it is switched off");
         }
-        if self.program.buffers().any(|(buffer, info)| info.alias == Some(temp) || (buffer == temp && info.alias.is_some())) {
+        if self
+            .program
+            .buffers()
+            .any(|(buffer, info)| info.alias == Some(temp) || (buffer == temp && info.alias.is_some()))
+        {
             return refuse("the temporary shares its memory");
         }
         if producers.last() >= consumers.first() {
             return refuse("the temporary is written again after it is read");
         }
         // The step that goes is merged into each of those that stay.
-        let (going, staying) = if rule == FusionRule::Epilogue { (consumers, producers) } else { (producers, consumers) };
+        let (going, staying) =
+            if rule == FusionRule::Epilogue { (consumers, producers) } else { (producers, consumers) };
         let (&[going], true) = (going, rule != FusionRule::OnChip || staying.len() == 1) else {
             return refuse("several steps write it or read it");
         };
         let gone = self.as_map(going)?;
-        let (mut before, mut after, mut fused, mut is_relabel) = (self.time(&gone)?, 0.0, Vec::new(), only_moves(&gone));
+        let (mut before, mut after, mut fused, mut is_relabel) =
+            (self.time(&gone)?, 0.0, Vec::new(), only_moves(&gone));
         for &stays in staying {
             let (earlier, later) = (going.min(stays), going.max(stays));
             self.check_order(going, earlier + 1..later, temp)?;
             let stayer = self.as_map(stays)?;
             // In one map all loads come before all stores, so the later step must not read what the earlier wrote.
             let others = |number: usize, is_write: bool| -> Vec<Buffer> {
-                let accesses = self.steps[number].accesses().into_iter().filter(|access| access.1 == is_write && access.0.buffer != temp);
+                let accesses = self.steps[number]
+                    .accesses()
+                    .into_iter()
+                    .filter(|access| access.1 == is_write && access.0.buffer != temp);
                 accesses.map(|access| self.program.memory_of(access.0.buffer)).collect()
             };
             if others(later, false).iter().any(|memory| others(earlier, true).contains(memory)) {

@@ -50,13 +50,20 @@ fn site_through(program: &mut Program, near: &View, far: &Route, indices: &[Valu
     let is_total = addresses.exprs.value(valid) == Some(1);
     let same = |(&dim, end): (&Dim, &Expr)| {
         let is_same = |&&(own, variable): &&(Dim, Expr)| {
-            variable == *end && program.static_size(own) == program.static_size(dim) && program.static_size(own) != Some(1)
+            variable == *end
+                && program.static_size(own) == program.static_size(dim)
+                && program.static_size(own) != Some(1)
         };
-        variables.iter().find(is_same).map(|pair| pair.0).filter(|&own| is_total && program.data_dims(&[own]).is_empty())
+        variables
+            .iter()
+            .find(is_same)
+            .map(|pair| pair.0)
+            .filter(|&own| is_total && program.data_dims(&[own]).is_empty())
     };
     let unchanged: Vec<Option<Dim>> = far.to().iter().zip(&ends).map(same).collect();
     let mut site = Site::default();
-    let is_renaming = far.to().iter().zip(&unchanged).all(|(&dim, same)| same.is_some() || program.static_size(dim) == Some(1));
+    let is_renaming =
+        far.to().iter().zip(&unchanged).all(|(&dim, same)| same.is_some() || program.static_size(dim) == Some(1));
     if is_renaming && indices.is_empty() && unchanged.iter().flatten().count() == moving_dims(program, near).len() {
         let stand_in = |(&dim, same): (&Dim, Option<Dim>)| (dim, same.unwrap_or_else(|| program.dim_like(dim)));
         site.dims.extend(far.to().iter().zip(unchanged).map(stand_in));
@@ -92,10 +99,13 @@ impl Pair<'_> {
         let inline = |builder: &mut KernelBuilder<'_>, op: &Op, indices: &[Value]| {
             let Some(view) = self.load(op) else { return Ok(None) };
             let (site, mut stored) = (site_through(builder, view, &back, indices)?, None);
-            site.place_all(builder, self.producer, |_, op, operands| Ok(self.store(op).map(|_| stored.replace(operands[0]))))?;
+            site.place_all(builder, self.producer, |_, op, operands| {
+                Ok(self.store(op).map(|_| stored.replace(operands[0])))
+            })?;
             let scalar = builder.buffer(self.temp).scalar;
             // Where the load was not valid it gave zero, and so does a bare load on the same path.
-            let is_bare = self.producer.ops().len() == 2 && self.producer.ops()[0].kind.starts().iter().any(|dim| site.dims.contains_key(dim));
+            let is_bare = self.producer.ops().len() == 2
+                && self.producer.ops()[0].kind.starts().iter().any(|dim| site.dims.contains_key(dim));
             if is_bare || Addresses::new(builder).is_total(view)? {
                 return Ok(Some(stored));
             }
@@ -108,17 +118,24 @@ impl Pair<'_> {
     /// Computes a pointwise consumer wherever the producer stores its operand.
     pub fn epilogue(&self, program: &mut Program) -> Result<TensorMap, Obstacle> {
         let loads: Vec<&View> = self.consumer.ops().iter().filter_map(|op| self.load(op)).collect();
-        let [view] = loads[..] else { return refuse(format!("`{}` reads several elements for each point", self.consumer.name())) };
+        let [view] = loads[..] else {
+            return refuse(format!("`{}` reads several elements for each point", self.consumer.name()));
+        };
         let (back, mut dims) = (way_back(program, view)?, moving_dims(program, view));
         dims.sort_unstable();
-        let mut stores = self.consumer.ops().iter().zip(self.consumer.domains(program)).filter(|(op, _)| op.results.is_empty());
+        let mut stores =
+            self.consumer.ops().iter().zip(self.consumer.domains(program)).filter(|(op, _)| op.results.is_empty());
         if !Addresses::new(program).is_total(view)? || stores.any(|(_, domain)| domain != dims) {
-            return refuse(format!("the points of `{}` are not one for each element that it reads", self.consumer.name()));
+            return refuse(format!(
+                "the points of `{}` are not one for each element that it reads",
+                self.consumer.name()
+            ));
         }
         let inline = |builder: &mut KernelBuilder<'_>, op: &Op, operands: &[Value]| {
             let Some(stored) = self.store(op) else { return Ok(None) };
             let site = site_through(builder, stored, &back, &operands[1..])?;
-            site.place_all(builder, self.consumer, |_, op, _| Ok(self.load(op).map(|_| Some(operands[0])))).map(|()| Some(None))
+            site.place_all(builder, self.consumer, |_, op, _| Ok(self.load(op).map(|_| Some(operands[0]))))
+                .map(|()| Some(None))
         };
         Ok(build_map(program, &self.name(), |builder| Site::default().place_all(builder, self.producer, inline))?)
     }
@@ -136,7 +153,9 @@ impl Pair<'_> {
             let mut addresses = Addresses::new(program);
             let (ends, _) = addresses.follow(&[&route(program, view)?, back])?;
             for (&produced, end) in back.to().iter().zip(ends) {
-                let is_same = |dim: &Dim| addresses.variable(*dim) == end && program.static_size(*dim) == program.static_size(produced);
+                let is_same = |dim: &Dim| {
+                    addresses.variable(*dim) == end && program.static_size(*dim) == program.static_size(produced)
+                };
                 let same = moving_dims(program, view).into_iter().find(is_same);
                 if let Some(dim) = same.filter(|_| site.dims.values().all(|&taken| taken != produced)) {
                     site.dims.entry(dim).or_insert(produced);
@@ -171,14 +190,26 @@ impl Pair<'_> {
 }
 
 /// What `load` finds of `value`, which was stored along the route that `back` retraces. Where it finds none, `otherwise`.
-fn relabelled(builder: &mut KernelBuilder<'_>, value: Value, load: &View, back: &Route, otherwise: Value) -> Result<Value, MapError> {
+fn relabelled(
+    builder: &mut KernelBuilder<'_>,
+    value: Value,
+    load: &View,
+    back: &Route,
+    otherwise: Value,
+) -> Result<Value, MapError> {
     let mut addresses = Addresses::new(builder);
     let (ends, valid) = addresses.follow(&[&route(builder, load)?, back])?;
-    let changed = back.to().iter().copied().zip(ends).filter(|&(dim, end)| builder.static_size(dim) != Some(1) && addresses.variable(dim) != end);
+    let changed = back
+        .to()
+        .iter()
+        .copied()
+        .zip(ends)
+        .filter(|&(dim, end)| builder.static_size(dim) != Some(1) && addresses.variable(dim) != end);
     let (axes, mut formulas): (Vec<Dim>, Vec<Expr>) = changed.unzip();
     formulas.push(valid);
     let symbols = addresses.exprs.symbols_in(&formulas);
-    let mut from: Vec<Dim> = load.path.from.iter().copied().filter(|&dim| symbols.contains(&addresses.variable(dim))).collect();
+    let mut from: Vec<Dim> =
+        load.path.from.iter().copied().filter(|&dim| symbols.contains(&addresses.variable(dim))).collect();
     let (is_valid, pool) = (addresses.exprs.value(valid), addresses.exprs);
     match is_valid {
         Some(0) => return Ok(otherwise),
@@ -197,7 +228,11 @@ fn relabelled(builder: &mut KernelBuilder<'_>, value: Value, load: &View, back: 
     }
     builder.custom(&from, &to, custom, None);
     let path = Path::new(&from, to[0]);
-    let found = if axes.is_empty() { value } else { builder.op(OpKind::Relabel(Relabel { axes, from, to }), &[value]).unwrap_or(value) };
+    let found = if axes.is_empty() {
+        value
+    } else {
+        builder.op(OpKind::Relabel(Relabel { axes, from, to }), &[value]).unwrap_or(value)
+    };
     if is_valid.is_some() {
         return Ok(found);
     }

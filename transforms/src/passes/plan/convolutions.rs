@@ -57,11 +57,18 @@ impl Writer<'_> {
         let inverse_base = power(base, prime - 2, prime);
         let mut permuted = |view: &View, base: u64| {
             let place = self.program.add_dim("power", Role::Data, prime - 1);
-            Ok::<_, MapError>((self.window(view, pass.axis, place, 1)?, self.table("powers", Scalar::U32, &[axis], Table::Powers(base))))
+            Ok::<_, MapError>((
+                self.window(view, pass.axis, place, 1)?,
+                self.table("powers", Scalar::U32, &[axis], Table::Powers(base)),
+            ))
         };
-        let ((gathered, powers), (scattered, inverse_powers)) = (permuted(&pass.source, base)?, permuted(&pass.destination, inverse_base)?);
+        let ((gathered, powers), (scattered, inverse_powers)) =
+            (permuted(&pass.source, base)?, permuted(&pass.destination, inverse_base)?);
         let kernel = self.table("rader", self.computed, &[axis], Table::PowersSpectrum(pass.direction, inverse_base));
-        let (first, first_bin) = (self.only_first(&pass.source, pass.axis, axis, 0)?, self.only_first(&pass.destination, pass.axis, axis, 0)?);
+        let (first, first_bin) = (
+            self.only_first(&pass.source, pass.axis, axis, 0)?,
+            self.only_first(&pass.destination, pass.axis, axis, 0)?,
+        );
 
         self.program.tensor_map("gather", |map| {
             let place = map.load(powers);
@@ -83,14 +90,18 @@ impl Writer<'_> {
             store(map, scattered, value, &[place]);
         });
         let leaf = |node: &str| Plan::leaf(node.to_owned());
-        Ok(Plan { node: format!("Rader {prime}"), children: vec![leaf("permute"), forward, leaf("multiply"), inverse, leaf("permute")] })
+        Ok(Plan {
+            node: format!("Rader {prime}"),
+            children: vec![leaf("permute"), forward, leaf("multiply"), inverse, leaf("permute")],
+        })
     }
 
     /// Since `2 j k = j^2 + k^2 - (k - j)^2`, the transform is a convolution with a chirp, between two products by it.
     pub fn bluestein(&mut self, inner: &Method, pass: &Pass) -> Result<Plan, MapError> {
         let (length, stations) = (self.size(pass.axis), self.stations(inner, pass)?);
         let chirp = self.table("chirp", self.computed, &[pass.axis], Table::Chirp(pass.direction));
-        let kernel = self.table("bluestein", self.computed, &[stations.axis], Table::ChirpSpectrum(pass.direction, length));
+        let kernel =
+            self.table("bluestein", self.computed, &[stations.axis], Table::ChirpSpectrum(pass.direction, length));
         let padded = self.window(&pass.source, pass.axis, stations.axis, 0)?;
         let padded_chirp = self.window(&chirp, pass.axis, stations.axis, 0)?;
         let cropped = self.window(&stations.result, stations.axis, pass.axis, 0)?;

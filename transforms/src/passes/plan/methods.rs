@@ -29,6 +29,9 @@ impl Method {
 /// The neighbouring columns of a pass that is part of a split. There are enough for any tile.
 const MANY_COLUMNS: u64 = 64;
 
+/// How much a long convolution is slowed by gathering and scattering single elements of its rows.
+const SCATTERED_ROWS: f64 = 2.4;
+
 /// The columns that lie side by side where a pass reads, and where it writes. 1 means that the axis itself is contiguous.
 pub(super) type Columns = [u64; 2];
 
@@ -72,19 +75,25 @@ impl<'m> Chooser<'m> {
 
     /// One kernel that moves `length` points and runs `count` transforms of `on_chip` points on them.
     fn time(&self, length: u64, on_chip: u64, count: usize, columns: Columns) -> Option<f64> {
+        // Rader's permutation of a row sends a wave's lanes to as many cache lines as the row has.
+        let lines = if on_chip < length && columns == [1, 1] { (length * self.stored_bytes / 128).min(32) } else { 0 };
         is_direct(on_chip, self.element_bytes).then_some(())?;
         let batch = (self.points / length).max(1);
         let stream = |columns: u64| Stream {
             bytes: (batch * length) as f64 * self.stored_bytes as f64,
             grain: self.stored_bytes,
-            contiguous: if columns > 1 { vec![(columns, true), (length, false)] } else { vec![(length, false), (batch, true)] },
+            contiguous: if columns > 1 {
+                vec![(columns, true), (length, false)]
+            } else {
+                vec![(length, false), (batch, true)]
+            },
         };
         let workload = Workload {
             batch,
             slice: on_chip,
             transforms: vec![(on_chip, on_chip); count],
             exchanges: 0,
-            instructions: 12.0 * count as f64,
+            instructions: 12.0 * count as f64 + 7.0 * lines as f64,
             element_bytes: self.element_bytes,
             streams: columns.map(stream).into(),
         };
@@ -103,8 +112,11 @@ impl<'m> Chooser<'m> {
         let priced = if is_direct(length, self.element_bytes) {
             self.time(length, length, 1, columns).map(|time| (time, Method::Stockham(length)))
         } else {
-            let rader = self.is_rader_length(length).then(|| Some((self.time(length, length - 1, 2, columns)?, Method::Rader(inner(length - 1)))));
-            let bluestein = |padded: u64| Some((self.time(length, padded, 2, columns)?, Method::Bluestein(length, inner(padded))));
+            let rader = self
+                .is_rader_length(length)
+                .then(|| Some((self.time(length, length - 1, 2, columns)?, Method::Rader(inner(length - 1)))));
+            let bluestein =
+                |padded: u64| Some((self.time(length, padded, 2, columns)?, Method::Bluestein(length, inner(padded))));
             cheapest(rader.into_iter().chain(convolution_lengths(length).map(bluestein)))
         };
         self.kernels.entry((length, columns)).or_insert(priced).clone()
@@ -122,11 +134,13 @@ impl<'m> Chooser<'m> {
         if best.as_ref().is_none_or(|best| best.0 > two_passes) {
             for first in proper_divisors(length) {
                 let later = if columns[1] > 1 { columns[1] } else { first };
-                let split = self.one_kernel(first, [wide[0].min(columns[0] * (length / first)), columns[1]]).and_then(|(time, method)| {
-                    let (more, rest) = self.passes(length / first, [later.min(MANY_COLUMNS); 2])?;
-                    let rest = if let Method::Split(factors) = rest { factors } else { vec![rest] };
-                    Some((time + more, Method::Split([vec![method], rest].concat())))
-                });
+                let split = self.one_kernel(first, [wide[0].min(columns[0] * (length / first)), columns[1]]).and_then(
+                    |(time, method)| {
+                        let (more, rest) = self.passes(length / first, [later.min(MANY_COLUMNS); 2])?;
+                        let rest = if let Method::Split(factors) = rest { factors } else { vec![rest] };
+                        Some((time + more, Method::Split([vec![method], rest].concat())))
+                    },
+                );
                 best = cheapest([best, split]);
             }
         }
@@ -146,9 +160,11 @@ impl<'m> Chooser<'m> {
         let mut options = vec![self.passes(length, columns)];
         if !is_direct(length, self.element_bytes) && self.one_kernel(length, columns).is_none() {
             let rader = self.is_rader_length(length).then(|| self.long_convolution(length, length - 1, columns));
-            options.push(rader.flatten().map(|(time, inner)| (time, Method::Rader(Box::new(inner)))));
+            let slowdown = if columns == [1, 1] { SCATTERED_ROWS } else { 1.0 };
+            options.push(rader.flatten().map(|(time, inner)| (time * slowdown, Method::Rader(Box::new(inner)))));
             options.extend(convolution_lengths(length).map(|padded| {
-                self.long_convolution(length, padded, columns).map(|(time, inner)| (time, Method::Bluestein(length, Box::new(inner))))
+                self.long_convolution(length, padded, columns)
+                    .map(|(time, inner)| (time, Method::Bluestein(length, Box::new(inner))))
             }));
         }
         cheapest(options).map(|(_, method)| method)

@@ -33,7 +33,9 @@ impl Plan {
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{}", self.node)?;
-        self.children.iter().try_for_each(|child| child.to_string().lines().try_for_each(|line| writeln!(f, "  {line}")))
+        self.children
+            .iter()
+            .try_for_each(|child| child.to_string().lines().try_for_each(|line| writeln!(f, "  {line}")))
     }
 }
 
@@ -49,9 +51,9 @@ impl PlanDfts {
         let mut plans = Vec::new();
         program.rewrite_steps(|program, step| {
             let Step::Dft(dft) = step else {
-program.push(step);
-return Ok(());
-};
+                program.push(step);
+                return Ok(());
+            };
             let stored = program.buffer(dft.source.buffer).scalar.part().complex().unwrap_or(Scalar::C64);
             let writer = Writer { program, stored, computed: if stored == Scalar::C32 { Scalar::C64 } else { stored } };
             let plan = Planner { writer, machine }.in_pieces(&dft, pieces);
@@ -94,12 +96,15 @@ impl Planner<'_> {
         let Some(batch) = self.writer.order(&dft.destination)?.into_iter().find(is_batch).filter(|_| pieces > 1) else {
             return self.whole(dft);
         };
-        if self.shares_memory(dft) && !Addresses::new(self.writer.program).stay_apart(&[&dft.source], &[&dft.destination], &[batch])? {
+        if self.shares_memory(dft)
+            && !Addresses::new(self.writer.program).stay_apart(&[&dft.source], &[&dft.destination], &[batch])?
+        {
             return self.whole(dft);
         }
         let (size, mut children) = (self.writer.size(batch), Vec::new());
         for start in (0..size).step_by(size.div_ceil(pieces) as usize) {
-            let (mut piece, dim) = (dft.clone(), self.writer.program.dim("piece", size.div_ceil(pieces).min(size - start)));
+            let (mut piece, dim) =
+                (dft.clone(), self.writer.program.dim("piece", size.div_ceil(pieces).min(size - start)));
             piece.source = self.writer.window(&dft.source, batch, dim, start)?;
             piece.destination = self.writer.window(&dft.destination, batch, dim, start)?;
             children.push(self.whole(&piece)?);
@@ -115,11 +120,18 @@ impl Planner<'_> {
         Ok(faster.fold(1, |run, &(dim, stride)| if stride == run { run * self.writer.size(dim) } else { run }))
     }
 
-    fn method(&self, length: u64, [source, destination]: [(&View, Dim); 2], direction: DftDirection) -> Result<Method, PlanError> {
+    fn method(
+        &self,
+        length: u64,
+        [source, destination]: [(&View, Dim); 2],
+        direction: DftDirection,
+    ) -> Result<Method, PlanError> {
         if length == 1 {
             return Ok(Method::Stockham(1));
         }
-        let points = count_points(&self.writer.program.static_shape(&source.0.path.from)) as u64 / self.writer.size(source.1) * length;
+        let points = count_points(&self.writer.program.static_shape(&source.0.path.from)) as u64
+            / self.writer.size(source.1)
+            * length;
         let columns = [self.columns(source.0, source.1)?, self.columns(destination.0, destination.1)?];
         let method = Chooser::new(self.machine, points, self.writer.stored.bytes() as u64).choose(length, columns);
         Ok(match method.ok_or(PlanError::NothingFits(length))? {
@@ -135,17 +147,36 @@ impl Planner<'_> {
         self.writer.program.buffer(view.buffer).scalar.is_complex()
     }
 
-    fn along(&mut self, [from, to]: [Dim; 2], direction: DftDirection, source: &View, destination: &View) -> Result<Plan, PlanError> {
+    fn along(
+        &mut self,
+        [from, to]: [Dim; 2],
+        direction: DftDirection,
+        source: &View,
+        destination: &View,
+    ) -> Result<Plan, PlanError> {
         let ends = [(source, from), (destination, to)];
         let [(signal, samples), (spectrum, bins)] = if self.is_complex(source) { [ends[1], ends[0]] } else { ends };
         let length = self.writer.size(samples);
         if self.is_complex(signal) {
             let method = self.method(length, ends, direction)?;
-            let pass = writer::Pass { axis: from, direction, source: source.clone(), destination: destination.clone(), is_transposed: false };
+            let pass = writer::Pass {
+                axis: from,
+                direction,
+                source: source.clone(),
+                destination: destination.clone(),
+                is_transposed: false,
+            };
             return Ok(self.writer.complex(&method, pass)?);
         }
-        let method = self.method(if length % 2 == 0 { length / 2 } else { length }, [(signal, samples), (spectrum, bins)], DftDirection::Forward)?;
-        Ok(self.writer.real(&method, &RealPass { direction, signal: signal.clone(), samples, spectrum: spectrum.clone(), bins })?)
+        let method = self.method(
+            if length % 2 == 0 { length / 2 } else { length },
+            [(signal, samples), (spectrum, bins)],
+            DftDirection::Forward,
+        )?;
+        Ok(self.writer.real(
+            &method,
+            &RealPass { direction, signal: signal.clone(), samples, spectrum: spectrum.clone(), bins },
+        )?)
     }
 
     /// The row-column method. Forward it starts with the last axis, and inverse it ends with it.
@@ -164,9 +195,11 @@ impl Planner<'_> {
         let mut addresses = Addresses::new(self.writer.program);
         let is_detour = self.shares_memory(dft) && (is_real || addresses.of(&dft.source)? != addresses.of(&last)?);
         let scalar = self.writer.program.buffer(last.buffer).scalar;
-        let result = if is_detour { self.writer.temp("result", scalar, &self.writer.order(&last)?) } else { last.clone() };
+        let result =
+            if is_detour { self.writer.temp("result", scalar, &self.writer.order(&last)?) } else { last.clone() };
         let order = self.writer.order(if self.is_complex(&last) { &last } else { &dft.source })?;
-        let mut kept: Vec<[Dim; 2]> = axes[..complex_axes].iter().copied().filter(|axis| self.writer.size(axis[0]) > 1).collect();
+        let mut kept: Vec<[Dim; 2]> =
+            axes[..complex_axes].iter().copied().filter(|axis| self.writer.size(axis[0]) > 1).collect();
         kept.sort_by_key(|axis| order.iter().position(|&dim| dim == axis[0]));
         kept.extend(axes.last().filter(|_| is_real || kept.is_empty()));
         if dft.direction == DftDirection::Forward {
@@ -174,14 +207,23 @@ impl Planner<'_> {
         }
         let (mut source, mut children) = (dft.source.clone(), Vec::new());
         for (number, &axis) in (1..).zip(&kept) {
-            let destination = if number == kept.len() { result.clone() } else { self.writer.temp("axis", self.writer.stored, &order) };
+            let destination = if number == kept.len() {
+                result.clone()
+            } else {
+                self.writer.temp("axis", self.writer.stored, &order)
+            };
             children.push(self.along(axis, dft.direction, &source, &destination)?);
             source = destination;
         }
         if is_detour {
             self.writer.copy("put_back", result, last);
         }
-        let lengths: Vec<String> = dft.axes.iter().map(|axis| axis.map(|dim| self.writer.size(dim))).map(|[a, b]| a.max(b).to_string()).collect();
+        let lengths: Vec<String> = dft
+            .axes
+            .iter()
+            .map(|axis| axis.map(|dim| self.writer.size(dim)))
+            .map(|[a, b]| a.max(b).to_string())
+            .collect();
         let method = if kept.len() > 1 { " by rows and columns" } else { "" };
         Ok(Plan { node: format!("{} dft {}{method}", dft.direction, lengths.join("x")), children })
     }

@@ -69,16 +69,27 @@ impl Writer<'_> {
         let pair = self.program.dim("pair", half);
         let order = Self::replaced(&self.order(&pass.spectrum)?, pass.bins, &[pair]);
         let [packed, folded] = ["packed", "folded"].map(|name| self.temp(name, self.computed, &order));
-        let mut parity = |offset: u64| self.through(&pass.signal, pass.samples, &[pair], |program, sample| _ = program.join([pair], sample, [2], offset));
+        let mut parity = |offset: u64| {
+            self.through(&pass.signal, pass.samples, &[pair], |program, sample| {
+                _ = program.join([pair], sample, [2], offset)
+            })
+        };
         let samples = [parity(0)?, parity(1)?];
-        let twiddle = self.table("twiddles", self.computed, &[pair], Table::Roots { order: 2 * half, step: direction.sign() });
-        let (bins, last_bin) = (self.window(&pass.spectrum, pass.bins, pair, 0)?, self.only_first(&pass.spectrum, pass.bins, pair, half)?);
+        let twiddle =
+            self.table("twiddles", self.computed, &[pair], Table::Roots { order: 2 * half, step: direction.sign() });
+        let (bins, last_bin) =
+            (self.window(&pass.spectrum, pass.bins, pair, 0)?, self.only_first(&pass.spectrum, pass.bins, pair, half)?);
         let complex = |source: &View, destination: &View| Pass {
-            axis: pair, direction, source: source.clone(), destination: destination.clone(), is_transposed: false,
+            axis: pair,
+            direction,
+            source: source.clone(),
+            destination: destination.clone(),
+            is_transposed: false,
         };
         let leaf = |node: &str| Plan::leaf(node.to_owned());
         let children = if direction == DftDirection::Forward {
-            let mirrored = self.by_formula(&folded, pair, &[pair], |k| [(k[0].sibling(half) - k[0]) % half, k[0].sibling(1)])?;
+            let mirrored =
+                self.by_formula(&folded, pair, &[pair], |k| [(k[0].sibling(half) - k[0]) % half, k[0].sibling(1)])?;
             self.program.tensor_map("pack", |map| {
                 let parts = samples.map(|view| load(map, view, &[]));
                 store_parts(map, packed.clone(), parts);
@@ -87,7 +98,8 @@ impl Writer<'_> {
             self.program.tensor_map("real_post", |map| {
                 let (z, mirrored) = (load_parts(map, folded), load_parts(map, mirrored));
                 let [even, odd] = even_and_odd(map, z, mirrored, twiddle);
-                let (doubled, one_half) = ([add(map, even[0], odd[1]), sub(map, even[1], odd[0])], constant(map, z[0], 0.5));
+                let (doubled, one_half) =
+                    ([add(map, even[0], odd[1]), sub(map, even[1], odd[0])], constant(map, z[0], 0.5));
                 let bin = doubled.map(|part| times(map, part, one_half));
                 store_parts(map, bins, bin);
                 let last = [sub(map, z[0], z[1]), constant(map, z[0], 0.0)];
@@ -95,7 +107,9 @@ impl Writer<'_> {
             });
             vec![leaf("pack pairs"), inner, leaf("real post step")]
         } else {
-            let mirrored = self.through(&pass.spectrum, pass.bins, &[pair], |program, bin| _ = program.join([pair], bin, [-1], half))?;
+            let mirrored = self.through(&pass.spectrum, pass.bins, &[pair], |program, bin| {
+                _ = program.join([pair], bin, [-1], half)
+            })?;
             self.program.tensor_map("real_pre", |map| {
                 let (mut z, mut mirrored) = (load_parts(map, bins), load_parts(map, mirrored));
                 // The first and the last bin of a real signal have no imaginary part.
@@ -118,7 +132,8 @@ impl Writer<'_> {
     /// Fills `whole`, whose bins have these digits, from a half spectrum.
     fn extend(&mut self, pass: &RealPass, whole: &View, digits: &[Dim], sizes: &[u64]) -> Result<(), MapError> {
         let length = self.size(pass.samples);
-        let low = self.by_formula(&pass.spectrum, pass.bins, digits, |k| [number(k, sizes), number(k, sizes).le(length / 2)])?;
+        let low = self
+            .by_formula(&pass.spectrum, pass.bins, digits, |k| [number(k, sizes), number(k, sizes).le(length / 2)])?;
         let high = self.by_formula(&pass.spectrum, pass.bins, digits, |k| {
             [k[0].sibling(length) - number(k, sizes), number(k, sizes).ge(length / 2 + 1)]
         })?;
@@ -145,7 +160,10 @@ impl Writer<'_> {
         } else {
             self.extend(pass, &source, &[axis], &[method.length()])?;
         }
-        let inner = self.complex(method, Pass { axis, direction, source, destination: destination.clone(), is_transposed: false })?;
+        let inner = self.complex(
+            method,
+            Pass { axis, direction, source, destination: destination.clone(), is_transposed: false },
+        )?;
         if direction == DftDirection::Forward {
             let half = self.window(&destination, axis, pass.bins, 0)?;
             self.copy("halve", half, pass.spectrum.clone());
@@ -168,7 +186,8 @@ impl Writer<'_> {
         let digits: Vec<Dim> = natural[1..].iter().rev().copied().chain([bins]).collect();
         let sizes: Vec<u64> = natural.iter().rev().map(|&dim| self.size(dim)).collect();
         let order = Self::replaced(&self.order(&pass.spectrum)?, pass.bins, &digits);
-        let [halved, whole] = [("pass", self.stored), ("whole", self.computed)].map(|(name, scalar)| self.temp(name, scalar, &order));
+        let [halved, whole] =
+            [("pass", self.stored), ("whole", self.computed)].map(|(name, scalar)| self.temp(name, scalar, &order));
         let signal = self.by_digits(&pass.signal, pass.samples, &natural)?;
         let first = RealPass { signal, samples, spectrum: halved.clone(), bins, ..*pass };
         let is_transposed = pass.direction == DftDirection::Inverse;
@@ -180,8 +199,14 @@ impl Writer<'_> {
             let later = self.later_passes((bins, first_length), &later, &rest, &order)?;
             return Ok(Plan { node, children: [later, vec![self.half_length(&factors[0], &first)?]].concat() });
         }
-        let children = [vec![self.half_length(&factors[0], &first)?], self.later_passes((bins, first_length), &later, &rest, &order)?].concat();
-        let low = self.by_formula(&pass.spectrum, pass.bins, &digits, |k| [number(k, &sizes), number(k, &sizes).le(length / 2)])?;
+        let children = [
+            vec![self.half_length(&factors[0], &first)?],
+            self.later_passes((bins, first_length), &later, &rest, &order)?,
+        ]
+        .concat();
+        let low = self.by_formula(&pass.spectrum, pass.bins, &digits, |k| {
+            [number(k, &sizes), number(k, &sizes).le(length / 2)]
+        })?;
         // A bin past the middle is stored as its mirror image, unless that is computed too.
         let high = self.by_formula(&pass.spectrum, pass.bins, &digits, |k| {
             let (bin, fastest) = (number(k, &sizes), k[k.len() - 1]);

@@ -95,7 +95,13 @@ impl Writer<'_> {
     }
 
     /// `view`, with the index of `old` derived from `new` by the transforms that `derive` adds.
-    pub fn through(&mut self, view: &View, old: Dim, new: &[Dim], derive: impl FnOnce(&mut Program, Dim)) -> Result<View, MapError> {
+    pub fn through(
+        &mut self,
+        view: &View,
+        old: Dim,
+        new: &[Dim],
+        derive: impl FnOnce(&mut Program, Dim),
+    ) -> Result<View, MapError> {
         let derived = self.program.dim_like(old);
         derive(self.program, derived);
         let route = self.program.route(&view.path.from, &[view.path.to])?;
@@ -174,7 +180,11 @@ impl Writer<'_> {
         self.program.tensor_map(name, |map| {
             let twiddle = |map: &mut KernelBuilder<'_>, value: Value| {
                 let factors: Vec<Value> = tables.iter().map(|table| map.load(table.clone())).collect();
-                factors.into_iter().chain([value]).reduce(|product, factor| times(map, product, factor)).unwrap_or(value)
+                factors
+                    .into_iter()
+                    .chain([value])
+                    .reduce(|product, factor| times(map, product, factor))
+                    .unwrap_or(value)
             };
             let mut value = load(map, pass.source.clone(), &[]);
             if !pass.is_transposed {
@@ -234,8 +244,13 @@ impl Writer<'_> {
         }
         let (mut source, mut plans) = (whole.source.clone(), Vec::new());
         for (number, (axis, method, twiddles)) in (1..).zip(&passes) {
-            let destination = if number == passes.len() { whole.destination.clone() } else { self.temp("pass", self.stored, order) };
-            plans.push(self.twiddled(method, Pass { axis: *axis, source, destination: destination.clone(), ..*whole }, twiddles)?);
+            let destination =
+                if number == passes.len() { whole.destination.clone() } else { self.temp("pass", self.stored, order) };
+            plans.push(self.twiddled(
+                method,
+                Pass { axis: *axis, source, destination: destination.clone(), ..*whole },
+                twiddles,
+            )?);
             source = destination;
         }
         Ok(plans)

@@ -1,7 +1,9 @@
 //! Paths as simplified expressions, and what those say about strides and about working in place.
 
 use crate::simplify::{Normalizer, Sum};
-use ordinate_ir::{Dim, Evaluator, Expr, Exprs, MapError, Program, Route, Sizes, View, count_points, try_for_each_point};
+use ordinate_ir::{
+    Dim, Evaluator, Expr, Exprs, MapError, Program, Route, Sizes, View, count_points, try_for_each_point,
+};
 
 /// How far a view moves for a step along each dimension, in elements and without its sign.
 #[derive(Clone, Debug, Default)]
@@ -88,11 +90,13 @@ impl<'p> Addresses<'p> {
     fn footprint(&mut self, view: &View, batch: &[Dim]) -> Result<Option<Footprint>, MapError> {
         const MOST_ENUMERATED: i128 = 1 << 16;
         let bytes = self.program.buffer(view.buffer).scalar.bytes() as i128;
-        let ((mut sum, mut valid), variables) = (self.of(view)?, batch.iter().map(|&dim| self.variable(dim)).collect::<Vec<_>>());
+        let ((mut sum, mut valid), variables) =
+            (self.of(view)?, batch.iter().map(|&dim| self.variable(dim)).collect::<Vec<_>>());
         let batch_strides = variables.iter().map(|&variable| sum.coefficient(variable) * bytes).collect();
         sum.terms.retain(|term| !variables.contains(&term.0));
         let rest = sum.build(&mut self.exprs);
-        let has_batch = |exprs: &Exprs, expr: Expr| exprs.symbols_in(&[expr]).iter().any(|symbol| variables.contains(symbol));
+        let has_batch =
+            |exprs: &Exprs, expr: Expr| exprs.symbols_in(&[expr]).iter().any(|symbol| variables.contains(symbol));
         if has_batch(&self.exprs, rest) {
             return Ok(None);
         }
@@ -104,13 +108,21 @@ impl<'p> Addresses<'p> {
         let symbols = self.exprs.symbols_in(&[rest, valid]);
         let shape: Vec<i128> = symbols.iter().map(|&symbol| self.exprs.range(symbol).hi + 1).collect();
         if self.exprs.value(valid) != Some(1) && count_points(&shape) <= MOST_ENUMERATED {
-            let (mut evaluator, mut reached) = (Evaluator::new(&self.exprs, &symbols, &[rest, valid], &Sizes::new())?, Vec::new());
-            try_for_each_point(&shape, |point| evaluator.eval(point).map(|found| reached.extend((found[1] != 0).then_some(found[0]))))?;
+            let (mut evaluator, mut reached) =
+                (Evaluator::new(&self.exprs, &symbols, &[rest, valid], &Sizes::new())?, Vec::new());
+            try_for_each_point(&shape, |point| {
+                evaluator.eval(point).map(|found| reached.extend((found[1] != 0).then_some(found[0])))
+            })?;
             range.lo = reached.iter().copied().min().unwrap_or(range.lo);
             range.hi = reached.iter().copied().max().unwrap_or(range.hi);
         }
         let pitch = sum.terms.iter().fold(range.lo - sum.constant, |pitch, term| gcd(pitch, term.1));
-        Ok(Some(Footprint { batch_strides, first: range.lo * bytes, end: (range.hi + 1) * bytes, pitch: pitch * bytes }))
+        Ok(Some(Footprint {
+            batch_strides,
+            first: range.lo * bytes,
+            end: (range.hi + 1) * bytes,
+            pitch: pitch * bytes,
+        }))
     }
 
     /// Whether each point of `batch` is known to write nothing that another reads, if all the views
@@ -128,7 +140,8 @@ impl<'p> Addresses<'p> {
         }
         let footprints: Option<Vec<Footprint>> =
             reads.iter().chain(writes).map(|view| self.footprint(view, batch)).collect::<Result<_, _>>()?;
-        let Some(footprints) = footprints.filter(|all| all.iter().all(|own| own.batch_strides == all[0].batch_strides)) else {
+        let Some(footprints) = footprints.filter(|all| all.iter().all(|own| own.batch_strides == all[0].batch_strides))
+        else {
             return Ok(false);
         };
         let first = footprints.iter().map(|own| own.first).min().unwrap_or(0);
@@ -136,8 +149,12 @@ impl<'p> Addresses<'p> {
         let pitch = footprints.iter().fold(0, |pitch, own| gcd(gcd(pitch, own.pitch), own.first - first));
         // The footprints and the batch's dimensions must nest like the digits of a number.
         let sizes = self.program.static_shape(batch);
-        let mut digits: Vec<(i128, i128)> =
-            footprints[0].batch_strides.iter().zip(sizes).map(|(stride, size)| (stride.abs(), stride.abs() * (size - 1))).collect();
+        let mut digits: Vec<(i128, i128)> = footprints[0]
+            .batch_strides
+            .iter()
+            .zip(sizes)
+            .map(|(stride, size)| (stride.abs(), stride.abs() * (size - 1)))
+            .collect();
         let is_innermost = digits.iter().all(|digit| digit.0 >= span);
         digits.extend((!is_innermost).then_some((pitch, span - widest)));
         digits.sort_unstable();

@@ -1,7 +1,8 @@
 //! The cost model: how a map is best dealt out to workgroups and workitems, and how long it then takes.
 //!
 //! Times are in the time of moving one byte at full speed. They steer the planner and the fusion
-//! pass, and are never shown as a prediction.
+//! pass, and are never shown as a prediction. The constants were fitted to the times of some 2,000 tilings of the
+//! benchmark suite's kernels on an NVIDIA H200.
 
 use super::radices;
 use crate::Machine;
@@ -10,7 +11,7 @@ use crate::Machine;
 pub(crate) const LAUNCH: f64 = 16e6;
 
 /// The instructions that a workitem can run for each byte that memory moves.
-const INSTRUCTIONS_FOR_A_BYTE: f64 = 7.0;
+const INSTRUCTIONS_FOR_A_BYTE: f64 = 8.4;
 
 /// For each point of 8 bytes, in instructions.
 const EXCHANGE: f64 = 10.0;
@@ -18,6 +19,9 @@ const TWIDDLE: f64 = 6.0;
 
 /// Neighbouring lanes that touch less than this are better served by another layout and an exchange.
 const SECTOR_BYTES: u64 = 32;
+
+/// Each break in a contiguous run costs as much as this many bytes more.
+const BREAK_BYTES: f64 = 14.0;
 
 /// What a kernel reads from one buffer, or writes to it.
 #[derive(Clone, Debug)]
@@ -44,14 +48,8 @@ impl Stream {
     }
 
     fn time(&self, slices: u64) -> f64 {
-        let slowdown = match self.run(slices) {
-            256.. => 1.0,
-            128.. => 1.02,
-            64.. => 1.1,
-            32.. => 1.4,
-            run => 1.4 * SECTOR_BYTES as f64 / run as f64,
-        };
-        self.bytes * slowdown
+        let run = self.run(slices) as f64;
+        self.bytes * (1.0 + BREAK_BYTES / run) * (SECTOR_BYTES as f64 / run).max(1.0)
     }
 }
 
@@ -99,6 +97,16 @@ impl Workload {
         self.element_bytes.div_ceil(4)
     }
 
+    /// What compilers were seen to need for a workitem that holds this many points.
+    fn registers(&self, held: u64) -> u64 {
+        self.words() * held * 23 / 20 + 16
+    }
+
+    /// Whether every slice is contiguous in itself, and not side by side with the others.
+    fn is_rows(&self) -> bool {
+        self.streams.iter().all(|stream| stream.contiguous.first().is_none_or(|fastest| !fastest.1))
+    }
+
     /// The instructions and the registers of one transform.
     fn stages(&self, radices: &[u64], points: u64, workitems: u64) -> (f64, u64) {
         let (mut instructions, mut registers) = (0.0, 0);
@@ -107,10 +115,10 @@ impl Workload {
             let between = if number > 0 { EXCHANGE + TWIDDLE } else { 0.0 };
             instructions += (held * workitems) as f64 * (radices::instructions(radix) + between);
             let prime = radices::prime_factors(radix).last().copied().unwrap_or(1);
-            registers = registers.max(self.words() * (held * 3 / 2 + prime) + 20);
+            registers = registers.max(self.registers(held) + self.words() * prime / 2);
         }
-        let is_rows = self.streams.iter().all(|stream| stream.contiguous.first().is_none_or(|fastest| !fastest.1));
-        let is_short = |radix: &&u64| is_rows && Self::is_poorly_coalesced(points / **radix * self.element_bytes);
+        let is_short =
+            |radix: &&u64| self.is_rows() && Self::is_poorly_coalesced(points / **radix * self.element_bytes);
         let detours = radices.first().into_iter().chain(radices.last()).filter(is_short).count();
         (instructions + (detours as u64 * points) as f64 * EXCHANGE, registers)
     }
@@ -120,19 +128,22 @@ impl Workload {
             self.transforms.iter().map(|&(length, _)| radices::factorisations(length, self.element_bytes)).collect();
         let mut counts: Vec<u64> = vec![self.slice.div_ceil(8)];
         for (splits, &(_, points)) in options.iter().zip(&self.transforms) {
-            counts.extend(splits.iter().flatten().flat_map(|&radix| (1..=4).map(move |turns| (points / radix).div_ceil(turns))));
+            counts.extend(
+                splits.iter().flatten().flat_map(|&radix| (1..=4).map(move |turns| (points / radix).div_ceil(turns))),
+            );
         }
         counts.sort_unstable();
         counts.dedup();
         let deal = |workitems: u64| {
-            let registers = self.words() * self.slice.div_ceil(workitems) * 3 / 2 + 20;
+            let registers = self.registers(self.slice.div_ceil(workitems));
             let rest = self.instructions + (self.exchanges + self.transforms.len().saturating_sub(1)) as f64 * EXCHANGE;
             let mut deal = Deal { workitems, radices: Vec::new(), instructions: rest * self.slice as f64, registers };
             for (splits, &(_, points)) in options.iter().zip(&self.transforms) {
                 let priced = splits.iter().map(|radices| (radices, self.stages(radices, points, workitems)));
                 // Registers count too, or a split that piles work on few workitems would look free.
                 let weight = |&(instructions, registers): &(f64, u64)| instructions * (256 + registers) as f64;
-                let (radices, (instructions, registers)) = priced.min_by(|a, b| weight(&a.1).total_cmp(&weight(&b.1)))?;
+                let (radices, (instructions, registers)) =
+                    priced.min_by(|a, b| weight(&a.1).total_cmp(&weight(&b.1)))?;
                 deal.radices.push(radices.clone());
                 (deal.instructions, deal.registers) = (deal.instructions + instructions, deal.registers.max(registers));
             }
@@ -145,17 +156,31 @@ impl Workload {
         let (workitems, tile_bytes) = (deal.workitems * slices, self.slice * slices * self.element_bytes);
         let lanes = workitems.next_multiple_of(machine.wave_size.into());
         let resident = machine.resident_workgroups(workitems, deal.registers, tile_bytes);
-        if resident == 0 || workitems > machine.max_block[0].into() || deal.registers > machine.workitem_registers.into() {
+        // Registers are dealt to four schedulers, and need some room above the estimate.
+        let available = u64::from(machine.registers) / lanes.next_multiple_of(4 * u64::from(machine.wave_size));
+        if resident == 0
+            || deal.registers * 9 / 8 > available
+            || workitems > machine.max_block[0].into()
+            || deal.registers * 5 / 4 > machine.workitem_registers.into()
+        {
             return None;
         }
         let padded = self.batch.next_multiple_of(slices) as f64;
-        let memory: f64 = self.streams.iter().map(|stream| stream.time(slices)).sum();
+        let mut memory: f64 = self.streams.iter().map(|stream| stream.time(slices)).sum();
+        if let Some((&(length, _), radices)) =
+            self.transforms.first().zip(deal.radices.first()).filter(|_| self.is_rows())
+        {
+            // One instruction covers only as much of a row as the first stage has lanes along it.
+            let run = deal.workitems.min(length / radices[0]) * self.element_bytes;
+            memory *= 1.0 + BREAK_BYTES / run.max(SECTOR_BYTES) as f64;
+        }
         let width = self.words().max(2) as f64 / 2.0;
-        let arithmetic = deal.instructions * padded * width * (lanes as f64 / workitems as f64) / INSTRUCTIONS_FOR_A_BYTE;
+        let arithmetic =
+            deal.instructions * padded * width * (lanes as f64 / workitems as f64) / INSTRUCTIONS_FOR_A_BYTE;
         // A workgroup loads, computes and stores in turn, so only other workgroups can overlap with it.
-        let unhidden = 0.9 / (resident as f64).powf(1.3) + 24.0 / (resident * lanes) as f64;
-        let is_large = (lanes as f64 / 128.0).log2().abs() * 0.002;
-        Some(LAUNCH + (memory.max(arithmetic) + unhidden.min(1.0) * memory.min(arithmetic)) * (1.0 + is_large))
+        let unhidden = 0.6 / resident as f64 + 40.0 / (resident * lanes) as f64;
+        let pressure = 1.0 + deal.registers.saturating_sub(90) as f64 / 1000.0;
+        Some(LAUNCH + (memory.max(arithmetic) + unhidden.min(1.0) * memory.min(arithmetic)) * pressure)
     }
 
     /// The fastest tiling, unless a slice does not fit on chip.
@@ -171,10 +196,19 @@ impl Workload {
         let mut best: Option<Tiling> = None;
         for deal in self.deals() {
             let filling = [128, 256].map(|workitems| (workitems / deal.workitems).max(1));
-            for slices in (0..=8).map(|bits| 1 << bits).chain(filling).map(|slices: u64| slices.min(self.batch)) {
+            for slices in (0..=8)
+                .map(|bits| 1 << bits)
+                .chain(filling.into_iter().filter(|_| self.is_rows()))
+                .map(|slices: u64| slices.min(self.batch))
+            {
                 let time = self.time(&deal, slices, machine);
                 if let Some(time) = time.filter(|&time| best.as_ref().is_none_or(|best| time < best.time)) {
-                    best = Some(Tiling { slices, workitems: deal.workitems * slices, radices: deal.radices.clone(), time });
+                    best = Some(Tiling {
+                        slices,
+                        workitems: deal.workitems * slices,
+                        radices: deal.radices.clone(),
+                        time,
+                    });
                 }
             }
         }

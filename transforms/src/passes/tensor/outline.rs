@@ -28,7 +28,10 @@ impl Traffic {
     /// The bytes that stay contiguous along `steps`, each a stride and a count, fastest first.
     pub fn run(&self, steps: impl IntoIterator<Item = (u64, u64)>) -> u64 {
         let mut run = self.grain;
-        let _ = steps.into_iter().filter(|step| step.1 > 1).try_for_each(|(stride, count)| (stride == run).then(|| run *= count));
+        let _ = steps
+            .into_iter()
+            .filter(|step| step.1 > 1)
+            .try_for_each(|(stride, count)| (stride == run).then(|| run *= count));
         run * self.element_bytes
     }
 }
@@ -54,11 +57,17 @@ fn is_store(op: &Op) -> bool {
     matches!(op.kind, OpKind::Store(_))
 }
 
-fn measure(program: &Program, map: &TensorMap, domains: &[Vec<Dim>]) -> Result<IndexMap<(Buffer, bool), Traffic>, MapError> {
+fn measure(
+    program: &Program,
+    map: &TensorMap,
+    domains: &[Vec<Dim>],
+) -> Result<IndexMap<(Buffer, bool), Traffic>, MapError> {
     let mut addresses = Addresses::new(program);
     let mut accesses: IndexMap<(Buffer, bool), Vec<(Strides, u64)>> = IndexMap::new();
     for (op, domain) in map.ops().iter().zip(domains) {
-        let Some(view) = op.kind.view().filter(|view| program.buffer(view.buffer).role != BufferRole::Constant) else { continue };
+        let Some(view) = op.kind.view().filter(|view| program.buffer(view.buffer).role != BufferRole::Constant) else {
+            continue;
+        };
         let measured = addresses.strides(view)?;
         // A run-time index is taken to stay near the dimension that it is looked up by.
         let through_data = program.data_dims(&view.path.from).first().map_or(0, |&dim| measured.of(dim));
@@ -69,11 +78,17 @@ fn measure(program: &Program, map: &TensorMap, domains: &[Vec<Dim>]) -> Result<I
     }
     let summary = |((buffer, is_write), accesses): ((Buffer, bool), Vec<(Strides, u64)>)| {
         let info = program.buffer(buffer);
-        let reached = accesses.iter().fold(0, |sum: u64, access| sum.saturating_add(access.1)).min(points(program, [info.dim]));
-        let strides = accesses.iter().rev().max_by_key(|access| access.1).map(|access| access.0.clone()).unwrap_or_default();
+        let reached =
+            accesses.iter().fold(0, |sum: u64, access| sum.saturating_add(access.1)).min(points(program, [info.dim]));
+        let strides =
+            accesses.iter().rev().max_by_key(|access| access.1).map(|access| access.0.clone()).unwrap_or_default();
         let least = strides.0.iter().map(|stride| stride.1).filter(|&stride| stride > 0).min().unwrap_or(1);
-        let (grain, element_bytes) = (if least <= accesses.len() as u64 { least } else { 1 }, info.scalar.bytes() as u64);
-        ((buffer, is_write), Traffic { is_write, strides, element_bytes, grain, bytes: reached as f64 * element_bytes as f64 })
+        let (grain, element_bytes) =
+            (if least <= accesses.len() as u64 { least } else { 1 }, info.scalar.bytes() as u64);
+        (
+            (buffer, is_write),
+            Traffic { is_write, strides, element_bytes, grain, bytes: reached as f64 * element_bytes as f64 },
+        )
     };
     Ok(accesses.into_iter().map(summary).collect())
 }
@@ -84,13 +99,17 @@ impl Outline {
         let outline = Self::with_slice(program, map.clone(), None)?;
         let [read, written] = [false, true].map(|is_write| outline.heaviest(is_write));
         let Some((read, along)) = read.and_then(|read| Some((read, read.fastest()?))) else { return Ok(outline) };
-        if !map.is_pointwise() || outline.workload.slice > 1 || written.and_then(Traffic::fastest).is_none_or(|dim| dim == along) {
+        if !map.is_pointwise()
+            || outline.workload.slice > 1
+            || written.and_then(Traffic::fastest).is_none_or(|dim| dim == along)
+        {
             return Ok(outline);
         }
         let size = points(program, [along]);
         let width = (TRANSPOSED_ROW_BYTES / (read.element_bytes * read.grain)).min(size);
         let (name, whole) = (program[along].name.clone(), program.dim_like(along));
-        let parts = [program.dim(&format!("{name}.tile"), size.div_ceil(width)), program.dim(&format!("{name}.place"), width)];
+        let parts =
+            [program.dim(&format!("{name}.tile"), size.div_ceil(width)), program.dim(&format!("{name}.place"), width)];
         program.flatten(parts, whole);
         let others = outline.batch.iter().copied().filter(|&dim| dim != along);
         let mut site = Site { starts: others.clone().chain(parts).collect(), ..Site::default() };
@@ -102,7 +121,8 @@ impl Outline {
     fn with_slice(program: &Program, map: TensorMap, kept_on_chip: Option<Dim>) -> Result<Self, MapError> {
         let domains = map.domains(program);
         let ops = || map.ops().iter().zip(&domains);
-        let mut batch: Vec<Dim> = ops().find(|(op, _)| is_store(op)).map(|(_, domain)| domain.clone()).unwrap_or_default();
+        let mut batch: Vec<Dim> =
+            ops().find(|(op, _)| is_store(op)).map(|(_, domain)| domain.clone()).unwrap_or_default();
         batch.retain(|dim| {
             let spares = |(op, domain): (&Op, &Vec<Dim>)| match &op.kind {
                 OpKind::Store(_) => domain.contains(dim),
@@ -115,12 +135,15 @@ impl Outline {
         let traffic = measure(program, &map, &domains)?;
         // The batch follows the buffer that has least else to be contiguous along.
         let run_without_batch = |traffic: &&Traffic| {
-            let mut steps: Vec<_> = traffic.strides.0.iter().filter(|stride| stride.1 > 0 && !batch.contains(&stride.0)).collect();
+            let mut steps: Vec<_> =
+                traffic.strides.0.iter().filter(|stride| stride.1 > 0 && !batch.contains(&stride.0)).collect();
             steps.sort_by_key(|stride| stride.1);
             (traffic.run(steps.into_iter().map(|&(dim, stride)| (stride, points(program, [dim])))), !traffic.is_write)
         };
         let heaviest = traffic.values().map(|traffic| traffic.bytes).fold(0.0, f64::max);
-        if let Some(lead) = traffic.values().filter(|traffic| 4.0 * traffic.bytes >= heaviest).min_by_key(run_without_batch) {
+        if let Some(lead) =
+            traffic.values().filter(|traffic| 4.0 * traffic.bytes >= heaviest).min_by_key(run_without_batch)
+        {
             batch.sort_by_key(|&dim| std::cmp::Reverse(lead.strides.slowness(dim)));
         }
         let slice_of = |domain: &[Dim]| points(program, domain.iter().copied().filter(|dim| !batch.contains(dim)));
@@ -144,12 +167,19 @@ impl Outline {
             element_bytes: types().map(|scalar| scalar.bytes() as u64).max().unwrap_or(1),
             streams: traffic.values().map(|traffic| stream(program, traffic, &batch)).collect(),
         };
-        let definitions = (0..).zip(map.ops()).flat_map(|(number, op)| op.results.iter().map(move |&value| (value, number))).collect();
+        let definitions = (0..)
+            .zip(map.ops())
+            .flat_map(|(number, op)| op.results.iter().map(move |&value| (value, number)))
+            .collect();
         Ok(Self { map, domains, definitions, batch, traffic, workload })
     }
 
     pub fn heaviest(&self, is_write: bool) -> Option<&Traffic> {
-        self.traffic.values().rev().filter(|traffic| traffic.is_write == is_write).max_by(|a, b| a.bytes.total_cmp(&b.bytes))
+        self.traffic
+            .values()
+            .rev()
+            .filter(|traffic| traffic.is_write == is_write)
+            .max_by(|a, b| a.bytes.total_cmp(&b.bytes))
     }
 
     /// The memory that the map both reads and writes, each with those views.

@@ -39,7 +39,9 @@ pub(super) fn factorisations(length: u64, element_bytes: u64) -> Vec<Vec<u64>> {
         if rest == 1 {
             return found.push(chosen.clone());
         }
-        for radix in (2..=largest).rev().filter(|&radix| rest.is_multiple_of(radix) && radix.saturating_pow(room) >= rest) {
+        for radix in
+            (2..=largest).rev().filter(|&radix| rest.is_multiple_of(radix) && radix.saturating_pow(room) >= rest)
+        {
             chosen.push(radix);
             extend(rest / radix, radix, room - 1, chosen, found);
             chosen.pop();

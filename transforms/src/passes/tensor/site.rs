@@ -40,7 +40,7 @@ impl Site {
             return Ok([from.to_vec(), to.to_vec()]);
         }
         let (route, mut starts) = (program.route(from, to)?, self.starts.clone());
-        let stand_in = |&dim: &Dim| match (self.dims.get(&dim), self.starts.first()) {
+        let stand_in = |&dim: &Dim| match (self.dims.get(&dim), self.starts.get(1).or(self.starts.first())) {
             _ if program[dim].role == Role::Data => {
                 let fresh = program.dim_like(dim);
                 program.set_role(fresh, Role::Data);
@@ -48,7 +48,7 @@ impl Site {
             }
             (_, None) => *starts.push_mut(self.renamed(dim)),
             (Some(&derived), Some(_)) => derived,
-            // Domains leave out the dimensions of size 1.
+            // Domains leave out the dimensions of size 1. An exchange needs a path that avoids the first start, the workgroup.
             (None, Some(&any)) => {
                 let (zero, formulas) = (program.dim_like(dim), program.formulas([any], |any| vec![any[0].sibling(0)]));
                 program.custom([any], [zero], formulas, None);
@@ -70,7 +70,12 @@ impl Site {
     }
 
     /// Appends `op` here, with `operands` in place of its own.
-    pub fn place(&self, builder: &mut KernelBuilder<'_>, op: &Op, operands: &[Value]) -> Result<Option<Value>, MapError> {
+    pub fn place(
+        &self,
+        builder: &mut KernelBuilder<'_>,
+        op: &Op,
+        operands: &[Value],
+    ) -> Result<Option<Value>, MapError> {
         let (mut kind, mut operands) = (op.kind.clone(), operands.to_vec());
         if let Some(path) = kind.path_mut() {
             *path = self.path(builder, path)?;

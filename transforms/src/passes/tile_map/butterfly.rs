@@ -36,16 +36,22 @@ impl<'b, 'p> Butterflies<'b, 'p> {
 
     /// The transform of some complex values.
     pub fn emit(&mut self, inputs: &[Value]) -> Vec<Value> {
-        let inputs: Vec<Complex> = inputs.iter().map(|&input| self.builder.parts(input).map(|value| Scaled { factor: 1.0, value })).collect();
+        let inputs: Vec<Complex> =
+            inputs.iter().map(|&input| self.builder.parts(input).map(|value| Scaled { factor: 1.0, value })).collect();
         let outputs = self.transform(&inputs).into_iter();
-        outputs.map(|output| {
-            let parts = output.map(|part| self.settled(part));
-            self.builder.complex(parts)
-        }).collect()
+        outputs
+            .map(|output| {
+                let parts = output.map(|part| self.settled(part));
+                self.builder.complex(parts)
+            })
+            .collect()
     }
 
     fn constant(&mut self, number: f64) -> Value {
-        *self.constants.entry(number.to_bits()).or_insert_with(|| self.builder.constant(self.part, self.part.bits_of(number)))
+        *self
+            .constants
+            .entry(number.to_bits())
+            .or_insert_with(|| self.builder.constant(self.part, self.part.bits_of(number)))
     }
 
     fn settled(&mut self, Scaled { factor, value }: Scaled) -> Value {
@@ -88,12 +94,15 @@ impl<'b, 'p> Butterflies<'b, 'p> {
     /// Decimation in time, by the least prime factor.
     fn transform(&mut self, inputs: &[Complex]) -> Vec<Complex> {
         let length = inputs.len();
-        let Some(radix) = prime_factors(length as u64).first().map(|&prime| prime as usize) else { return inputs.to_vec() };
+        let Some(radix) = prime_factors(length as u64).first().map(|&prime| prime as usize) else {
+            return inputs.to_vec();
+        };
         let phase = |first: usize| inputs[first..].iter().step_by(radix).copied().collect::<Vec<_>>();
         let phases: Vec<Vec<Complex>> = (0..radix).map(|first| self.transform(&phase(first))).collect();
         let (mut outputs, bins) = (inputs.to_vec(), length / radix);
         for bin in 0..bins {
-            let column: Vec<Complex> = (0..radix).map(|j| self.rotated(phases[j][bin], self.root(j * bin, length))).collect();
+            let column: Vec<Complex> =
+                (0..radix).map(|j| self.rotated(phases[j][bin], self.root(j * bin, length))).collect();
             self.prime(&column).into_iter().enumerate().for_each(|(k, output)| outputs[k * bins + bin] = output);
         }
         outputs
@@ -105,7 +114,8 @@ impl<'b, 'p> Butterflies<'b, 'p> {
         if prime == 2 {
             return [1.0, -1.0].map(|sign| self.plus(first, sign, inputs[1])).into();
         }
-        let pairs: Vec<[Complex; 2]> = (1..=prime / 2).map(|j| [1.0, -1.0].map(|sign| self.plus(inputs[j], sign, inputs[prime - j]))).collect();
+        let pairs: Vec<[Complex; 2]> =
+            (1..=prime / 2).map(|j| [1.0, -1.0].map(|sign| self.plus(inputs[j], sign, inputs[prime - j]))).collect();
         let mut outputs = vec![pairs.iter().fold(first, |total, pair| self.plus(total, 1.0, pair[0])); prime];
         for k in 1..=prime / 2 {
             let (mut even, mut odd) = (first, None);

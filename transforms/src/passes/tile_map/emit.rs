@@ -50,19 +50,37 @@ impl<'a, 'b, 'p> Emitter<'a, 'b, 'p> {
         let (outline, mut upstream) = (tile.outline, Vec::<Upstream<'a>>::new());
         for (number, op) in outline.map.ops().iter().enumerate() {
             let own = match &op.kind {
-                OpKind::Load(view) => Upstream { load: outline.traffic.get(&(view.buffer, false)), ..Upstream::default() },
-                OpKind::Dft(_, axis) if outline.domains[number].contains(axis) => Upstream { transform: Some(number), load: None, is_bound: true },
+                OpKind::Load(view) => {
+                    Upstream { load: outline.traffic.get(&(view.buffer, false)), ..Upstream::default() }
+                }
+                OpKind::Dft(_, axis) if outline.domains[number].contains(axis) => {
+                    Upstream { transform: Some(number), load: None, is_bound: true }
+                }
                 OpKind::Relabel(_) => Upstream { is_bound: true, ..Upstream::default() },
-                _ => op.operands.iter().map(|value| upstream[outline.definitions[value]]).fold(Upstream::default(), |a, b| Upstream {
-                    transform: a.transform.max(b.transform),
-                    load: a.load.or(b.load),
-                    is_bound: a.is_bound || b.is_bound,
-                }),
+                _ => op.operands.iter().map(|value| upstream[outline.definitions[value]]).fold(
+                    Upstream::default(),
+                    |a, b| Upstream {
+                        transform: a.transform.max(b.transform),
+                        load: a.load.or(b.load),
+                        is_bound: a.is_bound || b.is_bound,
+                    },
+                ),
             };
             upstream.push(own);
         }
         let (layouts, flat_layouts, transforms, composed, values, pairs) = Default::default();
-        let mut this = Self { builder, tile, ops: outline.map.ops(), upstream, pairs, layouts, flat_layouts, transforms, composed, values };
+        let mut this = Self {
+            builder,
+            tile,
+            ops: outline.map.ops(),
+            upstream,
+            pairs,
+            layouts,
+            flat_layouts,
+            transforms,
+            composed,
+            values,
+        };
         this.find_pairs()?;
         this.lay_out_transforms();
         Ok(this)
@@ -72,9 +90,17 @@ impl<'a, 'b, 'p> Emitter<'a, 'b, 'p> {
     fn find_pairs(&mut self) -> Result<(), MapError> {
         let (mut addresses, mut open) = (Addresses::new(self.builder), FxHashMap::default());
         for (number, op) in self.ops.iter().enumerate() {
-            let Some(view) = op.kind.view().filter(|view| op.indices().is_empty() && self.builder.buffer(view.buffer).scalar.is_float()) else { continue };
+            let Some(view) = op
+                .kind
+                .view()
+                .filter(|view| op.indices().is_empty() && self.builder.buffer(view.buffer).scalar.is_float())
+            else {
+                continue;
+            };
             let (sum, valid) = addresses.of(view)?;
-            let key = |offset: i128| (view.buffer, op.results.len(), &self.tile.outline.domains[number], sum.clone().offset(offset), valid);
+            let key = |offset: i128| {
+                (view.buffer, op.results.len(), &self.tile.outline.domains[number], sum.clone().offset(offset), valid)
+            };
             match open.remove(&key(-1)) {
                 Some(lower) => self.pairs.extend([(lower, [lower, number]), (number, [lower, number])]),
                 None => _ = open.insert(key(0), number),
@@ -87,7 +113,8 @@ impl<'a, 'b, 'p> Emitter<'a, 'b, 'p> {
     /// one axis takes its radices in reverse, and so starts in the layout that the one before ended in.
     fn lay_out_transforms(&mut self) {
         let (tile, outline) = (self.tile, self.tile.outline);
-        let numbers: Vec<usize> = (0..self.ops.len()).filter(|&number| self.upstream[number].transform == Some(number)).collect();
+        let numbers: Vec<usize> =
+            (0..self.ops.len()).filter(|&number| self.upstream[number].transform == Some(number)).collect();
         let mut previous = None;
         for (&number, radices) in numbers.iter().zip(&tile.tiling.radices) {
             let OpKind::Dft(_, axis) = self.ops[number].kind else { continue };
@@ -97,7 +124,13 @@ impl<'a, 'b, 'p> Emitter<'a, 'b, 'p> {
             let (space, mut done, mut stages) = (tile.space(&outline.domains[number]), 1, Vec::new());
             for (count, &radix) in (1..).zip(&radices) {
                 let is_last = Some(&number) == numbers.last() && count == radices.len() && count * numbers.len() > 1;
-                stages.push(tile.stage(self.builder, &tile.order(&space, outline.heaviest(is_last)), axis, radix, done));
+                stages.push(tile.stage(
+                    self.builder,
+                    &tile.order(&space, outline.heaviest(is_last)),
+                    axis,
+                    radix,
+                    done,
+                ));
                 done *= radix;
             }
             let input = self.layouts.len();
@@ -126,7 +159,11 @@ impl<'a, 'b, 'p> Emitter<'a, 'b, 'p> {
         let Some(traffic) = traffic else { return layout };
         let best = self.tile.lanes(self.builder, &self.tile.order(space, Some(traffic)));
         let run = self.tile.run(&self.layouts[layout].lanes, traffic);
-        if Workload::is_poorly_coalesced(run) && self.tile.run(&best, traffic) > run { self.flat(space, Some(traffic)) } else { layout }
+        if Workload::is_poorly_coalesced(run) && self.tile.run(&best, traffic) > run {
+            self.flat(space, Some(traffic))
+        } else {
+            layout
+        }
     }
 
     /// The layout in which to compute a value that is wanted in `layout`.
@@ -157,7 +194,9 @@ impl<'a, 'b, 'p> Emitter<'a, 'b, 'p> {
         let op = &self.ops[number];
         Ok(match (&op.kind, self.transforms.get(&number)) {
             (_, Some(transform)) if layout != transform.output => vec![(number, transform.output)],
-            (_, Some(&Transform { input, .. })) => vec![(self.operand(number, 0), self.detour((self.operand(number, 0), input)))],
+            (_, Some(&Transform { input, .. })) => {
+                vec![(self.operand(number, 0), self.detour((self.operand(number, 0), input)))]
+            }
             (OpKind::Relabel(relabel), _) => {
                 if !self.composed.contains_key(&(number, layout)) {
                     let mut composed = self.layouts[layout].clone();
@@ -185,14 +224,23 @@ impl<'a, 'b, 'p> Emitter<'a, 'b, 'p> {
     }
 
     fn compute(&mut self, (number, layout): Request, needs: &[Request]) -> Result<Value, MapError> {
-        let (op, operands): (&Op, Vec<Value>) = (&self.ops[number], needs.iter().map(|need| self.values[need]).collect());
+        let (op, operands): (&Op, Vec<Value>) =
+            (&self.ops[number], needs.iter().map(|need| self.values[need]).collect());
         match (&op.kind, self.transforms.get(&number), self.pairs.get(&number).copied()) {
             (_, Some(transform), _) if layout != transform.output => self.exchanged(needs[0], layout),
             (&OpKind::Dft(direction, axis), Some(&Transform { input, .. }), _) => {
                 let value = self.exchanged(needs[0], input)?;
-                let (value, space, transform) = (self.widened(value, input), self.space(number), &self.transforms[&number]);
+                let (value, space, transform) =
+                    (self.widened(value, input), self.space(number), &self.transforms[&number]);
                 let scalar = self.builder.current().type_of(value).scalar;
-                let stockham = Stockham { axis, direction, scalar, space: &space, radices: &transform.radices, stages: &transform.stages };
+                let stockham = Stockham {
+                    axis,
+                    direction,
+                    scalar,
+                    space: &space,
+                    radices: &transform.radices,
+                    stages: &transform.stages,
+                };
                 stockham.emit(self.builder, self.tile, value)
             }
             (OpKind::Dft(..), ..) => Ok(operands[0]),
@@ -205,7 +253,9 @@ impl<'a, 'b, 'p> Emitter<'a, 'b, 'p> {
                 }
                 let mut result = operands[0];
                 let zero = self.builder.constant(self.builder.current().type_of(result).scalar, 0);
-                let others = relabel.to[1..].iter().map(|&end| self.layouts[layout].site.path(self.builder, &Path::new(&relabel.from, end)));
+                let others = relabel.to[1..]
+                    .iter()
+                    .map(|&end| self.layouts[layout].site.path(self.builder, &Path::new(&relabel.from, end)));
                 for path in others.collect::<Result<Vec<_>, _>>()?.into_iter().chain([path]) {
                     let is_valid = self.builder.valid(path);
                     result = self.builder.select(is_valid, result, zero);
@@ -298,7 +348,8 @@ impl<'a, 'b, 'p> Emitter<'a, 'b, 'p> {
                 Some([lower, upper]) if *number == upper => {
                     let first = stores.iter().find(|store| store.0 == lower).map_or(operands[0], |store| store.2[0]);
                     let [even, odd] = [first, operands[0]].map(|value| elements(self.builder, value));
-                    let both = self.builder.pack(even.into_iter().zip(odd).flat_map(<[Value; 2]>::from).collect::<Vec<_>>());
+                    let both =
+                        self.builder.pack(even.into_iter().zip(odd).flat_map(<[Value; 2]>::from).collect::<Vec<_>>());
                     let view = self.paired(lower, *layout)?;
                     self.builder.store(view, both);
                 }

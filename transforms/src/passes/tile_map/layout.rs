@@ -52,7 +52,8 @@ impl Tile<'_> {
     pub fn order(&self, space: &[Dim], traffic: Option<&Traffic>) -> Vec<TileAxis> {
         let mut order: Vec<TileAxis> = [None].into_iter().chain(space.iter().copied().map(Some)).collect();
         if let Some(traffic) = traffic {
-            let stride = |axis: TileAxis| if axis.is_none() && self.tiling.slices == 1 { 0 } else { self.stride(traffic, axis) };
+            let stride =
+                |axis: TileAxis| if axis.is_none() && self.tiling.slices == 1 { 0 } else { self.stride(traffic, axis) };
             order.sort_by_key(|&axis| Reverse(stride(axis).wrapping_sub(1)));
         }
         order
@@ -83,7 +84,7 @@ impl Tile<'_> {
     fn deal(program: &mut Program, lanes: Dim, digits: &[Dim]) -> Dim {
         let points: u64 = digits.iter().map(|&dim| size(program, dim)).product();
         let turns = points.div_ceil(size(program, lanes));
-let turn = program.add_dim("turn", Role::Register, turns);
+        let turn = program.add_dim("turn", Role::Register, turns);
         let position = program.dim("position", points);
         program.flatten([turn, lanes], position);
         program.tile(position, digits);
@@ -92,7 +93,10 @@ let turn = program.add_dim("turn", Role::Register, turns);
 
     /// The workitems take the tile's points in turns, in this order.
     pub fn flat(&self, program: &mut Program, order: &[TileAxis]) -> Layout {
-        let (workitem, place) = (program.add_dim("workitem", Role::Workitem(Axis::X), self.tiling.workitems), program.dim("place", self.tiling.slices));
+        let (workitem, place) = (
+            program.add_dim("workitem", Role::Workitem(Axis::X), self.tiling.workitems),
+            program.dim("place", self.tiling.slices),
+        );
         let digits: Vec<Dim> = order.iter().map(|axis| axis.map_or(place, |dim| program.dim_like(dim))).collect();
         let turn = Self::deal(program, workitem, &digits);
         let mut site = self.site(program, &[workitem, turn], place);
@@ -109,7 +113,8 @@ let turn = program.add_dim("turn", Role::Register, turns);
         program.tile(workitem, if is_columns { [member, place] } else { [place, member] });
         let butterfly = program.dim("butterfly", length / radix);
         let space: Vec<Dim> = order.iter().flatten().copied().collect();
-        let digits: Vec<Dim> = space.iter().map(|&dim| if dim == axis { butterfly } else { program.dim_like(dim) }).collect();
+        let digits: Vec<Dim> =
+            space.iter().map(|&dim| if dim == axis { butterfly } else { program.dim_like(dim) }).collect();
         let (turn, leg) = (Self::deal(program, member, &digits), program.add_dim("leg", Role::Register, radix));
         let (rest, bin) = (program.dim("rest", length / radix / done), program.dim("bin", done));
         let [read, written] = [(); 2].map(|()| program.dim_like(axis));
@@ -119,7 +124,8 @@ let turn = program.add_dim("turn", Role::Register, turns);
 
         let mut site = self.site(program, &[workitem, turn, leg], place);
         site.dims.extend(space.iter().copied().zip(digits.iter().copied()));
-        let mut lanes: Vec<(TileAxis, u64)> = space.iter().zip(digits).rev().map(|(&dim, digit)| (Some(dim), size(program, digit))).collect();
+        let mut lanes: Vec<(TileAxis, u64)> =
+            space.iter().zip(digits).rev().map(|(&dim, digit)| (Some(dim), size(program, digit))).collect();
         lanes.insert(if is_columns { 0 } else { lanes.len() }, (None, slices));
         let [input, output] = [read, written].map(|point| {
             let mut site = site.clone();
@@ -139,7 +145,8 @@ let turn = program.add_dim("turn", Role::Register, turns);
         cut: Option<(Dim, u64)>,
     ) -> Result<Exchange, MapError> {
         let [mut source, mut target] = layouts.map(|layout| {
-            let ends: Vec<Dim> = [layout.place].into_iter().chain(space.iter().map(|&dim| layout.site.renamed(dim))).collect();
+            let ends: Vec<Dim> =
+                [layout.place].into_iter().chain(space.iter().map(|&dim| layout.site.renamed(dim))).collect();
             (layout.site.starts[1..].to_vec(), ends)
         });
         // From the same starts, both ways would lead to the tile.

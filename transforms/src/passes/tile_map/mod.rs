@@ -38,14 +38,17 @@ fn kernel(program: &mut Program, map: &TensorMap, machine: &Machine) -> Result<(
     if let Some(memory) = outline.hazard(program)? {
         return Err(TileError::InPlace(program.buffer(memory).name.clone()));
     }
-    if let Some(&(length, _)) = workload.transforms.iter().find(|transform| !is_direct(transform.0, workload.element_bytes)) {
+    if let Some(&(length, _)) =
+        workload.transforms.iter().find(|transform| !is_direct(transform.0, workload.element_bytes))
+    {
         return Err(TileError::Prime(length));
     }
     let tiling = workload.tiling(machine).ok_or(TileError::TooLarge(workload.slice))?;
     let workgroups = workload.batch.div_ceil(tiling.slices);
     let workgroup = program.add_dim("workgroup", Role::Workgroup(Axis::X), workgroups);
     let tile = Tile { outline: &outline, tiling: &tiling, workgroup };
-    Ok(program.kernel(map.name(), workgroups, tiling.workitems as u32, |builder| Emitter::new(builder, &tile)?.emit())?)
+    Ok(program
+        .kernel(map.name(), workgroups, tiling.workitems as u32, |builder| Emitter::new(builder, &tile)?.emit())?)
 }
 
 impl Pass for TileMap {
@@ -56,11 +59,12 @@ impl Pass for TileMap {
     fn run(&self, program: &mut Program, machine: &Machine) -> Result<(), Diagnostic> {
         let has_maps = program.steps().iter().any(|step| matches!(step, Step::Map(_)));
         program.rewrite_steps(|program, step| match step {
-            Step::Map(map) => kernel(program, &map, machine).map_err(|error| Diagnostic::new(map.origin().position, error.to_string())),
+            Step::Map(map) => kernel(program, &map, machine)
+                .map_err(|error| Diagnostic::new(map.origin().position, error.to_string())),
             other => {
-program.push(other);
-Ok(())
-}
+                program.push(other);
+                Ok(())
+            }
         })?;
         if has_maps { program.prune().map_err(|error| Diagnostic::new(None, error.to_string())) } else { Ok(()) }
     }

@@ -22,10 +22,18 @@ pub(super) struct Stockham<'a> {
 
 impl Stockham<'_> {
     /// For each butterfly of a workitem, the root of this order to the powers `row * step * bin`.
-    fn powers(&self, builder: &mut KernelBuilder<'_>, stage: &Stage, order: u64, rows: u64, step: u64) -> Vec<Vec<Value>> {
+    fn powers(
+        &self,
+        builder: &mut KernelBuilder<'_>,
+        stage: &Stage,
+        order: u64,
+        rows: u64,
+        step: u64,
+    ) -> Vec<Vec<Value>> {
         let (bins, step) = (builder.static_size(stage.bin).unwrap_or(1), self.direction.sign() * step as i64);
         let table = builder.table("twiddles", self.scalar, &[rows, bins], Table::Roots { order, step });
-        let (row, end) = (builder.add_dim("row", Role::Register, rows), builder.add_dim("twiddle", Role::User, rows * bins));
+        let (row, end) =
+            (builder.add_dim("row", Role::Register, rows), builder.add_dim("twiddle", Role::User, rows * bins));
         builder.flatten([row, stage.bin], end);
         let loaded = builder.load(View::new(table, Path::new([&stage.butterflies[..], &[row]].concat(), end)));
         elements(builder, loaded).chunks(rows as usize).map(<[Value]>::to_vec).collect()
@@ -37,17 +45,23 @@ impl Stockham<'_> {
         for (stage, &radix) in self.stages.iter().zip(self.radices) {
             let low_rows = if radix < LEAST_RADIX_WITH_TWO_TABLES { radix } else { (radix - 1).isqrt() + 1 };
             // The loads come before the exchange, whose barrier they could not otherwise pass.
-            let tables = [(low_rows, 1), (radix.div_ceil(low_rows), low_rows)]
-                .map(|(rows, step)| if done > 1 && rows > 1 { self.powers(builder, stage, done * radix, rows, step) } else { Vec::new() });
+            let tables = [(low_rows, 1), (radix.div_ceil(low_rows), low_rows)].map(|(rows, step)| {
+                if done > 1 && rows > 1 { self.powers(builder, stage, done * radix, rows, step) } else { Vec::new() }
+            });
             if let Some(previous) = previous {
-                let exchange = tile.exchange(builder, [&previous.output, &stage.input], self.space, Some((self.axis, done)))?;
+                let exchange =
+                    tile.exchange(builder, [&previous.output, &stage.input], self.space, Some((self.axis, done)))?;
                 value = builder.exchange(exchange, value);
             }
             let mut outputs = Vec::new();
             for (turn, legs) in elements(builder, value).chunks(radix as usize).enumerate() {
                 let twiddled = |(leg, &input): (usize, &Value)| {
                     let rows = [leg % low_rows as usize, leg / low_rows as usize];
-                    let factors = tables.iter().zip(rows).filter(|(table, row)| !table.is_empty() && *row > 0).map(|(table, row)| table[turn][row]);
+                    let factors = tables
+                        .iter()
+                        .zip(rows)
+                        .filter(|(table, row)| !table.is_empty() && *row > 0)
+                        .map(|(table, row)| table[turn][row]);
                     factors.fold(input, |product, factor| builder.arithmetic(Arithmetic::Mul, [product, factor]))
                 };
                 let inputs: Vec<Value> = legs.iter().enumerate().map(twiddled).collect();
