@@ -53,7 +53,6 @@ impl<'c> Reader<'_, 'c> {
     pub fn emit(&self) -> Result<IntValue<'c>, CodegenError> {
         let by_pattern = |pattern: &[u32]| {
             (self.dpp(pattern).or_else(|| self.readlane(pattern)))
-                .or_else(|| self.within_eight(pattern))
                 .or_else(|| self.permlane16(pattern))
                 .or_else(|| self.permlane_swap())
                 .or_else(|| self.swizzle(pattern))
@@ -105,24 +104,19 @@ impl<'c> Reader<'_, 'c> {
         self.overloaded("llvm.amdgcn.readlane", &[self.word.into(), self.number(pattern[0])])
     }
 
-    /// The places that each group of `group` lanes reads in the group `across` lanes away, packed
-    /// into fields of as many bits as a place has, if all groups agree.
-    fn selectors(&self, pattern: &[u32], group: u32, across: u32) -> Option<u64> {
-        let place = |lane: u32| pattern.get((lane % group) as usize).map_or(0, |source| source % group);
-        let fits = self.read.follows(|lane| ((lane / group * group) ^ across) + place(lane));
+    /// The places that each row reads in the row `across` lanes away, as fields of four bits, if all rows agree.
+    fn selectors(&self, pattern: &[u32], across: u32) -> Option<u64> {
+        let place = |lane: u32| pattern.get((lane % ROW) as usize).map_or(0, |source| source % ROW);
+        let fits = self.read.follows(|lane| ((lane / ROW * ROW) ^ across) + place(lane));
         (fits && self.generation.is_rdna())
-            .then(|| (0..group).rev().fold(0, |fields, lane| fields << group.ilog2() | u64::from(place(lane))))
+            .then(|| (0..ROW).rev().fold(0, |fields, lane| fields << 4 | u64::from(place(lane))))
     }
 
-    fn within_eight(&self, pattern: &[u32]) -> Attempt<'c> {
-        let selectors = self.selectors(pattern, 8, 0)?;
-        self.overloaded("llvm.amdgcn.mov.dpp8", &[self.word.into(), self.number(selectors as u32)])
-    }
-
+    /// This also serves the patterns of DPP8, which LLVM 22 sinks into branches where its source lanes are off.
     fn permlane16(&self, pattern: &[u32]) -> Attempt<'c> {
         let forms = [("llvm.amdgcn.permlane16", 0), ("llvm.amdgcn.permlanex16", ROW)];
         let (name, selectors) =
-            forms.into_iter().find_map(|(name, across)| Some((name, self.selectors(pattern, ROW, across)?)))?;
+            forms.into_iter().find_map(|(name, across)| Some((name, self.selectors(pattern, across)?)))?;
         let [low, high] = [selectors, selectors >> 32].map(|half| self.number(half as u32));
         self.overloaded(name, &[self.word.into(), self.word.into(), low, high, self.flag(false), self.flag(false)])
     }

@@ -55,6 +55,9 @@ impl Target for Nvptx {
         function.set_call_conventions(KERNEL_CONVENTION);
         let [x, y, z] = kernel.kernel().block;
         emitter.set_attribute(function, "nvvm.reqntid", &format!("{x},{y},{z}"));
+        if let Some(workgroups) = kernel.kernel().resident {
+            emitter.set_attribute(function, "nvvm.minctasm", &workgroups.to_string());
+        }
         Ok(())
     }
 

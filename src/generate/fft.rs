@@ -207,6 +207,9 @@ impl Fft {
             .iter()
             .zip(&sizes)
             .fold(1, |reach: u64, (stride, size)| reach.saturating_add(stride.saturating_mul(size - 1)));
+        if i128::from(reach) + i128::from(layout.offsets[0].max(layout.offsets[1])) > limits::DIMENSION_SIZE {
+            return refuse("the strides, the distance and the offset reach further than a buffer can");
+        }
         let is_usual = (0..sizes.len()).all(|axis| shape[axis] == 1 || strides[axis] == usual[axis]);
         let plane = |suffix: &'static str, offset: u64| {
             (suffix, offset, if is_usual && offset == 0 { shape.clone() } else { vec![reach.saturating_add(offset)] })

@@ -187,7 +187,8 @@ pub fn short_lengths() -> impl Iterator<Item = Fft> {
         (0..).zip(PRECISIONS).map(move |(number, precision)| {
             let (mut fft, kind) = (Fft::new([length]), (length / 2 + number) % 4);
             (fft.batch, fft.precision, fft.is_real) = (3, precision, kind == 3);
-            fft.direction = if (length / 8 + kind) % 2 == 0 { DftDirection::Forward } else { DftDirection::Inverse };
+            fft.direction =
+                if (length / 8 + kind).is_multiple_of(2) { DftDirection::Forward } else { DftDirection::Inverse };
             fft
         })
     })
@@ -303,6 +304,20 @@ fn long_transforms_of_every_family_meet_their_bounds() {
             let mut fft = Fft::new([length]);
             (fft.is_real, fft.direction, fft.precision, fft.is_in_place) =
                 (is_real, direction, precision, length % 3 == 1);
+            check(&Emulator::with_target(target), &fft);
+        }
+    }
+}
+
+/// One workgroup of a few lanes, with uniform addresses: the compiler makes other code of these.
+#[test]
+fn single_tiny_transforms_meet_their_bounds() {
+    for (length, target) in
+        (1..=30).zip(amd_targets().cycle()).chain([7, 10, 12].map(|length| (length, "gfx1201".parse().unwrap())))
+    {
+        for is_real in [false, true] {
+            let mut fft = Fft::new([length]);
+            fft.is_real = is_real;
             check(&Emulator::with_target(target), &fft);
         }
     }

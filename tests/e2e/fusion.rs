@@ -206,3 +206,31 @@ fn convolutions_take_one_launch_or_three() {
         }
     }
 }
+
+#[test]
+fn a_temporary_that_nothing_reads_stays_out_of_the_output() {
+    let program = program(
+        "input x: f32[40, 40]\ntemp t: f32[40, 40]\noutput y: f32[40, 40]\ndim i: 40\ndim j: 40\nflatten (i, j) -> x\nflatten (j, i) -> t
+         flatten (i, j) -> y\nmap both {\n%x = load x[i, j]\nstore %x -> t[i, j]\nstore %x -> y[i, j]\n}",
+    );
+    let contents = run_checked(&program, &Emulator::new(), Inputs::default());
+    assert!(contents["y"] == contents["x"]);
+}
+
+#[test]
+fn a_crop_to_one_point_keeps_its_guard_through_two_fusions() {
+    let program = program(
+        "input x: c64[12]\ntemp t: c64[12]\ntemp u: c64[1]\noutput y: c64[1]\ndim n: 12\ndim k: 1\ndim m: 1\npass n -> x\npass n -> t
+         slice k -> t offset 6\npass k -> u\npass m -> u\npass m -> y\ndft forward x[n] -> t[n] over n
+         map negate {\n%a = load t[k]\n%b = neg %a\nstore %b -> u[k]\n}\ncopy u[m] -> y[m]",
+    );
+    let contents = run_checked(&program, &Emulator::new(), Inputs::default());
+    let expected = numbers(Scalar::C64, &contents["x"]).chunks(2).map(|pair| pair[1] - pair[0]).sum();
+    assert!(relative_error(&numbers(Scalar::C64, &contents["y"]), &[expected]) < 1e-5);
+}
+
+#[test]
+fn a_temporary_that_nothing_writes_is_refused() {
+    let text = "ordinate 1\ntemp t: u8[4]\noutput y: u8[4]\ndim i: 4\npass i -> t\npass i -> y\ncopy t[i] -> y[i]";
+    assert!(text.parse::<Program>().unwrap_err().to_string().ends_with("`t` is read before anything writes it"));
+}

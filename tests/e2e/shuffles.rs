@@ -129,6 +129,31 @@ fn a_shuffled_value_can_be_subtracted() {
     }
 }
 
+#[test]
+fn a_shuffle_stays_outside_the_branch_that_uses_it() {
+    let forms = [
+        ("xor", 1, 32),
+        ("down", 4, 8),
+        ("down", 3, 8),
+        ("down", 9, 16),
+        ("xor", 16, 32),
+        ("xor", 21, 32),
+        ("idx", 9, 32),
+        ("down", 7, 32),
+    ];
+    for (emulator, (kind, operand, width)) in
+        forms.into_iter().flat_map(|form| emulators().map(move |emulator| (emulator, form)))
+    {
+        let program = program(&format!(
+            "input x: f32[64]\noutput y: f32[1]\nworkitem t: 64\npass t -> x\npad t -> y
+             kernel first grid (1) block (64) {{\n%x = load x[t]\n%n = const u32 {operand}
+             %y = shuffle {kind} %x, %n width {width}\nstore %y -> y[t]\n}}"
+        ));
+        let contents = run_checked(&program, &emulator, Inputs::default());
+        assert_eq!(words(&contents["y"]), [words(&contents["x"])[operand]], "{kind} {operand}");
+    }
+}
+
 /// Three narrow elements, in a workgroup of 10 by 5 that ends in the middle of a group.
 pub fn check_ragged_workgroup(device: &dyn Device) {
     let program = program(
@@ -165,7 +190,7 @@ fn each_pattern_gets_the_cheapest_instruction() {
         ("gfx950", Xor, 16, 64, "v_permlane16_swap"),
         ("gfx950", Xor, 32, 64, "v_permlane32_swap"),
         ("gfx1100", Xor, 5, 32, "row_xmask:5"),
-        ("gfx1100", Up, 3, 8, "dpp8:[0,1,2,0,1,2,3,4]"),
+        ("gfx1100", Up, 3, 8, "v_permlane16_b32"),
         ("gfx1201", Xor, 21, 32, "v_permlanex16_b32"),
         ("gfx1201", Up, 1, 32, "ds_bpermute_b32"),
         ("sm_90", Xor, 3, 32, "shfl.sync.bfly"),

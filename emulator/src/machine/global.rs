@@ -212,8 +212,13 @@ fn write_page<Value: AsRef<[u8]>>(
 }
 
 /// Whether a scalar load that overruns a buffer is one that LLVM rounded up. It loads a byte or a
-/// short as a dword, and three aligned dwords as four, and never uses the excess.
+/// short as a dword, three aligned dwords as four, and the last aligned 16 bytes of a longer run
+/// whole. It never uses the excess.
 fn may_be_widened(address: u64, bytes: u64, remaining: u64) -> bool {
-    let slack = if bytes == 16 && address.is_multiple_of(8) { 4 } else { 3 };
+    let slack = match bytes {
+        32.. if address.is_multiple_of(16) => 12,
+        16.. if address.is_multiple_of(8) => 4,
+        _ => 3,
+    };
     bytes >= 4 && (bytes - slack..bytes).contains(&remaining)
 }

@@ -75,6 +75,7 @@ impl Program {
             name: name.to_owned(),
             grid,
             block,
+            resident: None,
             body: Block::default(),
             origin: self.origin(),
             types: Vec::new(),
@@ -141,6 +142,11 @@ impl KernelBuilder<'_> {
     /// The kernel so far, for its sizes and the types of its values.
     pub fn current(&self) -> &Kernel {
         &self.kernel
+    }
+
+    /// Sets [`Kernel::resident`].
+    pub fn set_resident(&mut self, workgroups: Option<u32>) {
+        self.kernel.resident = workgroups;
     }
 
     /// The dimensions of the loops around the next operation, outermost first.

@@ -266,6 +266,8 @@ pub struct Kernel {
     pub grid: [Expr; 3],
     /// The number of workitems in a workgroup along x, y and z.
     pub block: [u32; 3],
+    /// A hint for the register allocator: how many workgroups one compute unit should have room for.
+    pub resident: Option<u32>,
     /// The operations.
     pub body: Block,
     /// Where the kernel came from.

@@ -16,7 +16,9 @@ pub(super) fn kernel(cursor: &mut Cursor<'_>, program: &mut Program) -> Parsed<(
     let grid = three_axes(cursor, one, |cursor| size(cursor, program))?;
     cursor.expect("block")?;
     let block = three_axes(cursor, 1, Cursor::natural)?;
+    let resident = cursor.eat("resident").then(|| cursor.natural()).transpose()?;
     program.kernel_3d(&name, grid, block, |builder| {
+        builder.set_resident(resident);
         KernelParser { cursor, values: IndexMap::new(), depth: 0 }.operations(builder).map(drop)
     })
 }

@@ -142,7 +142,8 @@ impl Program {
     pub(crate) fn kernel_head(&self, kernel: &Kernel) -> String {
         let grid = self.sizes(used_axes(&kernel.grid, |&size| self.exprs().value(size) == Some(1)));
         let block = commas(used_axes(&kernel.block, |&size| size == 1));
-        format!("kernel {} grid ({grid}) block ({block})", quoted(&kernel.name))
+        let resident = kernel.resident.map(|workgroups| format!(" resident {workgroups}")).unwrap_or_default();
+        format!("kernel {} grid ({grid}) block ({block}){resident}", quoted(&kernel.name))
     }
 
     /// An operation, up to its first block.

@@ -16,6 +16,9 @@ impl Findings {
             let message = format!("a workgroup has 1 to {} workitems, not {}", limits::WORKITEMS, kernel.workitems());
             return self.report(&kernel.origin, message);
         }
+        if kernel.resident == Some(0) {
+            self.report(&kernel.origin, "at least one workgroup is resident");
+        }
         let mut scope = Scope { findings: self, program, kernel, visible: FxHashSet::default(), loops: Vec::new() };
         scope.check_block(&kernel.body, &kernel.origin, 0);
         if self.diagnostics.is_empty() {

@@ -11,6 +11,7 @@
 //! - an alias fits the memory that it shares, a precondition can be met, and a table suits its constant;
 //! - transforms and maps have constant sizes, and a transform's two sides agree;
 //! - each view has one path, which can be followed, to a memory dimension of its buffer's size;
+//! - something writes a temporary before it is read;
 //! - nothing writes an input, and a copy goes between two buffers in device memory;
 //! - values are defined before they are used, and operations are well typed;
 //! - a kernel's paths start only at its own grid, workgroup, enclosing loops and registers;
@@ -80,6 +81,28 @@ impl Findings {
             }
             for &size in &info.shape {
                 self.check_size(program, origin, name, size);
+            }
+        }
+    }
+
+    fn check_temps(&mut self, program: &Program) {
+        let mut written = rustc_hash::FxHashSet::default();
+        for step in program.steps() {
+            // A kernel may read back what it has written.
+            let is_kernel = matches!(step, Step::Kernel(_));
+            let mut accesses = step.accesses();
+            accesses.sort_by_key(|&(_, is_write)| is_write != is_kernel);
+            for (view, is_write) in
+                accesses.into_iter().filter(|(view, _)| program.buffer(view.buffer).role == BufferRole::Temp)
+            {
+                if is_write {
+                    written.insert(program.memory_of(view.buffer));
+                } else if !written.contains(&program.memory_of(view.buffer)) {
+                    self.report(
+                        step.origin(),
+                        format!("`{}` is read before anything writes it", program.buffer(view.buffer).name),
+                    );
+                }
             }
         }
     }
@@ -184,6 +207,7 @@ impl Program {
         findings.check_buffers(self);
         // Paths through a broken graph would only repeat its errors.
         if findings.diagnostics.is_empty() {
+            findings.check_temps(self);
             for step in self.steps() {
                 match step {
                     Step::Copy(copy) => findings.check_copy(self, copy),

@@ -3,7 +3,7 @@
 use super::tensor::{Addresses, Outline};
 use crate::{Machine, Pass};
 use ordinate_ir::{Buffer, BufferRole, Diagnostic, Dim, MapError, Path, Program, Role, Scalar, Step, View};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 /// The search keeps the best that it has found after this many choices.
 const MOST_CHOICES: usize = 2000;
@@ -142,21 +142,21 @@ impl Search<'_> {
         let (outline, mut views) = (self.steps[step].clone(), [Vec::new(), Vec::new()]);
         let outline = if let Step::Map(map) = &outline { Some(Outline::new(self.program, map)?) } else { None };
         let step = outline.as_ref().map_or_else(|| self.steps[step].clone(), |outline| Step::Map(outline.map.clone()));
+        let mut writers = FxHashSet::default();
         for (view, is_write) in step.accesses() {
             let is_host =
                 |vacancy: &Vacancy| self.program.memory_of(vacancy.buffer) == self.program.memory_of(view.buffer);
-            match vacancy {
-                Some(vacancy) if key.1.contains(&view.buffer) => {
-                    views[usize::from(is_write)].push(vacancy.host(self.program, view)?)
-                }
-                _ if key.1.contains(&view.buffer) || vacancy.is_some_and(is_host) => {
-                    views[usize::from(is_write)].push(view.clone())
-                }
-                _ => {}
+            let is_tenant = key.1.contains(&view.buffer);
+            if is_tenant || vacancy.is_some_and(is_host) {
+                writers.extend(is_write.then_some(view.buffer));
+                let hosted =
+                    vacancy.filter(|_| is_tenant).map(|vacancy| vacancy.host(self.program, view)).transpose()?;
+                views[usize::from(is_write)].push(hosted.unwrap_or_else(|| view.clone()));
             }
         }
         let [reads, writes] = views.each_ref().map(|views| views.iter().collect::<Vec<_>>());
         let is_safe = match outline {
+            _ if writers.len() > 1 => false,
             _ if reads.is_empty() || writes.is_empty() => true,
             Some(outline) => Addresses::new(self.program).stay_apart(&reads, &writes, &outline.batch)?,
             None => false,

@@ -79,7 +79,7 @@ impl Fuse {
 
     pub(crate) fn apply(&self, program: &mut Program, machine: &Machine) -> Result<Vec<Fusion>, Diagnostic> {
         let temps = program.buffers().filter(|(_, info)| info.role == BufferRole::Temp);
-        let temps: Vec<(Buffer, String)> = temps.map(|(buffer, info)| (buffer, info.name.clone())).collect();
+        let mut temps: Vec<(Buffer, String)> = temps.map(|(buffer, info)| (buffer, info.name.clone())).collect();
         if let Some(unknown) = self.kept.iter().find(|&name| temps.iter().all(|temp| temp.1 != *name)) {
             let names: Vec<&str> = temps.iter().map(|temp| temp.1.as_str()).collect();
             return Err(Diagnostic::new(
@@ -97,6 +97,7 @@ impl Fuse {
             declined: IndexMap::new(),
             tried: FxHashSet::default(),
         };
+        temps.sort_by_cached_key(|temp| fuser.users(temp.0, true));
         // Pointwise steps go first, so that what is left to weigh for the chip is whole kernels.
         let attempts = [FusionRule::Prologue, FusionRule::Epilogue, FusionRule::OnChip];
         while attempts.into_iter().any(|rule| temps.iter().filter(|temp| fuser.attempt(temp.0, rule)).count() > 0) {}

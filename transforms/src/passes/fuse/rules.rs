@@ -64,7 +64,11 @@ fn site_through(program: &mut Program, near: &View, far: &Route, indices: &[Valu
     let mut site = Site::default();
     let is_renaming =
         far.to().iter().zip(&unchanged).all(|(&dim, same)| same.is_some() || program.static_size(dim) == Some(1));
-    if is_renaming && indices.is_empty() && unchanged.iter().flatten().count() == moving_dims(program, near).len() {
+    if is_total
+        && is_renaming
+        && indices.is_empty()
+        && unchanged.iter().flatten().count() == moving_dims(program, near).len()
+    {
         let stand_in = |(&dim, same): (&Dim, Option<Dim>)| (dim, same.unwrap_or_else(|| program.dim_like(dim)));
         site.dims.extend(far.to().iter().zip(unchanged).map(stand_in));
         return Ok(site);
@@ -73,6 +77,7 @@ fn site_through(program: &mut Program, near: &View, far: &Route, indices: &[Valu
     let element = program.splice(&there, &near.path.from);
     program.set_role(element[0], ordinate_ir::Role::Linear);
     let derived = program.splice(far, &element);
+    site.guarded.extend(derived.iter().filter(|&&dim| !is_total && program.static_size(dim) == Some(1)));
     site.dims.extend(far.to().iter().copied().zip(derived));
     (site.starts, site.indices) = (near.path.from.clone(), indices.to_vec());
     Ok(site)
@@ -104,8 +109,9 @@ impl Pair<'_> {
             })?;
             let scalar = builder.buffer(self.temp).scalar;
             // Where the load was not valid it gave zero, and so does a bare load on the same path.
-            let is_bare = self.producer.ops().len() == 2
-                && self.producer.ops()[0].kind.starts().iter().any(|dim| site.dims.contains_key(dim));
+            let is_bare = matches!(self.producer.ops(), [load, _] if load.kind.view().is_some_and(|own| {
+                moving_dims(builder, own).len() == site.dims.keys().filter(|&&dim| builder.static_size(dim) != Some(1)).count()
+            }));
             if is_bare || Addresses::new(builder).is_total(view)? {
                 return Ok(Some(stored));
             }

@@ -28,6 +28,7 @@ impl Method {
 
 /// The neighbouring columns of a pass that is part of a split. There are enough for any tile.
 const MANY_COLUMNS: u64 = 64;
+const FEW_COLUMNS: u64 = 16;
 
 /// How much a long convolution is slowed by gathering and scattering single elements of its rows.
 const SCATTERED_ROWS: f64 = 2.4;
@@ -137,6 +138,8 @@ impl<'m> Chooser<'m> {
                 let split = self.one_kernel(first, [wide[0].min(columns[0] * (length / first)), columns[1]]).and_then(
                     |(time, method)| {
                         let (more, rest) = self.passes(length / first, [later.min(MANY_COLUMNS); 2])?;
+                        // A few columns continue into the next factor's points, but not into those after it.
+                        (later >= FEW_COLUMNS || !matches!(rest, Method::Split(_)) || columns[1] > 1).then_some(())?;
                         let rest = if let Method::Split(factors) = rest { factors } else { vec![rest] };
                         Some((time + more, Method::Split([vec![method], rest].concat())))
                     },

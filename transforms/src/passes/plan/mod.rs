@@ -169,7 +169,7 @@ impl Planner<'_> {
             return Ok(self.writer.complex(&method, pass)?);
         }
         let method = self.method(
-            if length % 2 == 0 { length / 2 } else { length },
+            if length.is_multiple_of(2) { length / 2 } else { length },
             [(signal, samples), (spectrum, bins)],
             DftDirection::Forward,
         )?;

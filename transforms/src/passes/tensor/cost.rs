@@ -49,7 +49,7 @@ impl Stream {
 
     fn time(&self, slices: u64) -> f64 {
         let run = self.run(slices) as f64;
-        self.bytes * (1.0 + BREAK_BYTES / run) * (SECTOR_BYTES as f64 / run).max(1.0)
+        self.bytes * (1.0 + BREAK_BYTES / run) * (1.15 * SECTOR_BYTES as f64 / run).max(1.0)
     }
 }
 
@@ -77,6 +77,8 @@ pub(crate) struct Tiling {
     /// For each transform, largest first.
     pub radices: Vec<Vec<u64>>,
     pub time: f64,
+    /// The workgroups that a compute unit should be made to hold.
+    pub resident: Option<u32>,
 }
 
 /// The radices of every transform, for some number of workitems on each slice.
@@ -99,7 +101,8 @@ impl Workload {
 
     /// What compilers were seen to need for a workitem that holds this many points.
     fn registers(&self, held: u64) -> u64 {
-        self.words() * held * 23 / 20 + 16
+        // A result that is wanted in more layouts is held in each for a while.
+        self.words() * held * (23 + 15 * self.exchanges.min(3) as u64) / 20 + 16
     }
 
     /// Whether every slice is contiguous in itself, and not side by side with the others.
@@ -183,12 +186,24 @@ impl Workload {
         Some(LAUNCH + (memory.max(arithmetic) + unhidden.min(1.0) * memory.min(arithmetic)) * pressure)
     }
 
+    /// Registers to spare let a compiler start its loads early, but not at the price of the second workgroup.
+    fn resident(&self, deal: &Deal, slices: u64, machine: &Machine) -> u32 {
+        let with = |registers: u64| {
+            machine.resident_workgroups(
+                deal.workitems * slices,
+                registers,
+                self.slice * slices * self.element_bytes + 1024,
+            )
+        };
+        with(deal.registers * 7 / 5).max(with(deal.registers).min(2)).max(1) as u32
+    }
+
     /// The fastest tiling, unless a slice does not fit on chip.
     pub fn tiling(&self, machine: &Machine) -> Option<Tiling> {
         if self.slice == 1 && self.transforms.is_empty() {
             let (slices, workitems) = (self.batch.min(1024), self.batch.min(256));
             let time = LAUNCH + self.streams.iter().map(|stream| stream.time(slices)).sum::<f64>() * 1.05;
-            return Some(Tiling { slices, workitems, radices: Vec::new(), time });
+            return Some(Tiling { slices, workitems, radices: Vec::new(), time, resident: None });
         }
         if self.slice.saturating_mul(self.element_bytes) > machine.lds_bytes.into() {
             return None;
@@ -203,12 +218,8 @@ impl Workload {
             {
                 let time = self.time(&deal, slices, machine);
                 if let Some(time) = time.filter(|&time| best.as_ref().is_none_or(|best| time < best.time)) {
-                    best = Some(Tiling {
-                        slices,
-                        workitems: deal.workitems * slices,
-                        radices: deal.radices.clone(),
-                        time,
-                    });
+                    let (workitems, resident) = (deal.workitems * slices, Some(self.resident(&deal, slices, machine)));
+                    best = Some(Tiling { slices, workitems, radices: deal.radices.clone(), time, resident });
                 }
             }
         }

@@ -4,6 +4,7 @@ use super::{Addresses, Site, Stream, Strides, Workload, build_map};
 use indexmap::IndexMap;
 use ordinate_ir::{Buffer, BufferRole, Dim, MapError, Op, OpKind, Program, TensorMap, Value, View};
 use rustc_hash::FxHashMap;
+use std::collections::BTreeSet;
 
 /// The bytes of a row that a pointwise map takes on chip if it transposes.
 const TRANSPOSED_ROW_BYTES: u64 = 256;
@@ -93,6 +94,22 @@ fn measure(
     Ok(accesses.into_iter().map(summary).collect())
 }
 
+/// The layouts that each operation is wanted in, each as the `relabel`s that lead to it from a store or a transform.
+fn layouts_needed(map: &TensorMap, definitions: &FxHashMap<Value, usize>) -> Vec<BTreeSet<Vec<usize>>> {
+    const MOST_COUNTED: usize = 64;
+    let mut wanted: Vec<BTreeSet<Vec<usize>>> = vec![BTreeSet::new(); map.ops().len()];
+    for (number, op) in map.ops().iter().enumerate().rev() {
+        let own = wanted[number].iter().take(MOST_COUNTED).cloned();
+        let passed_on: Vec<Vec<usize>> = match op.kind {
+            OpKind::Store(_) | OpKind::Dft(..) => vec![Vec::new()],
+            OpKind::Relabel(_) => own.map(|way| [way, vec![number]].concat()).collect(),
+            _ => own.collect(),
+        };
+        op.operands.iter().for_each(|operand| wanted[definitions[operand]].extend(passed_on.iter().cloned()));
+    }
+    wanted
+}
+
 impl Outline {
     /// A pointwise map that reads along one dimension and writes along another gets a piece of the first on chip.
     pub fn new(program: &mut Program, map: &TensorMap) -> Result<Self, MapError> {
@@ -158,19 +175,23 @@ impl Outline {
             OpKind::Arithmetic(_) | OpKind::Select | OpKind::Convert(_) => 1.0,
             _ => 0.0,
         };
+        let definitions: FxHashMap<Value, usize> = (0..)
+            .zip(map.ops())
+            .flat_map(|(number, op)| op.results.iter().map(move |&value| (value, number)))
+            .collect();
+        let repeats = || map.ops().iter().zip(layouts_needed(&map, &definitions));
         let workload = Workload {
             batch: points(program, batch.iter().copied()),
             slice: domains.iter().map(|domain| slice_of(domain)).max().unwrap_or(1),
             transforms: ops().filter_map(transform).collect(),
-            exchanges: ops().filter(|(op, _)| matches!(op.kind, OpKind::Relabel(_))).count(),
-            instructions: map.ops().iter().map(instructions).sum(),
+            exchanges: repeats()
+                .filter(|(op, _)| matches!(op.kind, OpKind::Dft(..)))
+                .map(|(_, layouts)| layouts.iter().filter(|way| !way.is_empty()).count())
+                .sum(),
+            instructions: repeats().map(|(op, layouts)| instructions(op) * layouts.len().max(1) as f64).sum(),
             element_bytes: types().map(|scalar| scalar.bytes() as u64).max().unwrap_or(1),
             streams: traffic.values().map(|traffic| stream(program, traffic, &batch)).collect(),
         };
-        let definitions = (0..)
-            .zip(map.ops())
-            .flat_map(|(number, op)| op.results.iter().map(move |&value| (value, number)))
-            .collect();
         Ok(Self { map, domains, definitions, batch, traffic, workload })
     }
 

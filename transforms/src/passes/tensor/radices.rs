@@ -16,7 +16,8 @@ pub(crate) fn prime_factors(mut number: u64) -> Vec<u64> {
     factors
 }
 
-/// The largest butterfly for complex elements of this size. A prime one holds its inputs and its outputs at once.
+/// The largest prime butterfly for complex elements of this size. It holds its inputs and its outputs
+/// at once, so another may be half as large again.
 fn largest_radix(element_bytes: u64) -> u64 {
     if element_bytes > 8 { 20 } else { 32 }
 }
@@ -47,9 +48,12 @@ pub(super) fn factorisations(length: u64, element_bytes: u64) -> Vec<Vec<u64>> {
             chosen.pop();
         }
     }
+    if !is_direct(length, element_bytes) {
+        return Vec::new();
+    }
     let with_room = |room: u32| {
         let mut found = Vec::new();
-        extend(length, largest_radix(element_bytes), room, &mut Vec::new(), &mut found);
+        extend(length, largest_radix(element_bytes) * 3 / 2, room, &mut Vec::new(), &mut found);
         found
     };
     (1..=length.ilog2()).find(|&room| !with_room(room).is_empty()).map_or_else(Vec::new, |fewest| with_room(fewest + 1))

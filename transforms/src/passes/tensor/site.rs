@@ -27,6 +27,8 @@ pub(crate) struct Site {
     pub starts: Vec<Dim>,
     /// The indices of the Data dimensions among `starts`.
     pub indices: Vec<Value>,
+    /// Derived dimensions of size 1. They add nothing to an index, but every path must meet their guards.
+    pub guarded: Vec<Dim>,
 }
 
 impl Site {
@@ -60,7 +62,16 @@ impl Site {
     }
 
     pub fn path(&self, program: &mut Program, path: &Path) -> Result<Path, MapError> {
-        self.follow(program, &path.from, &[path.to]).map(|[from, to]| Path { from, to: to[0] })
+        let [from, ends] = self.follow(program, &path.from, &[path.to])?;
+        let mut to = ends[0];
+        if !self.guarded.is_empty() {
+            to = program.dim_like(ends[0]);
+            let role = program[ends[0]].role;
+            program.set_role(to, role);
+            program.set_role(ends[0], Role::Linear);
+            program.broadcast([&ends[..], &self.guarded].concat(), [to]);
+        }
+        Ok(Path { from, to })
     }
 
     pub fn view(&self, program: &mut Program, view: &View) -> Result<View, MapError> {

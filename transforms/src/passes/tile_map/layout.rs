@@ -100,6 +100,7 @@ impl Tile<'_> {
         let digits: Vec<Dim> = order.iter().map(|axis| axis.map_or(place, |dim| program.dim_like(dim))).collect();
         let turn = Self::deal(program, workitem, &digits);
         let mut site = self.site(program, &[workitem, turn], place);
+        site.guarded.extend((order.len() == 1 && self.outline.batch.is_empty()).then_some(place));
         site.dims.extend(order.iter().zip(digits).filter_map(|(&axis, digit)| Some((axis?, digit))));
         Layout { site, place, lanes: self.lanes(program, order) }
     }

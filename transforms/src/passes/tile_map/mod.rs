@@ -47,8 +47,10 @@ fn kernel(program: &mut Program, map: &TensorMap, machine: &Machine) -> Result<(
     let workgroups = workload.batch.div_ceil(tiling.slices);
     let workgroup = program.add_dim("workgroup", Role::Workgroup(Axis::X), workgroups);
     let tile = Tile { outline: &outline, tiling: &tiling, workgroup };
-    Ok(program
-        .kernel(map.name(), workgroups, tiling.workitems as u32, |builder| Emitter::new(builder, &tile)?.emit())?)
+    Ok(program.kernel(map.name(), workgroups, tiling.workitems as u32, |builder| {
+        builder.set_resident(tiling.resident);
+        Emitter::new(builder, &tile)?.emit()
+    })?)
 }
 
 impl Pass for TileMap {
