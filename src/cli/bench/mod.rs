@@ -1,5 +1,6 @@
 //! `ordinate bench`, and the method of timing that its suites share.
 
+mod chart;
 mod cub;
 mod exchange;
 mod fft;
@@ -23,6 +24,8 @@ pub enum Suite {
     Exchange(exchange::Exchange),
     /// Fourier transforms, beside cuFFT or rocFFT and a device copy
     Fft(Box<fft::Transforms>),
+    /// Draws the results that a suite saved, as SVG
+    Chart(chart::Chart),
 }
 
 impl Suite {
@@ -31,6 +34,7 @@ impl Suite {
             Self::Permute(permute) => permute.execute(),
             Self::Exchange(exchange) => exchange.execute(),
             Self::Fft(transforms) => transforms.execute(),
+            Self::Chart(chart) => chart.execute(),
         }
     }
 }
