@@ -52,9 +52,28 @@ const SOURCE: &str = "
         }
     }
 
+    // Four independent products of 16x16x16 in f16.
+    #ifdef __GFX9__
+    typedef half4 factor;
+    typedef float4 sums;
+    #define PRODUCT(a, b, c) __builtin_amdgcn_mfma_f32_16x16x16f16(a, b, c, 0, 0, 0)
+    #else
+    typedef half16 factor;
+    typedef float8 sums;
+    #define PRODUCT __builtin_amdgcn_wmma_f32_16x16x16_f16_w32
+    #endif
+    kernel void matrices(global factor *x, global sums *y) {
+        factor a = x[local_id(x) % 16], b = x[local_id(x) % 16 + 16];
+        sums p = 0, q = 0, r = 0, s = 0;
+        for (uint i = 0; i < 100; i++) {
+            p = PRODUCT(a, a, p), q = PRODUCT(a, b, q), r = PRODUCT(b, a, r), s = PRODUCT(b, b, s);
+        }
+        y[global_id(x)] = p + q + r + s;
+    }
+
     kernel void tiny(global uint *x, global uint *y) { y[global_id(x)] = x[global_id(x)] + 1; }";
 
-const KERNELS: [&str; 6] = ["integer", "f32", "f32x2", "f64", "butterflies", "transpose"];
+const KERNELS: [&str; 7] = ["integer", "f32", "f32x2", "f64", "butterflies", "transpose", "matrices"];
 const BUFFER_BYTES: usize = 4 << 20;
 const RUNS: usize = 7;
 

@@ -22,6 +22,8 @@ pub struct Counters {
     pub wave_instructions: u64,
     /// Those that move data between lanes, or between one lane and a scalar register.
     pub cross_lane_ops: u64,
+    /// Those that multiply matrices: MFMA and WMMA.
+    pub matrix_ops: u64,
     /// Extra cycles that LDS accesses spend on bank conflicts.
     pub lds_bank_conflicts: u64,
     /// The bytes of all the accesses that a trace would list.
@@ -32,6 +34,7 @@ impl AddAssign for Counters {
     fn add_assign(&mut self, other: Self) {
         self.wave_instructions += other.wave_instructions;
         self.cross_lane_ops += other.cross_lane_ops;
+        self.matrix_ops += other.matrix_ops;
         self.lds_bank_conflicts += other.lds_bank_conflicts;
         self.global_bytes += other.global_bytes;
     }

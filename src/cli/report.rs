@@ -33,8 +33,13 @@ pub fn number(value: i128) -> Value {
 
 pub fn counters_text(counters: &ordinate::emulator::Counters) -> String {
     format!(
-        "wave instructions: {}, cross-lane operations: {}, LDS bank conflicts: {}, global bytes: {}\n",
-        counters.wave_instructions, counters.cross_lane_ops, counters.lds_bank_conflicts, counters.global_bytes
+        "wave instructions: {}, cross-lane operations: {}, matrix operations: {}, LDS bank conflicts: {}, \
+         global bytes: {}\n",
+        counters.wave_instructions,
+        counters.cross_lane_ops,
+        counters.matrix_ops,
+        counters.lds_bank_conflicts,
+        counters.global_bytes
     )
 }
 

@@ -115,6 +115,14 @@ pub enum FaultKind {
         /// How many the kernel has.
         allocated: u32,
     },
+    /// An input of one of gfx1100's matrix instructions is not the same in every 16 lanes.
+    #[error("v{index} differs from lane {other_lane}'s, but every 16 lanes must hold the same matrix")]
+    UnequalCopies {
+        /// The vector register's number.
+        index: u32,
+        /// The lane that the faulting one should repeat.
+        other_lane: u32,
+    },
     /// Control went to an address that holds no instruction.
     #[error("control leaves the code: no instruction starts at {address:#x}")]
     LeftTheCode {

@@ -11,6 +11,7 @@ mod cross_lane;
 mod flat;
 mod hints;
 mod lds;
+mod matrix;
 mod moves;
 mod routes;
 mod scalar_alu;
@@ -21,6 +22,7 @@ mod value;
 mod vector;
 mod waits;
 
+pub(crate) use matrix::MatrixStaging;
 pub(crate) use vector::Staging;
 
 use crate::DecodeError;
@@ -35,7 +37,7 @@ type Decoded = Result<Action, DecodeError>;
 /// Answers `None`, and takes nothing from the decoder, for a mnemonic of another family.
 type Family = fn(&str, &mut Decoder) -> Option<Decoded>;
 
-const FAMILIES: [Family; 11] = [
+const FAMILIES: [Family; 12] = [
     vector::decode,
     scalar_alu::decode,
     control::decode,
@@ -47,6 +49,7 @@ const FAMILIES: [Family; 11] = [
     lds::decode,
     cross_lane::decode,
     moves::decode,
+    matrix::decode,
 ];
 
 pub(crate) fn decode(mnemonic: &str, decoder: &mut Decoder) -> Decoded {

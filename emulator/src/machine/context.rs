@@ -8,7 +8,7 @@ use super::dispatch::Dispatch;
 use super::{Access, Lanes, POISON, Space, Trap, Wave, lanes_of};
 use crate::checks::{LdsShadow, Order, WriterCache};
 use crate::decode::RegisterCounts;
-use crate::isa::Staging;
+use crate::isa::{MatrixStaging, Staging};
 use crate::{Fault, FaultKind, Report, Site};
 
 pub(crate) struct Context<'a> {
@@ -32,6 +32,7 @@ pub(crate) struct Context<'a> {
     pub allocation: RegisterCounts,
     /// A dual instruction needs both.
     pub staging: [Staging; 2],
+    pub matrix_staging: MatrixStaging,
     pub report: Report,
 }
 
@@ -53,6 +54,7 @@ impl<'a> Context<'a> {
             changed_memory: false,
             allocation: dispatch.kernel.descriptor.registers,
             staging: [Staging::new(), Staging::new()],
+            matrix_staging: MatrixStaging::default(),
             report: Report::default(),
         }
     }

@@ -12,6 +12,7 @@ mod integers;
 mod kernels;
 mod lanes;
 mod loading;
+mod matrices;
 mod memory;
 mod pointwise;
 mod progress;

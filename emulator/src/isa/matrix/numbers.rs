@@ -1,0 +1,156 @@
+//! Moves matrix operands between registers and arrays of the type that sums are kept in.
+
+use half::{bf16, f16};
+
+use super::form::Format;
+use crate::machine::{Lanes, MAX_LANES};
+
+/// One element of each lane.
+pub(super) type Item<T> = [T; MAX_LANES];
+
+/// A, B and the sums, unpacked. They are kept between instructions, so that none has to clear them.
+#[derive(Default)]
+pub(crate) struct MatrixStaging {
+    integers: [Vec<Item<i32>>; 3],
+    singles: [Vec<Item<f32>>; 3],
+    doubles: [Vec<Item<f64>>; 3],
+}
+
+/// A type that sums are kept in. Its functions are inlined into code for the host's vector instructions.
+pub(super) trait Sum: Copy + Default + 'static {
+    fn staging(staging: &mut MatrixStaging) -> &mut [Vec<Item<Self>>; 3];
+    /// Converts the first `lanes` of each register, a multiple of 16.
+    fn unpack(format: Format, registers: &[Lanes], lanes: usize, items: &mut [Item<Self>]);
+    fn pack(format: Format, items: &[Item<Self>], registers: &mut [Lanes]);
+    fn add_product(self, a: Self, b: Self) -> Self;
+
+    /// Zeroes what is subnormal in `format`. Only sums in f32 are ever flushed.
+    #[inline(always)]
+    fn flush(_format: Format, _items: &mut [Item<Self>]) {}
+}
+
+/// Cuts each register into `PARTS` items. `convert` finds its part in the low bits.
+#[inline(always)]
+fn split<T, const PARTS: usize>(registers: &[Lanes], lanes: usize, items: &mut [Item<T>], convert: impl Fn(u32) -> T) {
+    for (register, items) in registers.iter().zip(items.as_chunks_mut::<PARTS>().0) {
+        for (part, item) in items.iter_mut().enumerate() {
+            for (values, words) in item.as_chunks_mut::<16>().0.iter_mut().zip(register[..lanes].as_chunks::<16>().0) {
+                for lane in 0..16 {
+                    values[lane] = convert(words[lane] >> (32 / PARTS * part));
+                }
+            }
+        }
+    }
+}
+
+/// The inverse of [`split`].
+#[inline(always)]
+fn join<T: Copy, const PARTS: usize>(items: &[Item<T>], registers: &mut [Lanes], convert: impl Fn(T) -> u32) {
+    for (register, items) in registers.iter_mut().zip(items.as_chunks::<PARTS>().0) {
+        for (lane, word) in register.iter_mut().enumerate() {
+            *word = (0..PARTS).fold(0, |word, part| word | convert(items[part][lane]) << (32 / PARTS * part));
+        }
+    }
+}
+
+/// Widens the f16 in the low bits. Unlike the library's conversion, this can be vectorised.
+#[inline(always)]
+fn widen_half(bits: u32) -> f32 {
+    const REBIAS: u32 = (127 - 15) << 23;
+    const SMALLEST: f32 = f16::MIN_POSITIVE_SUBNORMAL.to_f32_const();
+    let magnitude = bits & 0x7fff;
+    let subnormal = (magnitude as i32 as f32 * SMALLEST).to_bits();
+    let normal = (magnitude << 13) + if magnitude >= 0x7c00 { 2 * REBIAS } else { REBIAS };
+    f32::from_bits((bits & 0x8000) << 16 | if magnitude < 0x400 { subnormal } else { normal })
+}
+
+impl Sum for i32 {
+    fn staging(staging: &mut MatrixStaging) -> &mut [Vec<Item<Self>>; 3] {
+        &mut staging.integers
+    }
+
+    #[inline(always)]
+    fn unpack(format: Format, registers: &[Lanes], lanes: usize, items: &mut [Item<Self>]) {
+        match format {
+            Format::I8 => split::<_, 4>(registers, lanes, items, |bits| (bits as i8).into()),
+            Format::U8 => split::<_, 4>(registers, lanes, items, |bits| (bits as u8).into()),
+            _ => split::<_, 1>(registers, lanes, items, u32::cast_signed),
+        }
+    }
+
+    #[inline(always)]
+    fn pack(_: Format, items: &[Item<Self>], registers: &mut [Lanes]) {
+        join::<_, 1>(items, registers, i32::cast_unsigned);
+    }
+
+    #[inline(always)]
+    fn add_product(self, a: Self, b: Self) -> Self {
+        self.wrapping_add(a.wrapping_mul(b))
+    }
+}
+
+impl Sum for f32 {
+    fn staging(staging: &mut MatrixStaging) -> &mut [Vec<Item<Self>>; 3] {
+        &mut staging.singles
+    }
+
+    #[inline(always)]
+    fn unpack(format: Format, registers: &[Lanes], lanes: usize, items: &mut [Item<Self>]) {
+        match format {
+            Format::F16 => split::<_, 2>(registers, lanes, items, widen_half),
+            Format::Bf16 => split::<_, 2>(registers, lanes, items, |bits| f32::from_bits(bits << 16)),
+            _ => split::<_, 1>(registers, lanes, items, f32::from_bits),
+        }
+    }
+
+    #[inline(always)]
+    fn pack(format: Format, items: &[Item<Self>], registers: &mut [Lanes]) {
+        match format {
+            Format::F16 => join::<_, 2>(items, registers, |sum| f16::from_f32(sum).to_bits().into()),
+            Format::Bf16 => join::<_, 2>(items, registers, |sum| bf16::from_f32(sum).to_bits().into()),
+            _ => join::<_, 1>(items, registers, f32::to_bits),
+        }
+    }
+
+    #[inline(always)]
+    fn add_product(self, a: Self, b: Self) -> Self {
+        a.mul_add(b, self)
+    }
+
+    #[inline(always)]
+    fn flush(format: Format, items: &mut [Item<Self>]) {
+        let smallest = if format == Format::F16 { f16::MIN_POSITIVE.to_f32_const() } else { f32::MIN_POSITIVE };
+        for value in items.as_flattened_mut() {
+            *value = if value.abs() < smallest { 0f32.copysign(*value) } else { *value };
+        }
+    }
+}
+
+impl Sum for f64 {
+    fn staging(staging: &mut MatrixStaging) -> &mut [Vec<Item<Self>>; 3] {
+        &mut staging.doubles
+    }
+
+    #[inline(always)]
+    fn unpack(_: Format, registers: &[Lanes], _: usize, items: &mut [Item<Self>]) {
+        for ([low, high], item) in registers.as_chunks().0.iter().zip(items) {
+            for lane in 0..MAX_LANES {
+                item[lane] = f64::from_bits(u64::from(low[lane]) | u64::from(high[lane]) << 32);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn pack(_: Format, items: &[Item<Self>], registers: &mut [Lanes]) {
+        for ([low, high], item) in registers.as_chunks_mut().0.iter_mut().zip(items) {
+            for lane in 0..MAX_LANES {
+                (low[lane], high[lane]) = (item[lane].to_bits() as u32, (item[lane].to_bits() >> 32) as u32);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn add_product(self, a: Self, b: Self) -> Self {
+        a.mul_add(b, self)
+    }
+}

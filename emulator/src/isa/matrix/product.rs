@@ -1,0 +1,161 @@
+//! Executes a decoded matrix instruction.
+
+use multiversion::multiversion;
+
+use super::form::Format;
+use super::layout::{Layout, TILE_COLUMNS, TILE_ROWS, Tile};
+use super::numbers::{Item, MatrixStaging, Sum};
+use crate::code_object::Flush;
+use crate::machine::{Lanes, MAX_LANES, Trap, Wave};
+use crate::{DecodeError, FaultKind};
+
+/// A or B.
+#[derive(Clone, Copy)]
+pub(super) struct Factor {
+    pub first: usize,
+    pub format: Format,
+}
+
+/// C.
+pub(super) enum Addend {
+    Registers(usize),
+    /// Spread over the lanes once, at decoding.
+    Constant(Vec<Lanes>),
+}
+
+pub(super) struct Product {
+    pub layout: Layout,
+    pub tiles: Vec<Tile>,
+    pub factors: [Factor; 2],
+    pub addend: Addend,
+    pub destination: usize,
+    /// The bits of each register of D that keep their value.
+    pub kept_bits: u32,
+}
+
+impl Product {
+    pub fn execute(&self, wave: &mut Wave, staging: &mut MatrixStaging) -> Result<(), Box<Trap>> {
+        if wave.indexes_vgprs {
+            return Err(Trap::of_wave(FaultKind::Undecodable(DecodeError::Modifier("gpr_idx".to_owned()))));
+        }
+        self.check_copies(wave)?;
+        match self.layout.form.output {
+            Format::I32 => compute::<i32>(self, wave, staging),
+            Format::F64 => compute::<f64>(self, wave, staging),
+            _ => compute::<f32>(self, wave, staging),
+        }
+        Ok(())
+    }
+
+    /// The lanes of A and B beyond the distinct ones must repeat those.
+    fn check_copies(&self, wave: &Wave) -> Result<(), Box<Trap>> {
+        let (distinct, lanes) = (self.layout.input_lanes(), wave.size as usize);
+        if distinct == lanes {
+            return Ok(());
+        }
+        for Factor { first, .. } in self.factors {
+            for slot in first..first + self.layout.input_registers() {
+                let register = &wave.vectors[slot];
+                if register[distinct..lanes] != register[..lanes - distinct]
+                    && let Some(lane) = (distinct..lanes).find(|&lane| register[lane] != register[lane % distinct])
+                {
+                    let kind = FaultKind::UnequalCopies { index: slot as u32, other_lane: (lane % distinct) as u32 };
+                    return Err(Trap::of_lane(lane, kind));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn flush(&self, wave: &Wave) -> Flush {
+        let always = match self.layout.form.input {
+            Format::F32 => return wave.float_mode.single,
+            Format::F16 | Format::Bf16 => self.layout.target.architecture.flushes_16_bit_matrices,
+            _ => false,
+        };
+        Flush { inputs: always, results: always }
+    }
+}
+
+#[multiversion(targets("x86_64+avx2+fma+f16c"))]
+fn compute<T: Sum>(product: &Product, wave: &mut Wave, staging: &mut MatrixStaging) {
+    let Product { layout, destination, kept_bits, .. } = *product;
+    let (flush, output) = (product.flush(wave), layout.form.output);
+    let (input_registers, output_registers) = (layout.input_registers(), layout.output_registers());
+    let [a, b, sums] = T::staging(staging);
+    let [a, b] = [(a, product.factors[0]), (b, product.factors[1])].map(
+        #[inline(always)]
+        |(staged, Factor { first, format })| {
+            stage(staged, format, &wave.vectors[first..][..input_registers], layout.input_lanes(), flush)
+        },
+    );
+    let addend = match &product.addend {
+        Addend::Registers(first) => &wave.vectors[*first..][..output_registers],
+        Addend::Constant(registers) => registers,
+    };
+    let sums = stage(sums, output, addend, wave.size as usize, flush);
+
+    for tile in &product.tiles {
+        let (a, b, sums) = (a.as_flattened(), b.as_flattened(), sums.as_flattened_mut());
+        match layout.form.side {
+            TILE_COLUMNS.. => accumulate::<T, TILE_COLUMNS>(tile, a, b, sums),
+            _ => accumulate::<T, 4>(tile, a, b, sums),
+        }
+    }
+
+    if flush.results {
+        T::flush(output, sums);
+    }
+    let registers = &mut wave.vectors[destination..][..output_registers];
+    if kept_bits == 0 {
+        return T::pack(output, sums, registers);
+    }
+    for (register, halves) in registers.iter_mut().zip(sums.chunks(2)) {
+        let mut packed = [[0; MAX_LANES]];
+        T::pack(output, halves, &mut packed);
+        for (word, new) in register.iter_mut().zip(packed[0]) {
+            *word = *word & kept_bits | new & !kept_bits;
+        }
+    }
+}
+
+#[inline(always)]
+fn stage<'a, T: Sum>(
+    staged: &'a mut Vec<Item<T>>,
+    format: Format,
+    registers: &[Lanes],
+    lanes: usize,
+    flush: Flush,
+) -> &'a mut [Item<T>] {
+    let count = registers.len() * 32 / format.bits();
+    if staged.len() < count {
+        staged.resize(count, [T::default(); MAX_LANES]);
+    }
+    let items = &mut staged[..count];
+    T::unpack(format, registers, lanes, items);
+    if flush.inputs {
+        T::flush(format, items);
+    }
+    items
+}
+
+/// A tile is small enough to stay in the host's registers.
+#[inline(always)]
+fn accumulate<T: Sum, const COLUMNS: usize>(tile: &Tile, a: &[T], b: &[T], sums: &mut [T]) {
+    let mut rows = [[T::default(); COLUMNS]; TILE_ROWS];
+    for (row, place) in rows.iter_mut().zip(tile.rows) {
+        row.copy_from_slice(&sums[place.into()..][..COLUMNS]);
+    }
+    for &[in_a, in_b] in &tile.factors {
+        let (in_a, in_b) = (usize::from(in_a), usize::from(in_b));
+        let (a, b) = (&a[in_a..in_a + TILE_ROWS], &b[in_b..in_b + COLUMNS]);
+        for row in 0..TILE_ROWS {
+            for column in 0..COLUMNS {
+                rows[row][column] = rows[row][column].add_product(a[row], b[column]);
+            }
+        }
+    }
+    for (row, place) in rows.iter().zip(tile.rows) {
+        sums[place.into()..][..COLUMNS].copy_from_slice(row);
+    }
+}
