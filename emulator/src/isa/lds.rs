@@ -5,14 +5,16 @@ use smallvec::{SmallVec, smallvec};
 use super::Decoded;
 use super::atomic::{Atomic, AtomicRegisters};
 use super::transfer::{Data, Format};
-use crate::DecodeError;
 use crate::checks::Traffic;
 use crate::decode::{Decoder, EXEC, File, Use};
-use crate::machine::{Access, Addresses, Lanes, Space, Wave};
+use crate::machine::{Access, Addresses, Lanes, MAX_LANES, Space, Trap, Wave};
+use crate::{DecodeError, FaultKind};
 
 pub(super) fn decode(mnemonic: &str, decoder: &mut Decoder) -> Option<Decoded> {
     let name = mnemonic.strip_prefix("ds_")?;
     Some(match name.split_once('_')? {
+        ("read", "b64_tr_b16") => read_transposed::<2>(decoder),
+        ("read", "b64_tr_b8") => read_transposed::<1>(decoder),
         ("read", format) => read(decoder, Format::parse(format)?, None),
         ("read2", format) => read(decoder, Format::parse(format)?, Some(1)),
         ("read2st64", format) => read(decoder, Format::parse(format)?, Some(64)),
@@ -60,6 +62,29 @@ fn read(decoder: &mut Decoder, format: Format, stride: Option<u32>) -> Decoded {
         for (&offset, data) in offsets.iter().zip([first, first.following()]) {
             let addresses = displaced(&base, offset);
             data.load(wave, |wave| context.load(wave, access(wave, &addresses, format.bytes), data.first))?;
+        }
+        Ok(())
+    }))
+}
+
+/// What each 16 lanes read, taken in lane order, is a matrix with rows of 16 elements of `BYTES` each.
+/// A lane receives a column.
+fn read_transposed<const BYTES: usize>(decoder: &mut Decoder) -> Decoded {
+    let offset = decoder.number("offset") as u32;
+    let first = decoder.registers(File::Vector, 2, Use::Write)?;
+    let address = address_register(decoder)?;
+    Ok(Box::new(move |wave, context| {
+        if wave.exec() != u64::MAX {
+            let operand = "an EXEC mask with inactive lanes".to_owned();
+            return Err(Trap::of_wave(FaultKind::Undecodable(DecodeError::Operand(operand))));
+        }
+        let addresses = displaced(&wave.vectors[address], offset);
+        context.load(wave, access(wave, &addresses, 8), first)?;
+        let read: [[u8; 8]; MAX_LANES] = std::array::from_fn(|lane| wave.lane(first, 2, lane).to_le_bytes());
+        for lane in 0..MAX_LANES {
+            let matrix = read[lane & !15..].as_flattened();
+            let column = std::array::from_fn(|byte| matrix[(byte / BYTES * 16 + lane % 16) * BYTES + byte % BYTES]);
+            wave.set_lane(first, 2, lane, u64::from_le_bytes(column));
         }
         Ok(())
     }))

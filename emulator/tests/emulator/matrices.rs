@@ -339,6 +339,29 @@ fn every_register_of_every_operand_needs_its_wait() {
 }
 
 #[test]
+fn transposing_reads_give_each_lane_a_column() {
+    for bytes in [1, 2] {
+        let body = format!(
+            "v_lshlrev_b32 v0, 3, v0; global_load_dwordx2 v[2:3], v0, s[2:3]; s_waitcnt vmcnt(0)
+            ds_write_b64 v0, v[2:3] offset:8; ds_read_b64_tr_b{} v[4:5], v0 offset:8; s_waitcnt lgkmcnt(0)
+            global_store_dwordx2 v0, v[4:5], s[2:3]",
+            8 * bytes
+        );
+        let mut random = Random(1);
+        let mut data: [u32; 128] = std::array::from_fn(|_| random.word());
+        let before = data.map(u32::to_le_bytes);
+        let mut expected = Vec::new();
+        for matrix in before.as_flattened().chunks(16 * 8) {
+            for column in 0..16 {
+                expected.extend(matrix.chunks(16 * bytes).flat_map(|row| &row[column * bytes..][..bytes]));
+            }
+        }
+        run_assembly(&assembly("gfx950", &[body]), 0, 64, &mut data).unwrap();
+        assert_eq!(data.map(u32::to_le_bytes).concat(), expected as Vec<u8>);
+    }
+}
+
+#[test]
 fn what_is_not_modelled_faults() {
     for (target, body, complaint) in [
         ("gfx942", "v_mfma_f32_16x16x32_fp8_fp8 v[0:3], v[4:5], v[6:7], 0", "unknown instruction"),
@@ -349,6 +372,7 @@ fn what_is_not_modelled_faults() {
         ("gfx942", "v_mfma_f32_4x4x1_16b_f32 v[0:3], v4, v5, 0 cbsz:5", "modifier `cbsz:5"),
         ("gfx942", "v_mfma_f32_4x4x1_16b_f32 v[0:3], v4, v5, 0 cbsz:1 abid:2", "modifier `abid:2"),
         ("gfx942", "s_set_gpr_idx_on 1, gpr_idx(SRC0); v_mfma_f32_16x16x4_f32 v[0:3], v4, v5, 0", "modifier `gpr_idx"),
+        ("gfx950", "ds_read_b64_tr_b16 v[2:3], v0", "inactive lanes"),
         ("gfx1201", "v_wmma_f32_16x16x16_f16 v[0:7], v[8:11], v[12:15], 0 neg_lo:[1,0,0]", "modifier `neg_lo"),
         ("gfx1201", "v_wmma_i32_16x16x16_iu8 v[0:7], v[8:9], v[12:13], 0 clamp", "modifier `clamp"),
         ("gfx1201", "v_wmma_i32_16x16x16_iu4 v[0:7], v8, v9, 0", "unknown instruction"),

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use ordinate_emulator::{CodeObject, Launch, Memory, TARGETS};
 
 use crate::pointwise::Type;
-use crate::support::{Random, assert_mentions, download, listing, upload};
+use crate::support::{CDNA, Random, assert_mentions, download, listing, upload};
 
 /// One compiled kernel. If `hinted`, its sizes must be multiples of 16.
 struct Variant {
@@ -17,8 +17,12 @@ struct Variant {
 
 /// The kernel `stem` for every target, plain and hinted.
 fn variants(stem: &str) -> impl Iterator<Item = Variant> {
+    variants_on(TARGETS, stem)
+}
+
+fn variants_on(targets: &[&str], stem: &str) -> impl Iterator<Item = Variant> {
     let directory = PathBuf::from(std::env::var_os("ORDINATE_TRITON_KERNELS").expect("run scripts/triton.sh"));
-    TARGETS.iter().flat_map(|target| [(target, false), (target, true)]).map(move |(target, hinted)| {
+    targets.iter().flat_map(|target| [(target, false), (target, true)]).map(move |(target, hinted)| {
         let name = format!("{target}/{stem}-{}", if hinted { "hinted" } else { "plain" });
         let read = |extension| std::fs::read(directory.join(&name).with_extension(extension)).unwrap();
         let launch = String::from_utf8(read("launch")).unwrap().split_whitespace().map(str::to_owned).collect();
@@ -140,6 +144,33 @@ fn transpose() {
             );
             if variant.hinted && variant.code.target() == "gfx942" {
                 assert_mentions(listing(&variant.code, "transpose"), &["buffer_load", "buffer_store", "ds_write"]);
+            }
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs Triton; run scripts/triton.sh"]
+fn dot() {
+    let kinds: [(&str, [Type; 2], &[&str], &[usize]); 5] = [
+        ("fp16", [Type::Half, Type::Single], TARGETS, &[16, 32]),
+        ("bf16", [Type::Brain, Type::Single], TARGETS, &[16, 32]),
+        ("i8", [Type::Integer(8), I32], TARGETS, &[16, 32]),
+        ("fp32", [Type::Single; 2], CDNA, &[16, 32]),
+        ("fp64", [Type::Double; 2], CDNA, &[16]),
+    ];
+    for (name, types, targets, sides) in kinds {
+        for &side in sides {
+            for variant in variants_on(if side == 32 { CDNA } else { targets }, &format!("dot-{side}-{name}")) {
+                let [rows, columns, depth] = [80, 144, 112].map(|size| variant.ragged(size));
+                let x = values((rows + columns) * depth);
+                let (a, b) = x.split_at(rows * depth);
+                let element = |at: usize| -> f64 {
+                    (0..depth).map(|k| a[at / columns * depth + k] * b[k * columns + at % columns]).sum()
+                };
+                let y = variant.run([3, 2], &[rows, columns, depth], types, &x, rows * columns);
+                assert!(y == Vec::from_iter((0..rows * columns).map(element)), "{}", variant.name);
+                assert_mentions(listing(&variant.code, "dot"), &[&format!("_{side}x{side}x")]);
             }
         }
     }

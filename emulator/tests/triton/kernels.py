@@ -51,6 +51,21 @@ def transpose(x, y, rows, columns, BLOCK: tl.constexpr):
     tl.store(y + column[:, None] * rows + row[None, :], tl.trans(tile), mask=tl.trans(inside))
 
 
+@triton.jit
+def dot(x, y, rows, columns, depth, BLOCK: tl.constexpr):
+    """Multiplies two row-major matrices, which lie in `x` one after the other."""
+    row = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)[:, None]
+    column = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)[None, :]
+    total = tl.zeros([BLOCK, BLOCK], y.dtype.element_ty)
+    for start in range(0, depth, 32):
+        k = start + tl.arange(0, 32)
+        a = tl.load(x + (row * depth + k[None, :]), mask=(row < rows) & (k[None, :] < depth), other=0)
+        inside = (k[:, None] < depth) & (column < columns)
+        b = tl.load(x + (rows * depth + k[:, None] * columns + column), mask=inside, other=0)
+        total = tl.dot(a, b, total, input_precision="ieee", out_dtype=y.dtype.element_ty)
+    tl.store(y + (row * columns + column), total, mask=(row < rows) & (column < columns))
+
+
 # Each kernel, with its block and its pairs of input and output types. A block of 16 is smaller than a workgroup, so
 # several threads hold and store each value.
 VARIANTS = [
@@ -60,9 +75,22 @@ VARIANTS = [
     (row_softmax, 1024, [("fp32", "fp32"), ("bf16", "bf16")]),
     (transpose, 32, [("i32", "i32"), ("i16", "i16"), ("i8", "i8")]),
 ]
+# The types that Triton multiplies with matrix instructions, by the side of the instruction's result.
+WMMA_TYPES = [("fp16", "fp32"), ("bf16", "fp32"), ("i8", "i32")]
+MFMA_TYPES = {16: [*WMMA_TYPES, ("fp32", "fp32"), ("fp64", "fp64")], 32: [*WMMA_TYPES, ("fp32", "fp32")]}
 
 
-def compile_variant(kernel, block, types, target, hinted):
+def variants(processor):
+    """Yields each one's name, kernel, block, types and compiler options."""
+    for kernel, block, type_pairs in VARIANTS:
+        for types in type_pairs:
+            yield f"{kernel.__name__}-{block}-{types[0]}", kernel, block, types, {}
+    for side, type_pairs in (MFMA_TYPES if processor.startswith("gfx9") else {16: WMMA_TYPES}).items():
+        for types in type_pairs:
+            yield f"dot-{side}-{types[0]}", dot, 64, types, {"matrix_instr_nonkdim": side}
+
+
+def compile_variant(kernel, block, types, options, target, hinted):
     """With `hinted`, promises what Triton's launcher finds out about small, aligned tensors of round sizes.
 
     That brings out wide accesses and buffer instructions.
@@ -73,7 +101,7 @@ def compile_variant(kernel, block, types, target, hinted):
     for pointer in range(2):
         hints[(pointer,)].append(["tt.pointer_range", 32])
     source = ASTSource(kernel, signature, constexprs={"BLOCK": block}, attrs=hints if hinted else {})
-    return triton.compile(source, target=target)
+    return triton.compile(source, target=target, options=options)
 
 
 def main(directory, *processors):
@@ -81,14 +109,13 @@ def main(directory, *processors):
         target = GPUTarget("hip", processor, 64 if processor.startswith("gfx9") else 32)
         folder = Path(directory, processor)
         folder.mkdir(parents=True, exist_ok=True)
-        for kernel, block, type_pairs in VARIANTS:
-            for types in type_pairs:
-                for hinted in (False, True):
-                    compiled = compile_variant(kernel, block, types, target, hinted)
-                    name = f"{compiled.name}-{block}-{types[0]}-{'hinted' if hinted else 'plain'}"
-                    workitems = compiled.metadata.num_warps * target.warp_size
-                    (folder / f"{name}.hsaco").write_bytes(compiled.asm["hsaco"])
-                    (folder / f"{name}.launch").write_text(f"{compiled.name} {workitems} {compiled.metadata.shared}\n")
+        for stem, *variant in variants(processor):
+            for hinted in (False, True):
+                compiled = compile_variant(*variant, target, hinted)
+                name = f"{stem}-{'hinted' if hinted else 'plain'}"
+                workitems = compiled.metadata.num_warps * target.warp_size
+                (folder / f"{name}.hsaco").write_bytes(compiled.asm["hsaco"])
+                (folder / f"{name}.launch").write_text(f"{compiled.name} {workitems} {compiled.metadata.shared}\n")
 
 
 if __name__ == "__main__":
