@@ -1,6 +1,6 @@
 //! Comparing a buffer with its reference.
 
-use ordinate_ir::{Buffer, Contents, OpKind, Program, Scalar, Step, unflatten};
+use ordinate_ir::{Buffer, Contents, OpKind, Program, Rounding, Scalar, Step, unflatten};
 use std::fmt;
 
 /// The first element in which a result differs from the reference.
@@ -37,7 +37,7 @@ pub(crate) struct Expected {
     pub bytes: Vec<u8>,
 }
 
-/// What a program's transforms may add to the L2 error of its results.
+/// What a program's transforms and contractions may add to the L2 error of its results.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Tolerance {
     absolute: f64,
@@ -61,7 +61,7 @@ fn finite_norm(scalar: Scalar, bytes: &[u8]) -> f64 {
 
 impl Tolerance {
     /// The norm is that of all the computed buffers together, since one plane of a spectrum may be zero.
-    pub fn new(program: &Program, computed: &[Buffer], contents: &Contents) -> Self {
+    pub fn new(program: &Program, computed: &[Buffer], contents: &Contents, rounding: Rounding) -> Self {
         let size = |dim: &ordinate_ir::Dim| program.static_size(*dim).unwrap_or(1);
         let of_step = |step: &Step| match step {
             Step::Dft(dft) => {
@@ -79,18 +79,25 @@ impl Tolerance {
                 .sum(),
             _ => 0.0,
         };
-        let relative: f64 = program.steps().iter().map(of_step).sum();
+        let mut relative = program.steps().iter().map(of_step).sum::<f64>() + rounding.relative;
+        if rounding != Rounding::default() {
+            // A sum that differs in its last bits may round the other way wherever it is narrowed.
+            let narrowed = program.steps().iter().flat_map(Step::ops).filter_map(|op| match op.kind {
+                OpKind::Convert(scalar) if scalar.is_float() => Some(scalar.epsilon()),
+                _ => None,
+            });
+            relative += narrowed.fold(0.0, f64::max);
+        }
         let own =
             computed.iter().map(|&buffer| program.buffer(buffer)).filter(|info| info.alias.is_none() && relative > 0.0);
         let norms = own.filter_map(|info| Some(finite_norm(info.scalar, contents.get(&info.name)?)));
-        Self { absolute: relative * norms.fold(0.0, f64::hypot) }
+        Self { absolute: rounding.absolute + relative * norms.fold(0.0, f64::hypot) }
     }
 }
 
 /// The bound on the relative L2 error of other computed floats: twice the type's epsilon.
 fn least_tolerance(scalar: Scalar) -> f64 {
-    let one = scalar.bits_of(1.0);
-    2.0 * (scalar.to_f64(one + 1) - 1.0)
+    2.0 * scalar.epsilon()
 }
 
 impl Expected {

@@ -4,8 +4,8 @@ use crate::{Error, Target, manifest};
 use ordinate_ir::{BufferRole, OpKind, Program, Step};
 use ordinate_runtime::Executable;
 use ordinate_transforms::{
-    Explanation, Finding, Fuse, LowerExchanges, LowerReductions, Pipeline, Schedule, Simplifier, TileCopy, TileMap,
-    Verdict, lower_with, prove,
+    Explanation, Finding, Fuse, LowerExchanges, LowerReductions, Machine, Pipeline, Schedule, Simplifier, TileContract,
+    TileCopy, TileMap, Verdict, lower_with, prove,
 };
 
 /// A module's code as text.
@@ -50,6 +50,10 @@ pub fn compile(program: &Program, target: Target) -> Result<Executable, Error> {
     Ok(Compiler::new(target).compile(program)?.executable)
 }
 
+fn scratch_bytes(compilation: &Compilation) -> u32 {
+    compilation.executable.manifest.kernels.iter().filter_map(|kernel| kernel.scratch_bytes).sum()
+}
+
 impl Compiler {
     /// The default settings for `target`.
     pub fn new(target: Target) -> Self {
@@ -91,19 +95,35 @@ impl Compiler {
 
     /// Compiles `program`.
     pub fn compile(&self, program: &Program) -> Result<Compilation, Error> {
-        let machine = self.target.machine();
         program.verify()?;
         // As written, so that a counterexample is in the author's own dimensions.
-        let mut unproved = self.unproved(program)?;
+        let unproved = self.unproved(program)?;
+        let mut best = self.attempt(program, unproved.clone(), &self.target.machine())?;
+        // Spills show only after LLVM. The passes then choose again, for a machine with fewer registers.
+        let has_choices = program.steps().iter().any(|step| matches!(step, Step::Dft(_) | Step::Map(_)));
+        for quarters in [3, 2] {
+            if scratch_bytes(&best) == 0 || !has_choices {
+                break;
+            }
+            let mut smaller = self.target.machine();
+            smaller.registers = smaller.registers / 4 * quarters;
+            smaller.workitem_registers = smaller.workitem_registers / 4 * quarters;
+            let other = self.attempt(program, unproved.clone(), &smaller).ok();
+            best = other.filter(|other| scratch_bytes(other) < scratch_bytes(&best)).unwrap_or(best);
+        }
+        Ok(best)
+    }
+
+    fn attempt(&self, program: &Program, mut unproved: Vec<Finding>, machine: &Machine) -> Result<Compilation, Error> {
         let mut program = program.clone();
         let is_plain = program.buffers().all(|(_, info)| info.role != BufferRole::Temp)
             && program.steps().iter().all(|step| matches!(step, Step::Copy(_) | Step::Kernel(_)));
-        let explanation = self.schedule.apply(&mut program, &machine)?;
+        let explanation = self.schedule.apply(&mut program, machine)?;
         if !is_plain {
             // These kernels' paths are the proved ones, after tilings that are bijections by their form.
-            Pipeline::new().then(TileMap).then(TileCopy::default()).run(&mut program, &machine)?;
+            Pipeline::new().then(TileContract).then(TileMap).then(TileCopy::default()).run(&mut program, machine)?;
         } else if program.kernels().count() < program.steps().len() {
-            Pipeline::new().then(TileCopy::default()).run(&mut program, &machine)?;
+            Pipeline::new().then(TileCopy::default()).run(&mut program, machine)?;
             // What was unknown of a copy is unknown of its kernel too, and is said once.
             let mut of_kernels = self.unproved(&program)?;
             of_kernels
@@ -114,8 +134,8 @@ impl Compiler {
         let has_reductions =
             program.kernels().any(|kernel| kernel.body.all_ops().any(|op| matches!(op.kind, OpKind::Reduce(_))));
         let reductions = if has_reductions { Pipeline::new().then(LowerReductions) } else { Pipeline::new() };
-        reductions.then(LowerExchanges).run(&mut program, &machine)?;
-        let kernels = lower_with(&program, &machine, &self.simplifier)?;
+        reductions.then(LowerExchanges).run(&mut program, machine)?;
+        let kernels = lower_with(&program, machine, &self.simplifier)?;
         let output = ordinate_codegen::generate(&kernels, self.target.0, self.listings)?;
         let manifest = manifest::describe(&program, &kernels, self.target, &output.image)?;
         let listings = output.llvm.zip(output.assembly).map(|(llvm, assembly)| Listings { llvm, assembly });

@@ -34,9 +34,9 @@ impl Expectation {
 
     /// Evaluates in place, so the result can [`check`](Self::check) but has nothing to prepare.
     fn evaluate(program: &Program, target: Target, sizes: &Sizes, mut contents: Contents) -> Result<Self, Error> {
-        program.evaluate_observed(sizes, target.machine().wave_size, &mut contents, &mut |_| {})?;
+        let rounding = program.evaluate_observed(sizes, target.machine().wave_size, &mut contents, &mut |_| {})?;
         let computed = program.computed_buffers();
-        let tolerance = Tolerance::new(program, &computed, &contents);
+        let tolerance = Tolerance::new(program, &computed, &contents, rounding);
         let mut buffers = Vec::new();
         for (buffer, info) in program.buffers().filter(|(_, info)| info.role.is_visible()) {
             let Some(bytes) = contents.remove(&info.name) else { continue };
@@ -59,7 +59,7 @@ impl Expectation {
 
     /// Reads the session's buffers back and compares them. Moved data and integers must be exact,
     /// and computed floats within a relative L2 error of twice their type's epsilon, or of the sum
-    /// of the transforms' bounds if that is more.
+    /// of the transforms' and contractions' bounds if that is more.
     pub fn check(&self, session: &Session<'_>) -> Result<Outcome, Error> {
         let mut outcome = Outcome { contents: Contents::new(), mismatch: None };
         for expected in &self.buffers {

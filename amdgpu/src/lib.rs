@@ -1,15 +1,16 @@
 //! The AMDGPU back end of Ordinate. It emits linked code objects, and needs no other tool to do so.
 
 mod link;
+mod matrix;
 mod metadata;
 mod shuffle;
 
 use inkwell::AtomicOrdering;
 use inkwell::module::{FlagBehavior, Module};
 use inkwell::targets::{FileType, InitializationConfig, TargetMachine};
-use inkwell::values::{FunctionValue, IntValue};
+use inkwell::values::{BasicValueEnum, FunctionValue, IntValue};
 use ordinate_codegen::{CodegenError, Emitter, Image, LaneRead, Target, target_machine};
-use ordinate_ir::Axis;
+use ordinate_ir::{Axis, MatrixInstruction};
 use ordinate_transforms::{Input, LoweredKernel, Machine};
 use shuffle::Reader;
 use std::sync::Once;
@@ -176,6 +177,15 @@ impl Target for Amdgpu {
         read: &LaneRead<'_, 'c>,
     ) -> Result<IntValue<'c>, CodegenError> {
         Reader { emitter, generation: self.generation, word, read }.emit()
+    }
+
+    fn mma<'c>(
+        &self,
+        emitter: &Emitter<'_, 'c>,
+        instruction: &MatrixInstruction,
+        fragments: [BasicValueEnum<'c>; 3],
+    ) -> Result<BasicValueEnum<'c>, CodegenError> {
+        matrix::mma(emitter, self.generation, instruction, fragments)
     }
 
     fn pins_accesses(&self) -> bool {

@@ -7,8 +7,8 @@ use crate::{CodegenError, Emitter, LaneRead, Target};
 use inkwell::IntPredicate;
 use inkwell::basic_block::BasicBlock;
 use inkwell::values::PointerValue;
-use ordinate_ir::{Block, Buffer, BufferRole, Diagnostic, Dim, Interval, Op, OpKind, Shuffle, Value, View};
-use ordinate_transforms::{Input, LoweredKernel};
+use ordinate_ir::{AccessMode, Block, Buffer, BufferRole, Diagnostic, Dim, Interval, Op, OpKind, Shuffle, Value, View};
+use ordinate_transforms::{Input, LoweredKernel, Machine};
 use std::collections::HashMap;
 
 type Elements<'c> = Result<Vec<Element<'c>>, CodegenError>;
@@ -17,7 +17,7 @@ pub(crate) struct Body<'a, 'c> {
     pub emitter: &'a Emitter<'a, 'c>,
     pub lowered: &'a LoweredKernel<'a>,
     pub target: &'a dyn Target,
-    pub wave_size: u32,
+    pub machine: Machine,
     pub is_in_loop: bool,
     pub indices: Indices<'a, 'c>,
     pub buffers: HashMap<Buffer, PointerValue<'c>>,
@@ -55,7 +55,7 @@ impl<'a, 'c> Body<'a, 'c> {
         let workitem = self.indices.get(workitem, emitter.context.i32_type())?;
         let operand = self.values[op.operands[1].index()][0].into_int_value();
         let [lane, source] =
-            emitter.shuffled_lanes(shuffle, operand, workitem, [self.wave_size, kernel.workitems() as u32])?;
+            emitter.shuffled_lanes(shuffle, operand, workitem, [self.machine.wave_size, kernel.workitems() as u32])?;
         let read =
             LaneRead { lane, source, pattern: lowered.lane_pattern(op), scalar: kernel.type_of(op.operands[0]).scalar };
         emitter.shuffle(self.target, &read, &self.values[op.operands[0].index()])
@@ -75,12 +75,12 @@ impl<'a, 'c> Body<'a, 'c> {
     /// Emits a block, and returns the elements that it yields.
     pub fn block(&mut self, block: &Block) -> Elements<'c> {
         let outer = self.indices.clone();
-        for op in &block.ops {
+        for (place, op) in block.ops.iter().enumerate() {
             self.indices.position = op.origin.position;
             // What is computed from one operation's indices does not hold for the next's.
             let before = (!op.indices().is_empty()).then(|| self.indices.clone());
             self.bind_indices(op)?;
-            let elements = self.op(op)?;
+            let elements = self.op(op, block.ops[..place].last())?;
             if let Some(before) = before {
                 self.indices = before;
             }
@@ -104,6 +104,20 @@ impl<'a, 'c> Body<'a, 'c> {
         }
     }
 
+    /// If the store becomes a copy, LLVM drops the load before it, unless something else needs that.
+    fn store(&mut self, op: &Op, view: &View, previous: Option<&Op>) -> Result<(), CodegenError> {
+        let (access, is_async) = (self.access(op, view), view.mode == AccessMode::Async);
+        let is_copy = |load: &&Op| {
+            is_async && self.machine.has_async_copies && load.results == op.operands && load.operands.is_empty()
+        };
+        let source = previous.filter(is_copy).and_then(|load| Some(self.access(load, load.kind.view()?)));
+        match source.filter(|source| access.can_copy(source)) {
+            Some(source) => access.copy(&source, self.target, &mut self.indices)?,
+            None => access.store(&self.elements_of(&op.operands[..1]), &mut self.indices)?,
+        }
+        if is_async { self.target.end_copies(self.emitter) } else { Ok(()) }
+    }
+
     fn elementwise(
         &self,
         op: &Op,
@@ -118,7 +132,7 @@ impl<'a, 'c> Body<'a, 'c> {
     }
 
     /// Emits an operation, and returns the elements of all its results.
-    fn op(&mut self, op: &Op) -> Elements<'c> {
+    fn op(&mut self, op: &Op, previous: Option<&Op>) -> Elements<'c> {
         let (emitter, lowered) = (self.emitter, self.lowered);
         let scalar = || lowered.kernel().type_of(op.operands[0]).scalar;
         let unsupported =
@@ -136,15 +150,19 @@ impl<'a, 'c> Body<'a, 'c> {
             OpKind::Valid(_) => {
                 lowered.elements(op).iter().map(|element| Ok(self.indices.holds(element.valid)?.into())).collect()
             }
+            OpKind::Load(view) if view.mode.loads_matrices() => self.access(op, view).load_matrices(
+                self.target,
+                view.mode == AccessMode::TransposedMatrices,
+                &mut self.indices,
+            ),
             OpKind::Load(view) => {
                 self.access(op, view).load(lowered.kernel().type_of(op.results[0]).count, &mut self.indices)
             }
-            OpKind::Store(view) => self
-                .access(op, view)
-                .store(&self.elements_of(&op.operands[..1]), &mut self.indices)
-                .map(|()| Vec::new()),
+            OpKind::Store(view) => self.store(op, view, previous).map(|()| Vec::new()),
+            OpKind::Await(groups) => self.target.await_copies(emitter, *groups).map(|()| Vec::new()),
+            OpKind::Mma(mma) => self.mma(op, *mma),
             OpKind::Shuffle(shuffle) => self.shuffle(op, *shuffle),
-            OpKind::GroupBarrier(width) if *width <= self.wave_size => {
+            OpKind::GroupBarrier(width) if *width <= self.machine.wave_size => {
                 self.target.wave_barrier(emitter).map(|()| Vec::new())
             }
             OpKind::Barrier | OpKind::GroupBarrier(_) => {
@@ -174,22 +192,60 @@ impl<'a, 'c> Body<'a, 'c> {
         }
     }
 
+    /// How many elements of a value a loop carries in one vector. Taken apart, sums would have to be moved back
+    /// into neighbouring registers, and narrow elements would each take one.
+    fn run_length(&self, body: &Block, first: Value, next: Value) -> usize {
+        match body.ops.iter().find(|op| op.results.contains(&next)).map(|op| &op.kind) {
+            Some(OpKind::Mma(mma)) => mma.instruction.fragments[2].elements(),
+            Some(OpKind::Load(_)) => {
+                self.emitter.run_length(&self.values[first.index()], self.lowered.kernel().type_of(first).scalar)
+            }
+            _ => 1,
+        }
+    }
+
+    fn carriers(&self, values: &[Value], runs: &[usize]) -> Elements<'c> {
+        let (emitter, mut carriers) = (self.emitter, Vec::new());
+        for (&value, &run) in values.iter().zip(runs) {
+            let scalar = self.lowered.kernel().type_of(value).scalar;
+            for elements in self.values[value.index()].chunks(run) {
+                carriers.push(match run {
+                    1 => elements[0],
+                    _ if scalar.bytes() >= 4 => emitter.pack(elements, scalar)?.into(),
+                    _ => {
+                        let words = emitter.context.i32_type().vec_type((run * scalar.bytes() / 4) as u32);
+                        emitter.builder.build_bit_cast(emitter.pack(elements, scalar)?, words, "")?
+                    }
+                });
+            }
+        }
+        Ok(carriers)
+    }
+
     /// Every size is at least 1, so the test comes after the body.
     fn for_loop(&mut self, dim: Dim, body: &Block, initial: &[Value]) -> Elements<'c> {
         let (emitter, builder, size) = (self.emitter, &self.emitter.builder, self.lowered.program()[dim].size);
         let ty = self.indices.type_for(Interval::new(0, self.lowered.exprs().range(size).hi));
         let trips = self.indices.get(size, ty)?;
+        let runs: Vec<usize> =
+            initial.iter().zip(&body.yields).map(|(&first, &next)| self.run_length(body, first, next)).collect();
+        let first = self.carriers(initial, &runs)?;
         let before = emitter.current_block()?;
         let [head, after] = emitter.new_blocks(["loop", "after"])?;
         builder.build_unconditional_branch(head)?;
         builder.position_at_end(head);
         let counter = emitter.merge(&[(ty.const_zero().into(), before)])?;
-        let carried = self
-            .elements_of(initial)
-            .into_iter()
-            .map(|element| emitter.merge(&[(element, before)]))
-            .collect::<Result<Vec<_>, _>>()?;
-        self.define(&body.parameters, carried.iter().map(|phi| phi.as_basic_value()));
+        let carried =
+            first.into_iter().map(|carrier| emitter.merge(&[(carrier, before)])).collect::<Result<Vec<_>, _>>()?;
+        let mut carriers = carried.iter().map(|phi| phi.as_basic_value());
+        for (&parameter, &run) in body.parameters.iter().zip(&runs) {
+            let ty = self.lowered.kernel().type_of(parameter);
+            let unpack = |carrier: Element<'c>| {
+                if run == 1 { Ok(vec![carrier]) } else { emitter.unpack(carrier, ty.scalar, run) }
+            };
+            let elements = carriers.by_ref().take(ty.count / run).map(unpack).collect::<Result<Vec<_>, _>>()?;
+            self.values[parameter.index()] = elements.concat();
+        }
         let index = counter.as_basic_value().into_int_value();
         if let Some(variable) = self.lowered.variable_of(Input::Loop(dim)) {
             self.indices.bind(variable, index)?;
@@ -197,10 +253,11 @@ impl<'a, 'c> Body<'a, 'c> {
         let was_in_loop = std::mem::replace(&mut self.is_in_loop, true);
         let yielded = self.block(body)?;
         self.is_in_loop = was_in_loop;
+        let last = self.carriers(&body.yields, &runs)?;
         let next = builder.build_int_nuw_add(index, constant(ty, 1), "")?;
         let tail = emitter.current_block()?;
         counter.add_incoming(&[(&next, tail)]);
-        carried.iter().zip(&yielded).for_each(|(phi, element)| phi.add_incoming(&[(element, tail)]));
+        carried.iter().zip(&last).for_each(|(phi, element)| phi.add_incoming(&[(element, tail)]));
         builder.build_conditional_branch(
             builder.build_int_compare(IntPredicate::ULT, next, trips, "")?,
             head,

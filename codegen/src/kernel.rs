@@ -77,7 +77,7 @@ pub(crate) fn emit<'c>(
         emitter,
         lowered,
         target,
-        wave_size: target.machine().wave_size,
+        machine: target.machine(),
         is_in_loop: false,
         indices: Indices::new(emitter, lowered),
         buffers: HashMap::new(),

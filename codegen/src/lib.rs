@@ -4,10 +4,12 @@ mod body;
 mod convert;
 mod index;
 mod kernel;
+mod matrix;
 mod memory;
 mod shuffle;
 mod target;
 mod values;
+mod vectors;
 
 pub use shuffle::LaneRead;
 pub use target::{CodegenError, Emitter, Image, Resources, Target, target_machine};

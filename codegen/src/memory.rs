@@ -2,7 +2,7 @@
 
 use crate::index::Indices;
 use crate::values::Element;
-use crate::{CodegenError, Emitter};
+use crate::{CodegenError, Emitter, Target};
 use inkwell::AtomicOrdering;
 use inkwell::basic_block::BasicBlock;
 use inkwell::types::BasicTypeEnum;
@@ -50,12 +50,8 @@ impl<'c> Access<'_, 'c> {
     }
 
     /// The numbers in an element: 2 if it is complex.
-    fn parts(&self) -> u32 {
-        1 + u32::from(self.scalar.is_complex())
-    }
-
-    fn parts_type(&self, transfer: &Transfer) -> inkwell::types::VectorType<'c> {
-        self.emitter.integer_type(self.scalar.part().bits()).vec_type(transfer.elements.len() as u32 * self.parts())
+    fn parts(&self) -> usize {
+        1 + usize::from(self.scalar.is_complex())
     }
 
     fn address(&self, transfer: &Transfer, indices: &mut Indices<'_, 'c>) -> Result<PointerValue<'c>, CodegenError> {
@@ -137,33 +133,60 @@ impl<'c> Access<'_, 'c> {
         // Unpacking waits for the data, so it comes after every load has been issued.
         let mut elements = vec![self.emitter.literal(self.scalar, 0)?; count];
         for (transfer, carrier) in carried {
-            let vector = builder.build_bit_cast(carrier, self.parts_type(transfer), "")?.into_vector_value();
-            let part = |place: u32| {
-                let bits = builder.build_extract_element(vector, self.emitter.word(place), "")?;
-                builder.build_bit_cast(bits, self.emitter.element_type(self.scalar.part()), "")
-            };
-            for (place, &element) in (0..).zip(&transfer.elements) {
-                elements[element] = if self.scalar.is_complex() {
-                    self.emitter.complex(part(2 * place)?, part(2 * place + 1)?)?
-                } else {
-                    part(place)?
-                };
+            let parts = self.emitter.unpack(carrier, self.scalar.part(), transfer.elements.len() * self.parts())?;
+            for (parts, &element) in parts.chunks(self.parts()).zip(&transfer.elements) {
+                elements[element] = if let &[re, im] = parts { self.emitter.complex(re, im)? } else { parts[0] };
             }
         }
         Ok(elements)
     }
 
+    pub fn load_matrices(
+        &self,
+        target: &dyn Target,
+        is_transposed: bool,
+        indices: &mut Indices<'_, 'c>,
+    ) -> Result<Vec<Element<'c>>, CodegenError> {
+        let mut elements = Vec::new();
+        for row in self.transfers {
+            let matrices = target.load_matrices(self.emitter, self.address(row, indices)?, is_transposed)?;
+            elements.extend(self.emitter.unpack(matrices, self.scalar, row.elements.len())?);
+        }
+        Ok(elements)
+    }
+
+    /// Whether this store can be copies of whole words, each the image of one of the loads of `source`.
+    pub fn can_copy(&self, source: &Self) -> bool {
+        let is_image = |(to, from): (&Transfer, &Transfer)| {
+            to.elements == from.elements && self.bytes(to) >= 4 && self.exprs.value(to.guard) == Some(1)
+        };
+        !source.is_lds
+            && self.transfers.len() == source.transfers.len()
+            && self.transfers.iter().zip(source.transfers).all(is_image)
+    }
+
+    pub fn copy(&self, source: &Self, target: &dyn Target, indices: &mut Indices<'_, 'c>) -> Result<(), CodegenError> {
+        self.transfers.iter().zip(source.transfers).try_for_each(|(to, from)| {
+            let guard = (self.exprs.value(from.guard) != Some(1)).then(|| indices.holds(from.guard)).transpose()?;
+            target.start_copy(
+                self.emitter,
+                [self.address(to, indices)?, source.address(from, indices)?],
+                self.bytes(to),
+                guard,
+            )
+        })
+    }
+
     pub fn store(&self, elements: &[Element<'c>], indices: &mut Indices<'_, 'c>) -> Result<(), CodegenError> {
         let builder = &self.emitter.builder;
         let store = |&(transfer, address): &Addressed<'_, 'c>| {
-            let mut vector = self.parts_type(transfer).get_poison();
-            for place in 0..vector.get_type().get_size() {
-                let element = elements[transfer.elements[(place / self.parts()) as usize]];
-                let part = if self.scalar.is_complex() { self.emitter.part(element, place % 2)? } else { element };
-                let bits = builder.build_bit_cast(part, vector.get_type().get_element_type(), "")?;
-                vector = builder.build_insert_element(vector, bits, self.emitter.word(place), "")?;
-            }
-            let carrier = builder.build_bit_cast(vector, self.carrier(transfer), "")?;
+            let part = |place: usize| {
+                let element = elements[transfer.elements[place / self.parts()]];
+                if self.scalar.is_complex() { self.emitter.part(element, place as u32 % 2) } else { Ok(element) }
+            };
+            let parts = (0..transfer.elements.len() * self.parts()).map(part).collect::<Result<Vec<_>, _>>()?;
+            let carrier =
+                builder.build_bit_cast(self.emitter.pack(&parts, self.scalar.part())?, self.carrier(transfer), "")?;
             self.annotate(Some(builder.build_store(address, carrier)?), transfer)
         };
         for (guard, members) in self.by_guard(indices)? {

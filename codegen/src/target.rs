@@ -10,9 +10,11 @@ use inkwell::module::Module;
 use inkwell::support::LLVMString;
 use inkwell::targets::{self, CodeModel, FileType, RelocMode, TargetMachine, TargetTriple};
 use inkwell::types::BasicTypeEnum;
-use inkwell::values::{BasicMetadataValueEnum, BasicValueEnum, FunctionValue, IntValue};
-use ordinate_ir::{Axis, Diagnostic};
+use inkwell::values::{BasicMetadataValueEnum, BasicValueEnum, FunctionValue, IntValue, PointerValue, VectorValue};
+use ordinate_ir::{Axis, Diagnostic, MatrixInstruction};
 use ordinate_transforms::{LoweredKernel, Machine};
+use rustc_hash::FxHashMap;
+use std::cell::RefCell;
 
 /// Why no code could be generated.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -121,6 +123,48 @@ pub trait Target: Send + Sync {
         read: &LaneRead<'_, 'c>,
     ) -> Result<IntValue<'c>, CodegenError>;
 
+    /// Emits one of the machine's matrix instructions. A fragment of several elements is a vector, of `i16` for bf16.
+    fn mma<'c>(
+        &self,
+        _emitter: &Emitter<'_, 'c>,
+        instruction: &MatrixInstruction,
+        _fragments: [BasicValueEnum<'c>; 3],
+    ) -> Result<BasicValueEnum<'c>, CodegenError> {
+        Err(lacks(instruction.name))
+    }
+
+    /// Emits a load of four matrices from LDS, as four `i32`, if the machine has those.
+    fn load_matrices<'c>(
+        &self,
+        _emitter: &Emitter<'_, 'c>,
+        _row: PointerValue<'c>,
+        _is_transposed: bool,
+    ) -> Result<BasicValueEnum<'c>, CodegenError> {
+        Err(lacks("matrices"))
+    }
+
+    /// Starts a copy of 4, 8 or 16 bytes to LDS from global memory, if the machine has those. Where a guard
+    /// does not hold, it writes zeros.
+    fn start_copy<'c>(
+        &self,
+        _emitter: &Emitter<'_, 'c>,
+        _to_and_from: [PointerValue<'c>; 2],
+        _bytes: u32,
+        _guard: Option<IntValue<'c>>,
+    ) -> Result<(), CodegenError> {
+        Err(lacks("async"))
+    }
+
+    /// Ends the group of copies that stand for one asynchronous store. It may be empty.
+    fn end_copies(&self, _emitter: &Emitter<'_, '_>) -> Result<(), CodegenError> {
+        Ok(())
+    }
+
+    /// Waits until at most `groups` of those are unfinished.
+    fn await_copies(&self, _emitter: &Emitter<'_, '_>, _groups: u32) -> Result<(), CodegenError> {
+        Ok(())
+    }
+
     /// The LDS that the launch must supply, because the kernel cannot declare it. It is none or all.
     fn dynamic_lds(&self, _kernel: &LoweredKernel<'_>) -> u32 {
         0
@@ -142,6 +186,10 @@ pub trait Target: Send + Sync {
 
     /// Makes LLVM's output loadable.
     fn package(&self, files: Vec<Vec<u8>>, kernels: &[LoweredKernel<'_>]) -> Result<Image, CodegenError>;
+}
+
+fn lacks(what: &str) -> CodegenError {
+    Diagnostic::new(None, format!("the back end cannot emit `{what}`")).into()
 }
 
 /// LLVM's machine for a processor, whose target must have been initialised.
@@ -168,11 +216,13 @@ pub struct Emitter<'m, 'c> {
     pub module: &'m Module<'c>,
     /// The builder, positioned at that place.
     pub builder: Builder<'c>,
+    /// The vector that each unpacked element came from, and its place there.
+    pub(crate) sources: RefCell<FxHashMap<BasicValueEnum<'c>, (VectorValue<'c>, u32)>>,
 }
 
 impl<'m, 'c> Emitter<'m, 'c> {
     pub(crate) fn new(context: &'c Context, module: &'m Module<'c>) -> Self {
-        Self { context, module, builder: context.create_builder() }
+        Self { context, module, builder: context.create_builder(), sources: RefCell::default() }
     }
 
     /// Calls an intrinsic, at the types `overloads`. Returns its result, if it has one.

@@ -28,5 +28,5 @@ pub use dot::Picture;
 pub use expr::*;
 pub use points::{count_points, try_for_each_point, unflatten};
 pub use program::*;
-pub use reference::{Access, Contents, ReferenceError};
+pub use reference::{Access, Contents, ReferenceError, Rounding};
 pub use text::TEXT_VERSION;

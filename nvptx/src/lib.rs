@@ -1,9 +1,11 @@
 //! The NVPTX back end of Ordinate. It emits PTX, which the CUDA driver compiles when it loads it.
 
+mod matrix;
+
 use inkwell::targets::{FileType, InitializationConfig, TargetMachine};
-use inkwell::values::{FunctionValue, IntValue};
+use inkwell::values::{BasicValueEnum, FunctionValue, IntValue, PointerValue};
 use ordinate_codegen::{CodegenError, Emitter, Image, LaneRead, Resources, Target, target_machine};
-use ordinate_ir::{Axis, Shuffle, ShuffleKind};
+use ordinate_ir::{Axis, MatrixInstruction, Shuffle, ShuffleKind};
 use ordinate_transforms::{LoweredKernel, Machine};
 use std::sync::Once;
 
@@ -106,6 +108,42 @@ impl Target for Nvptx {
         Ok(emitter
             .compute(&format!("llvm.nvvm.shfl.sync.{mode}.i32"), &[], &arguments.map(Into::into))?
             .into_int_value())
+    }
+
+    fn mma<'c>(
+        &self,
+        emitter: &Emitter<'_, 'c>,
+        instruction: &MatrixInstruction,
+        fragments: [BasicValueEnum<'c>; 3],
+    ) -> Result<BasicValueEnum<'c>, CodegenError> {
+        matrix::mma(emitter, instruction, fragments)
+    }
+
+    fn load_matrices<'c>(
+        &self,
+        emitter: &Emitter<'_, 'c>,
+        row: PointerValue<'c>,
+        is_transposed: bool,
+    ) -> Result<BasicValueEnum<'c>, CodegenError> {
+        matrix::load(emitter, row, is_transposed)
+    }
+
+    fn start_copy<'c>(
+        &self,
+        emitter: &Emitter<'_, 'c>,
+        to_and_from: [PointerValue<'c>; 2],
+        bytes: u32,
+        guard: Option<IntValue<'c>>,
+    ) -> Result<(), CodegenError> {
+        matrix::copy(emitter, to_and_from, bytes, guard)
+    }
+
+    fn end_copies(&self, emitter: &Emitter<'_, '_>) -> Result<(), CodegenError> {
+        emitter.call("llvm.nvvm.cp.async.commit.group", &[], &[]).map(drop)
+    }
+
+    fn await_copies(&self, emitter: &Emitter<'_, '_>, groups: u32) -> Result<(), CodegenError> {
+        emitter.call("llvm.nvvm.cp.async.wait.group", &[], &[emitter.word(groups).into()]).map(drop)
     }
 
     fn dynamic_lds(&self, kernel: &LoweredKernel<'_>) -> u32 {

@@ -15,6 +15,12 @@ use std::str::FromStr;
 #[derive(Clone, Debug)]
 pub struct Numbers<T>(pub Vec<T>);
 
+impl<T> Numbers<T> {
+    pub fn exactly<const N: usize>(self, what: &str) -> Result<[T; N], String> {
+        self.0.try_into().map_err(|given: Vec<T>| format!("{what} has {N} numbers, not {}", given.len()))
+    }
+}
+
 impl<T: FromStr<Err: Display>> FromStr for Numbers<T> {
     type Err = String;
 

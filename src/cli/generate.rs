@@ -1,8 +1,8 @@
 //! `ordinate gen`
 
 use super::arguments::Numbers;
-use super::fft_flags;
 use super::report::{Failure, Report};
+use super::{fft_flags, gemm_flags};
 use ordinate::generate::{self, ExchangeForm, WarpExchange};
 use ordinate::ir::{Means, Scalar, Shuffle, ShuffleKind};
 use ordinate::transforms::{GroupAxis, GroupSize};
@@ -64,6 +64,8 @@ pub enum Kind {
     Fft(Box<fft_flags::Transform>),
     /// `y` is the convolution ifft(fft(x) * h) / N, where `h` is one spectrum
     Conv(fft_flags::Problem),
+    /// `d` is the matrix product of `a` and `b`, row-major
+    Gemm(Box<gemm_flags::Product>),
     /// `y` is `x` after one of rocPRIM's warp exchanges
     Exchange {
         /// blocked-to-striped, striped-to-blocked or scatter-to-striped
@@ -107,6 +109,7 @@ impl Kind {
             Self::Permute { shape, axes, scalar } => generate::permute(&shape.0, &axes.0, scalar),
             Self::Fft(transform) => Ok(transform.program()?),
             Self::Conv(problem) => Ok(problem.convolution()?),
+            Self::Gemm(product) => product.gemm()?.program(),
             Self::Shuffle { op, operand, lanes } => {
                 generate::shuffle(Shuffle { kind: op, width: lanes.width }, operand as u32, lanes.threads, lanes.scalar)
             }

@@ -10,6 +10,7 @@ mod emulate;
 mod eval;
 mod explain;
 mod fft_flags;
+mod gemm_flags;
 mod generate;
 mod npy;
 mod opt;

@@ -72,8 +72,10 @@ fn a_prime_below_2048_takes_one_launch_and_a_smooth_plane_two() {
 #[test]
 fn the_benchmark_suite_has_no_scratch_on_amd() {
     let rows = include_str!("../../src/cli/bench/fft/suite.csv").lines().skip(1);
-    for (_, (row, target)) in
-        rows.flat_map(|row| [(row, "gfx942"), (row, "gfx950")]).enumerate().filter(|(number, _)| is_sampled(*number, 5))
+    for (_, (row, target)) in rows
+        .flat_map(|row| [(row, "gfx942"), (row, "gfx950")])
+        .enumerate()
+        .filter(|(number, case)| is_sampled(*number, 5) || case.0.contains(",10007,"))
     {
         let [kind, precision, lengths, batch] = row.split(',').collect::<Vec<_>>()[..] else { panic!("{row}") };
         let mut fft = Fft::new(lengths.split('x').map(|length| length.parse().unwrap()).collect::<Vec<_>>());

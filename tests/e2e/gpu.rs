@@ -1,6 +1,6 @@
 //! `cargo test --release --test e2e -- --ignored gpu::` runs these.
 
-use crate::{exchanges, fft, kernels, permute, reductions, run_checked, shuffles, transforms, xcc};
+use crate::{exchanges, fft, gemm, kernels, permute, reductions, run_checked, shuffles, transforms, xcc};
 use ordinate::generate::Precision;
 use ordinate::ir::{DftDirection, Scalar};
 use ordinate::runtime::{Driver, Gpu};
@@ -120,4 +120,25 @@ fn a_transpose_of_more_than_2_to_the_32_elements() {
         (0..rows)
             .all(|row| contents["y"][(last * rows + row) as usize] == contents["x"][(row * columns + last) as usize])
     );
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn matrix_products() {
+    let gpu = gpu();
+    let check = |case: gemm::Case| {
+        case.check(&gpu);
+        Ok(())
+    };
+    TestRunner::new(proptest::test_runner::Config { max_shrink_iters: 0, ..crate::seeded(80) })
+        .run(&gemm::cases(), check)
+        .unwrap();
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn matrix_products_of_run_time_size_and_random_data() {
+    let gpu = gpu();
+    gemm::check_run_time_sizes(&gpu);
+    gemm::check_random_data(&gpu);
 }

@@ -14,6 +14,7 @@ mod faults;
 mod fft;
 mod fft_tables;
 mod fusion;
+mod gemm;
 mod gpu;
 mod kernels;
 mod manifests;

@@ -1,5 +1,7 @@
 //! A target, as the data that passes decide by.
 
+use ordinate_ir::MatrixInstruction;
+
 /// How LDS serves one kind of access.
 ///
 /// One instruction is served in phases. Within a phase, lanes that want different words of one
@@ -46,6 +48,8 @@ pub struct Machine {
     pub wave_size: u32,
     /// The dies that workgroups are dealt to, round-robin.
     pub dies: u32,
+    /// The compute units of all the dies together.
+    pub compute_units: u32,
     /// The LDS that one workgroup may declare.
     pub lds_bytes: u32,
     /// The 32-bit vector registers that the workgroups on one compute unit share.
@@ -62,6 +66,17 @@ pub struct Machine {
     pub max_grid_workitems: u64,
     /// The most workitems of a workgroup along x, y and z.
     pub max_block: [u32; 3],
+    /// The matrix instructions beyond plain FMA, the preferred ones first.
+    pub matrix_instructions: Vec<&'static MatrixInstruction>,
+    /// Whether global memory can be [copied to LDS](ordinate_ir::AccessMode::Async) in the background.
+    pub has_async_copies: bool,
+    /// Whether LDS can be [read as matrices](ordinate_ir::AccessMode::Matrices).
+    pub has_matrix_loads: bool,
+}
+
+/// The instructions whose names start with one of these.
+fn instructions(families: &[&str]) -> Vec<&'static MatrixInstruction> {
+    MatrixInstruction::ALL.iter().filter(|own| families.iter().any(|family| own.name.starts_with(family))).collect()
 }
 
 impl Machine {
@@ -73,6 +88,7 @@ impl Machine {
         Self {
             wave_size: 64,
             dies: 8,
+            compute_units: 304,
             lds_bytes: 64 << 10,
             registers: 128 << 10,
             workitem_registers: 256,
@@ -81,12 +97,15 @@ impl Machine {
             max_grid: [i32::MAX.cast_unsigned(), 65535, 65535],
             max_grid_workitems: u32::MAX.into(),
             max_block: [1024; 3],
+            matrix_instructions: instructions(&["mfma_32x32x8", "mfma_16x16x16", "mfma_32x32x2", "mfma_16x16x4"]),
+            has_async_copies: false,
+            has_matrix_loads: false,
         }
     }
 
     /// One die of AMD's MI200, which is a device of its own.
     pub fn gfx90a() -> Self {
-        Self { dies: 1, ..Self::gfx942() }
+        Self { dies: 1, compute_units: 110, ..Self::gfx942() }
     }
 
     /// AMD's MI350.
@@ -96,22 +115,33 @@ impl Machine {
         banks.reads[1] = Phases::consecutive(32, 64);
         // Lanes 0-3 read with 12-15 and 20-27.
         banks.reads[2] = Phases { banks: 64, masks: vec![1, 2, 12, 20] };
-        Self { lds_bytes: 160 << 10, banks, ..Self::gfx942() }
+        Self {
+            compute_units: 256,
+            lds_bytes: 160 << 10,
+            banks,
+            matrix_instructions: instructions(&["mfma"]),
+            ..Self::gfx942()
+        }
     }
 
     /// AMD's Radeon RX 7900.
     pub fn gfx1100() -> Self {
-        Self { wave_size: 32, ..Self::gfx90a() }
+        Self { wave_size: 32, compute_units: 48, matrix_instructions: instructions(&["wmma11"]), ..Self::gfx90a() }
     }
 
     /// AMD's Radeon RX 9070.
     pub fn gfx1201() -> Self {
-        Self { banks: Banks::plain(), ..Self::gfx1100() }
+        Self {
+            compute_units: 32,
+            banks: Banks::plain(),
+            matrix_instructions: instructions(&["wmma12"]),
+            ..Self::gfx1100()
+        }
     }
 
     /// NVIDIA's H100 and H200.
     pub fn sm_90() -> Self {
-        Self { lds_bytes: 227 << 10, ..Self::sm_80() }
+        Self { compute_units: 132, lds_bytes: 227 << 10, ..Self::sm_80() }
     }
 
     /// NVIDIA's A100.
@@ -119,6 +149,7 @@ impl Machine {
         Self {
             wave_size: 32,
             dies: 1,
+            compute_units: 108,
             lds_bytes: 163 << 10,
             registers: 64 << 10,
             workitem_registers: 255,
@@ -127,6 +158,9 @@ impl Machine {
             max_grid: [i32::MAX.cast_unsigned(), 65535, 65535],
             max_grid_workitems: u64::MAX,
             max_block: [1024, 1024, 64],
+            matrix_instructions: instructions(&["mma"]),
+            has_async_copies: true,
+            has_matrix_loads: true,
         }
     }
 

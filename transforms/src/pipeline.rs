@@ -1,8 +1,8 @@
 //! The pass manager.
 
 use crate::{
-    AssignBuffers, Fuse, LowerExchanges, LowerReductions, Machine, PlanDfts, Schedule, TileCopy, TileMap, WorkgroupMap,
-    XccRemap,
+    AssignBuffers, Fuse, LowerExchanges, LowerReductions, Machine, PlanDfts, Schedule, TileContract, TileCopy, TileMap,
+    WorkgroupMap, XccRemap,
 };
 use ordinate_ir::{Diagnostic, InvalidProgram, Program};
 use std::collections::BTreeMap;
@@ -61,6 +61,7 @@ impl Pipeline {
     pub fn standard() -> Self {
         Self::new()
             .then(Schedule::default())
+            .then(TileContract)
             .then(TileMap)
             .then(TileCopy::default())
             .then(LowerReductions)
@@ -128,11 +129,12 @@ impl Options<'_> {
 
 type Constructor = fn(&mut Options<'_>) -> Result<Box<dyn Pass>, PassError>;
 
-const PASSES: [(&str, Constructor); 10] = [
+const PASSES: [(&str, Constructor); 11] = [
     (Schedule::NAME, |options| Ok(Box::new(Schedule::from_options(options)?))),
     (PlanDfts::NAME, |_| Ok(Box::new(PlanDfts))),
     (Fuse::NAME, |options| Ok(Box::new(Fuse::from_options(options)?))),
     (AssignBuffers::NAME, |_| Ok(Box::new(AssignBuffers))),
+    (TileContract::NAME, |_| Ok(Box::new(TileContract))),
     (TileMap::NAME, |_| Ok(Box::new(TileMap))),
     (TileCopy::NAME, |options| Ok(Box::new(TileCopy::from_options(options)?))),
     (WorkgroupMap::NAME, |options| Ok(Box::new(WorkgroupMap::from_options(options)?))),

@@ -1,8 +1,8 @@
 //! Building and rewriting kernels.
 
 use super::{
-    Arithmetic, Block, Comparison, Exchange, Kernel, Op, OpKind, Path, Program, Reduction, Scalar, Shuffle, Step,
-    TensorMap, Type, Value, View,
+    Arithmetic, Block, Comparison, ContractHints, Exchange, Kernel, Mma, Op, OpKind, Path, Program, Reduction, Scalar,
+    Shuffle, Step, TensorMap, Type, Value, View,
 };
 use crate::{Dim, Expr, IntoExpr};
 use rustc_hash::FxHashMap;
@@ -230,7 +230,10 @@ impl KernelBuilder<'_> {
 
     /// Appends any operation without blocks, and returns its result if it has one.
     pub fn op(&mut self, kind: OpKind, operands: &[Value]) -> Option<Value> {
-        let results = usize::from(!matches!(kind, OpKind::Store(_) | OpKind::Barrier | OpKind::GroupBarrier(_)));
+        let results = usize::from(!matches!(
+            kind,
+            OpKind::Store(_) | OpKind::Barrier | OpKind::GroupBarrier(_) | OpKind::Await(_)
+        ));
         self.push(kind, operands, results).first().copied()
     }
 
@@ -294,6 +297,16 @@ impl KernelBuilder<'_> {
         self.value(OpKind::Shuffle(shuffle), &[value, operand])
     }
 
+    /// See [`OpKind::Contract`].
+    pub fn contract(&mut self, operands: [Value; 2], over: impl AsRef<[Dim]>, hints: ContractHints) -> Value {
+        self.value(OpKind::Contract(over.as_ref().to_vec(), hints), &operands)
+    }
+
+    /// See [`Mma`].
+    pub fn mma(&mut self, mma: Mma, [a, b, c]: [Value; 3]) -> Value {
+        self.value(OpKind::Mma(mma), &[a, b, c])
+    }
+
     /// See [`Reduction`].
     pub fn reduce(&mut self, reduction: Reduction, value: Value) -> Value {
         self.value(OpKind::Reduce(reduction), &[value])
@@ -346,11 +359,23 @@ impl KernelBuilder<'_> {
         initial: &[Value],
         body: impl FnOnce(&mut Self, &[Value]) -> Vec<Value>,
     ) -> Vec<Value> {
+        let body = |builder: &mut Self, carried: &[Value]| Ok::<_, std::convert::Infallible>(body(builder, carried));
+        let Ok(results) = self.try_for_each(dim, initial, body);
+        results
+    }
+
+    /// Like [`for_each`](Self::for_each), with a body that can fail. Then no loop is added.
+    pub fn try_for_each<E>(
+        &mut self,
+        dim: Dim,
+        initial: &[Value],
+        body: impl FnOnce(&mut Self, &[Value]) -> Result<Vec<Value>, E>,
+    ) -> Result<Vec<Value>, E> {
         let carried: Vec<Value> = initial.iter().map(|&value| self.new_value(self.kernel.type_of(value))).collect();
         self.loops.push(dim);
-        let block = self.infallible_block(carried.clone(), |builder| body(builder, &carried));
+        let block = self.block(carried.clone(), |builder| body(builder, &carried));
         self.loops.pop();
-        self.push(OpKind::For(dim, block), initial, initial.len()).to_vec()
+        Ok(self.push(OpKind::For(dim, block?), initial, initial.len()).to_vec())
     }
 
     /// See [`OpKind::If`]. Each closure returns what its block yields.

@@ -1,6 +1,8 @@
 //! The control graph: kernels as structured blocks of operations on SSA values.
 
-use super::{DftDirection, Exchange, Path, Reduction, Relabel, Scalar, Shuffle, Type, View};
+use super::{
+    AccessMode, ContractHints, DftDirection, Exchange, Mma, Path, Reduction, Relabel, Scalar, Shuffle, Type, View,
+};
 use crate::entity::entity;
 use crate::{Dim, Expr, Origin};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -101,6 +103,10 @@ pub enum OpKind {
     /// A barrier that orders only each group of this many consecutive workitems, a power of two.
     /// It costs next to nothing where a group fits a wave.
     GroupBarrier(u32),
+    /// Waits until at most this many of the workitem's latest [asynchronous](AccessMode::Async) stores are unfinished.
+    Await(u32),
+    /// Its third operand, plus the matrix product of the first two.
+    Mma(Mma),
     /// Combines its operands.
     Arithmetic(Arithmetic),
     /// Compares its two operands.
@@ -120,6 +126,9 @@ pub enum OpKind {
     Dft(DftDirection, Dim),
     /// In a [`TensorMap`](crate::TensorMap): its operand at other points.
     Relabel(Relabel),
+    /// In a [`TensorMap`](crate::TensorMap): the product of its two operands, summed over these dimensions
+    /// in their [`accumulator`](Scalar::accumulator), in any order.
+    Contract(Vec<Dim>, ContractHints),
     /// One element of its operand.
     Extract(usize),
     /// The elements of all its operands, in order.
@@ -150,19 +159,24 @@ impl OpKind {
 
     /// Whether the whole workgroup must reach the operation together.
     pub(crate) fn is_convergent(&self) -> bool {
-        matches!(self, Self::Exchange(_) | Self::Shuffle(_) | Self::Reduce(_) | Self::Barrier | Self::GroupBarrier(_))
+        match self {
+            Self::Exchange(_) | Self::Shuffle(_) | Self::Reduce(_) => true,
+            Self::Barrier | Self::GroupBarrier(_) | Self::Await(_) => true,
+            Self::Mma(mma) => mma.instruction.lanes() > 1,
+            _ => self.view().is_some_and(|view| view.mode != AccessMode::Plain),
+        }
     }
 
     /// The number of operands that come before the indices of Data dimensions, if it is fixed.
     pub(crate) fn operand_count(&self) -> Option<usize> {
         match self {
             Self::Constant(..) | Self::Coordinate(..) | Self::Valid(_) | Self::Load(_) => Some(0),
-            Self::Barrier | Self::GroupBarrier(_) => Some(0),
+            Self::Barrier | Self::GroupBarrier(_) | Self::Await(_) => Some(0),
             Self::Store(_) | Self::Exchange(_) | Self::Reduce(_) => Some(1),
             Self::Convert(_) | Self::Extract(_) | Self::If(..) => Some(1),
             Self::Arithmetic(Arithmetic::Neg) | Self::Real | Self::Imag | Self::Dft(..) | Self::Relabel(_) => Some(1),
-            Self::Arithmetic(Arithmetic::Fma) | Self::Select => Some(3),
-            Self::Arithmetic(_) | Self::Compare(_) | Self::Shuffle(_) | Self::Complex => Some(2),
+            Self::Arithmetic(Arithmetic::Fma) | Self::Select | Self::Mma(_) => Some(3),
+            Self::Arithmetic(_) | Self::Compare(_) | Self::Shuffle(_) | Self::Complex | Self::Contract(..) => Some(2),
             Self::Pack | Self::For(..) => None,
         }
     }

@@ -6,6 +6,7 @@ mod kernel;
 mod lanes;
 mod launch;
 mod layout;
+mod matrix;
 mod prune;
 mod tables;
 mod tensor;
@@ -17,6 +18,7 @@ pub use builder::KernelBuilder;
 pub use kernel::{Arithmetic, Block, Comparison, Kernel, Op, OpKind, Value};
 pub use lanes::{Exchange, Extent, Means, Reduction, Shuffle, ShuffleKind, UnknownKeyword};
 pub use layout::Layouts;
+pub use matrix::{ContractHints, Fragment, IndexBit, MatrixInstruction, Mma, UnknownInstruction};
 pub use tables::{Table, root_of_unity};
 pub use tensor::{DftDirection, Relabel, Strategy, TensorDft, TensorMap};
 pub use types::{Scalar, Type, UnknownType};
@@ -40,6 +42,34 @@ impl Path {
     }
 }
 
+/// How a kernel's access to LDS is made.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum AccessMode {
+    /// An ordinary load or store.
+    #[default]
+    Plain,
+    /// A store whose elements are undefined until an [`Await`](OpKind::Await) covers it. Straight after
+    /// the load of its operand, it is a copy that needs no registers, where the target has those.
+    Async,
+    /// A load of 16-bit elements, eight at a time, that each 32 lanes share out as four 8 by 8 matrices.
+    /// Lane `8 j + r` names row `r` of matrix `j`. Its columns `2 c` and `2 c + 1` become elements
+    /// `2 j` and `2 j + 1` of lane `4 r + c`.
+    Matrices,
+    /// The same, with each matrix transposed.
+    TransposedMatrices,
+}
+
+impl AccessMode {
+    pub(crate) const KEYWORDS: [(Self, &'static str); 3] =
+        [(Self::Async, "async"), (Self::Matrices, "matrices"), (Self::TransposedMatrices, "matrices.transposed")];
+
+    /// Whether it loads matrices, transposed or not.
+    pub fn loads_matrices(self) -> bool {
+        matches!(self, Self::Matrices | Self::TransposedMatrices)
+    }
+}
+
 /// A buffer, seen through a path to the index of an element.
 ///
 /// Where the path is not valid, a read gives zero and a write does nothing.
@@ -52,12 +82,14 @@ pub struct View {
     pub path: Path,
     /// The most elements that one instruction may move, if not as many as possible.
     pub max_vector: Option<u32>,
+    /// How the access is made.
+    pub mode: AccessMode,
 }
 
 impl View {
     /// `buffer`, seen through `path`.
     pub fn new(buffer: Buffer, path: Path) -> Self {
-        Self { buffer, path, max_vector: None }
+        Self { buffer, path, max_vector: None, mode: AccessMode::Plain }
     }
 }
 
@@ -233,6 +265,33 @@ impl Program {
     ) {
         let (axes, origin) = (axes.into_iter().collect(), self.origin());
         self.push(Step::Dft(TensorDft { direction, source, destination, axes, origin }));
+    }
+
+    /// Appends a map that stores the product of `a` and `b`, summed over the dimensions that `result` does not have.
+    ///
+    /// ```
+    /// use ordinate_ir::{ContractHints, Program, Scalar};
+    ///
+    /// let mut program = Program::new();
+    /// let [m, n, k] = [("m", 300), ("n", 200), ("k", 100)].map(|(name, size)| program.dim(name, size));
+    /// let (a, b) = (program.input("a", Scalar::F16, [300, 100]), program.input("b", Scalar::F16, [100, 200]));
+    /// let d = program.output("d", Scalar::F16, [300, 200]);
+    /// let [a, b, d] = [(a, [m, k]), (b, [k, n]), (d, [m, n])].map(|(buffer, dims)| program.row_major(buffer, dims));
+    /// program.contract([a, b], d, ContractHints::default());
+    /// program.verify()?;
+    /// # Ok::<(), ordinate_ir::InvalidProgram>(())
+    /// ```
+    pub fn contract(&mut self, operands: [View; 2], result: View, hints: ContractHints) {
+        let all: indexmap::IndexSet<Dim> = operands.iter().flat_map(|view| &view.path.from).copied().collect();
+        let over: Vec<Dim> = all.into_iter().filter(|dim| !result.path.from.contains(dim)).collect();
+        let scalar = self.buffer(result.buffer).scalar;
+        self.tensor_map("contract", |map| {
+            let operands = operands.map(|view| map.load(view));
+            let sum = map.contract(operands, over, hints);
+            let is_same = map.current().type_of(sum).scalar == scalar;
+            let value = if is_same { sum } else { map.convert(scalar, sum) };
+            map.store(result, value);
+        });
     }
 
     /// Removes all the steps, for a pass that rearranges them and then [pushes](Self::push) them again.

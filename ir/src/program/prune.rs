@@ -21,6 +21,7 @@ impl Program {
             match &op.kind {
                 OpKind::For(dim, _) | OpKind::Dft(_, dim) => dims.extend([dim]),
                 OpKind::Relabel(relabel) => dims.extend(&relabel.axes),
+                OpKind::Contract(over, _) => dims.extend(over),
                 _ => {}
             }
         }

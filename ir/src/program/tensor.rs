@@ -57,7 +57,7 @@ pub struct Relabel {
     pub to: Vec<Dim>,
 }
 
-/// Operations on whole tensors: pointwise ones, and transforms that are short enough to stay on chip.
+/// Operations on whole tensors: pointwise ones, contractions, and transforms that are short enough to stay on chip.
 ///
 /// Its paths start at plain dimensions. A value has one element at each point of its domain, which
 /// is all the dimensions that it depends on. A store happens at each point of its view's
@@ -88,7 +88,7 @@ impl TensorMap {
 
     /// Whether each point is computed on its own.
     pub fn is_pointwise(&self) -> bool {
-        !self.ops().iter().any(|op| matches!(op.kind, OpKind::Dft(..) | OpKind::Relabel(_)))
+        !self.ops().iter().any(|op| matches!(op.kind, OpKind::Dft(..) | OpKind::Relabel(_) | OpKind::Contract(..)))
     }
 
     /// For each operation, the dimensions that it runs over, sorted. Those of size 1 are left out.
@@ -103,6 +103,7 @@ impl TensorMap {
                     dims.retain(|dim| !relabel.axes.contains(dim));
                     dims.extend(&relabel.from);
                 }
+                OpKind::Contract(over, _) => dims.retain(|dim| !over.contains(dim)),
                 other => dims.extend(other.starts()),
             }
             dims.retain(|&dim| graph[dim].role != Role::Data && graph.static_size(dim) != Some(1));

@@ -107,6 +107,16 @@ impl Scalar {
         [Self::C32, Self::C64, Self::C128].into_iter().find(|complex| complex.part() == self)
     }
 
+    /// The type in which products of this one are summed, if it is a real float.
+    pub fn accumulator(self) -> Option<Self> {
+        self.is_float().then_some(if self == Self::F64 { self } else { Self::F32 })
+    }
+
+    /// The distance from 1 to the next greater value, in each part.
+    pub fn epsilon(self) -> f64 {
+        self.part().to_f64(self.part().bits_of(1.0) + 1) - 1.0
+    }
+
     /// The real and the imaginary part of the number that `bits` stands for.
     pub fn parts(self, bits: u128) -> [f64; 2] {
         let part = self.part();

@@ -1,6 +1,6 @@
 //! The typing rule of each operation, shared by the builder and the verifier.
 
-use super::{Arithmetic, Kernel, OpKind, Program, Reduction, Scalar, Type, Value};
+use super::{Arithmetic, Kernel, Mma, OpKind, Program, Reduction, Scalar, Type, Value};
 use crate::{CoordGraph, Dim, Role, limits};
 
 impl CoordGraph {
@@ -92,6 +92,21 @@ fn check_width(width: u32, most: usize, what: &str) -> Result<(), String> {
     }
 }
 
+fn mma_type(Mma { instruction, steps }: Mma, operands: &[Type]) -> Result<Type, String> {
+    let mut fragments = [0; 2];
+    for ((count, operand), fragment) in fragments.iter_mut().zip(operands).zip(instruction.fragments) {
+        let each = fragment.elements().saturating_mul(steps);
+        if operand.scalar != instruction.input || !operand.count.is_multiple_of(each) {
+            let (name, input) = (instruction.name, instruction.input);
+            return Err(format!("{steps} steps of `{name}` take a multiple of {input} x {each}, not {operand}"));
+        }
+        *count = operand.count / each;
+    }
+    let scalar = instruction.input.accumulator().unwrap_or(instruction.input);
+    let sums = Type { scalar, count: fragments[0] * fragments[1] * instruction.fragments[2].elements() };
+    expect(operands[2], sums).map(|()| sums)
+}
+
 impl Kernel {
     fn reduction_type(&self, Reduction { op, width, .. }: Reduction, operand: Type) -> Result<Type, String> {
         let workitems = self.workitems();
@@ -155,7 +170,15 @@ impl Kernel {
                 check_width(shuffle.width, limits::WAVE_SIZE, "a shuffle").map(|()| operands[0])?
             }
             OpKind::Reduce(reduction) => self.reduction_type(*reduction, operands[0])?,
-            OpKind::Barrier => return Ok(Vec::new()),
+            OpKind::Mma(mma) => mma_type(*mma, &operands)?,
+            OpKind::Contract(..) => {
+                let scalar = common_scalar(&operands)?;
+                scalar
+                    .accumulator()
+                    .ok_or_else(|| format!("`contract` takes f16, bf16, f32 or f64, not {scalar}"))?
+                    .into()
+            }
+            OpKind::Barrier | OpKind::Await(_) => return Ok(Vec::new()),
             OpKind::GroupBarrier(width) => {
                 return check_width(*width, limits::WORKITEMS, "a barrier").map(|()| Vec::new());
             }

@@ -1,13 +1,18 @@
 //! The meaning of a kernel.
 
-use super::{Access, ReferenceError, arithmetic, fault, in_bounds};
+use super::{Access, ReferenceError, Rounding, arithmetic, fault, in_bounds};
 use crate::{
-    Block, BoundMap, Buffer, BufferRole, Dim, Kernel, Op, OpKind, Path, Program, Role, Scalar, Sizes, Value, View,
-    try_for_each_point,
+    AccessMode, Block, BoundMap, Buffer, BufferRole, Dim, Kernel, Op, OpKind, Path, Program, Role, Scalar, Sizes,
+    Value, View, try_for_each_point,
 };
 use rustc_hash::FxHashMap;
+use std::collections::VecDeque;
+use std::ops::Range;
 
 pub(super) type Outcome<T = ()> = Result<T, ReferenceError>;
+
+/// An element for some bytes of LDS, by their memory's owner.
+type LdsWrite = (Buffer, Range<usize>, u128);
 
 pub(super) struct Workgroup<'a> {
     pub program: &'a Program,
@@ -20,6 +25,9 @@ pub(super) struct Workgroup<'a> {
     pub ids: [i128; 3],
     /// The bytes that this workgroup has written, by their memory's owner; the others are undefined.
     lds: FxHashMap<Buffer, Vec<Option<u8>>>,
+    /// The asynchronous stores that no `await` has covered, oldest first.
+    unfinished: VecDeque<Vec<LdsWrite>>,
+    pub rounding: &'a mut Rounding,
     loops: FxHashMap<Dim, i128>,
     /// For each value, the elements of each workitem in turn.
     pub values: Vec<Vec<u128>>,
@@ -34,6 +42,7 @@ pub(super) fn run(
     (sizes, wave_size): (&Sizes, u32),
     memory: &mut [Vec<u8>],
     observe: &mut dyn FnMut(Access),
+    rounding: &mut Rounding,
 ) -> Outcome {
     let grid =
         kernel.grid.iter().rev().map(|&size| program.exprs().eval(size, sizes)).collect::<Result<Vec<_>, _>>()?;
@@ -48,6 +57,8 @@ pub(super) fn run(
         step,
         ids: [0; 3],
         lds: FxHashMap::default(),
+        unfinished: VecDeque::new(),
+        rounding,
         loops: FxHashMap::default(),
         values: kernel.types.iter().map(|ty| vec![0; ty.count * everyone.len()]).collect(),
         maps: FxHashMap::default(),
@@ -56,6 +67,7 @@ pub(super) fn run(
     try_for_each_point(&grid, |ids| {
         workgroup.ids = [ids[2], ids[1], ids[0]];
         workgroup.lds.clear();
+        workgroup.unfinished.clear();
         workgroup.run_block(&kernel.body, &everyone)
     })
 }
@@ -84,7 +96,15 @@ impl<'a> Workgroup<'a> {
             OpKind::Shuffle(shuffle) => self.shuffle(op, *shuffle)?,
             OpKind::Reduce(reduction) => self.reduce(op, *reduction),
             OpKind::Barrier | OpKind::GroupBarrier(_) => {}
-            OpKind::Dft(..) | OpKind::Relabel(_) => return Err(fault(&op.origin, "it belongs in a `map`".to_owned())),
+            &OpKind::Await(allowed) => {
+                let finished = self.unfinished.len().saturating_sub(allowed as usize);
+                let writes: Vec<LdsWrite> = self.unfinished.drain(..finished).flatten().collect();
+                writes.into_iter().for_each(|(owner, bytes, bits)| self.write_lds(owner, bytes, Some(bits)));
+            }
+            OpKind::Mma(mma) => self.mma(op, *mma, active),
+            OpKind::Dft(..) | OpKind::Relabel(_) | OpKind::Contract(..) => {
+                return Err(fault(&op.origin, "it belongs in a `map`".to_owned()));
+            }
             OpKind::Constant(..)
             | OpKind::Arithmetic(_)
             | OpKind::Compare(_)
@@ -205,11 +225,19 @@ impl<'a> Workgroup<'a> {
         Ok(found)
     }
 
+    /// Without bits, the bytes become undefined.
+    fn write_lds(&mut self, owner: Buffer, bytes: Range<usize>, bits: Option<u128>) {
+        let lds = self.lds.entry(owner).or_default();
+        lds.resize(lds.len().max(bytes.end), None);
+        lds[bytes].iter_mut().enumerate().for_each(|(place, byte)| *byte = bits.map(|bits| bits.to_le_bytes()[place]));
+    }
+
     fn access(&mut self, op: &Op, view: &'a View, active: &[usize]) -> Outcome {
         let info = self.program.buffer(view.buffer);
         let length = (self.program.buffer_bytes(view.buffer, self.sizes)? / info.scalar.bytes() as u128) as usize;
         let (kernel, ids) = (&self.kernel.name, self.ids);
         let stored = matches!(op.kind, OpKind::Store(_)).then(|| op.operands[0]);
+        let mut deferred = Vec::new();
         for (workitem, slot, index) in self.follow(op, &view.path, active)? {
             let complain = |index: i128, what: String| {
                 let who = format!("in kernel `{kernel}`, workitem {workitem} of workgroup {ids:?}");
@@ -236,11 +264,11 @@ impl<'a> Workgroup<'a> {
             };
             let bytes = element * info.scalar.bytes()..(element + 1) * info.scalar.bytes();
             match (stored.map(|value| self.values[value.index()][slot]), info.role == BufferRole::Lds) {
-                (Some(bits), true) => {
-                    let lds = self.lds.entry(owner).or_default();
-                    lds.resize(lds.len().max(bytes.end), None);
-                    lds[bytes].iter_mut().zip(bits.to_le_bytes()).for_each(|(byte, new)| *byte = Some(new));
+                (Some(bits), true) if view.mode == AccessMode::Async => {
+                    self.write_lds(owner, bytes.clone(), None);
+                    deferred.push((owner, bytes, bits));
                 }
+                (Some(bits), true) => self.write_lds(owner, bytes, Some(bits)),
                 (Some(bits), false) => info.scalar.write(&mut self.memory[owner.index()], element, bits),
                 (None, true) => {
                     let bytes = self.lds.get(&owner).and_then(|lds| lds.get(bytes));
@@ -254,6 +282,12 @@ impl<'a> Workgroup<'a> {
                     self.values[op.results[0].index()][slot] = info.scalar.read(&self.memory[owner.index()], element);
                 }
             }
+        }
+        match view.mode {
+            AccessMode::Plain => {}
+            AccessMode::Async => self.unfinished.push_back(deferred),
+            AccessMode::Matrices => self.deal_matrices(op, false),
+            AccessMode::TransposedMatrices => self.deal_matrices(op, true),
         }
         Ok(())
     }

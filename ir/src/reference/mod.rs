@@ -4,7 +4,10 @@ mod arithmetic;
 mod copy;
 mod kernel;
 mod lanes;
+mod matrix;
 mod tensor;
+
+pub use matrix::Rounding;
 
 use crate::{
     Buffer, BufferInfo, BufferRole, Diagnostic, MapError, Op, OpKind, Origin, Program, Sizes, Step, TensorMap, View,
@@ -91,7 +94,7 @@ impl Program {
     ///
     /// The workgroups of a kernel run one after another, and the workitems of each in lockstep, in waves of 64.
     pub fn evaluate(&self, sizes: &Sizes, contents: &mut Contents) -> Result<(), ReferenceError> {
-        self.evaluate_observed(sizes, crate::limits::WAVE_SIZE as u32, contents, &mut |_| {})
+        self.evaluate_observed(sizes, crate::limits::WAVE_SIZE as u32, contents, &mut |_| {}).map(drop)
     }
 
     /// Like [`evaluate`](Self::evaluate), and shows `observe` every access that a kernel makes.
@@ -102,7 +105,7 @@ impl Program {
         wave_size: u32,
         contents: &mut Contents,
         observe: &mut dyn FnMut(Access),
-    ) -> Result<(), ReferenceError> {
+    ) -> Result<Rounding, ReferenceError> {
         self.check_sizes(sizes)?;
         let is_given = |info: &BufferInfo| info.role.is_visible() || info.role == BufferRole::Scratch;
         let mut memory: Vec<Vec<u8>> = vec![Vec::new(); self.buffer_ids()];
@@ -123,11 +126,18 @@ impl Program {
         for (buffer, info) in self.buffers().filter(|(_, info)| is_given(info) && info.alias.is_none()) {
             memory[buffer.index()] = contents.remove(&info.name).unwrap_or_default();
         }
+        let mut rounding = Rounding::default();
         let outcome = self.steps().iter().enumerate().try_for_each(|(number, step)| match step {
             Step::Copy(step) => copy::run(self, step, sizes, &mut memory),
-            Step::Dft(dft) => tensor::Evaluation { program: self, sizes, memory: &mut memory }.dft(dft),
-            Step::Map(map) => tensor::Evaluation { program: self, sizes, memory: &mut memory }.map(map),
-            Step::Kernel(step) => kernel::run(self, (number, step), (sizes, wave_size), &mut memory, observe),
+            Step::Dft(dft) => {
+                tensor::Evaluation { program: self, sizes, memory: &mut memory, rounding: &mut rounding }.dft(dft)
+            }
+            Step::Map(map) => {
+                tensor::Evaluation { program: self, sizes, memory: &mut memory, rounding: &mut rounding }.map(map)
+            }
+            Step::Kernel(step) => {
+                kernel::run(self, (number, step), (sizes, wave_size), &mut memory, observe, &mut rounding)
+            }
         });
         // Aliases come first, while their owners' bytes are still here.
         for (buffer, info) in
@@ -139,7 +149,7 @@ impl Program {
             };
             contents.insert(info.name.clone(), bytes);
         }
-        outcome
+        outcome.map(|()| rounding)
     }
 
     /// The buffers that receive results of floating-point arithmetic, and not only moved bits.
@@ -155,9 +165,12 @@ impl Program {
                     Step::Map(TensorMap(kernel)) | Step::Kernel(kernel) => {
                         let values = kernel.dependents(|op: &Op| match &op.kind {
                             OpKind::Load(view) => is_computed(view),
-                            OpKind::Arithmetic(_) | OpKind::Reduce(_) | OpKind::Convert(_) | OpKind::Dft(..) => {
-                                kernel.type_of(op.results[0]).scalar.part().is_float()
-                            }
+                            OpKind::Arithmetic(_)
+                            | OpKind::Reduce(_)
+                            | OpKind::Convert(_)
+                            | OpKind::Dft(..)
+                            | OpKind::Contract(..)
+                            | OpKind::Mma(_) => kernel.type_of(op.results[0]).scalar.part().is_float(),
                             _ => false,
                         });
                         let stores = step

@@ -1,7 +1,7 @@
 //! The meaning of transforms and maps. Transforms are computed by rustfft, in double precision.
 
 use super::kernel::Outcome;
-use super::{arithmetic, fault, in_bounds};
+use super::{Rounding, arithmetic, fault, in_bounds};
 use crate::{
     DftDirection, Dim, Op, OpKind, Origin, Program, Role, Scalar, Sizes, TensorDft, TensorMap, View, count_points,
     limits, try_for_each_point,
@@ -41,11 +41,17 @@ pub(super) struct Evaluation<'a> {
     pub program: &'a Program,
     pub sizes: &'a Sizes,
     pub memory: &'a mut [Vec<u8>],
+    pub rounding: &'a mut Rounding,
 }
 
 impl Evaluation<'_> {
+    /// Every size has been checked to have a value.
+    fn sizes_of(&self, dims: &[Dim]) -> Vec<i128> {
+        dims.iter().map(|&dim| self.program.exprs().eval(self.program[dim].size, self.sizes).unwrap_or(1)).collect()
+    }
+
     fn shape(&self, dims: &[Dim], origin: &Origin) -> Outcome<Vec<i128>> {
-        let shape = self.program.static_shape(dims);
+        let shape = self.sizes_of(dims);
         if count_points(&shape) > limits::REFERENCE_POINTS {
             return Err(super::ReferenceError::TooLarge(crate::Diagnostic::new(
                 origin.position,
@@ -57,7 +63,7 @@ impl Evaluation<'_> {
 
     /// The elements of `tensor` at each point of `dims`, which include its own.
     fn spread<'t>(&self, tensor: &'t Tensor, dims: &[Dim]) -> impl Fn(&[i128]) -> u128 + use<'t> {
-        let shape = self.program.static_shape(&tensor.dims);
+        let shape = self.sizes_of(&tensor.dims);
         let stride = |dim: &Dim| {
             tensor.dims.iter().position(|own| own == dim).map_or(0, |axis| count_points(&shape[axis + 1..]))
         };
@@ -82,7 +88,7 @@ impl Evaluation<'_> {
         let data: Vec<_> =
             data.zip(indices).map(|(start, &(scalar, index))| (start, scalar, self.spread(index, dims))).collect();
         let mut start = vec![0; from.len()];
-        try_for_each_point(&program.static_shape(dims), |point| {
+        try_for_each_point(&self.sizes_of(dims), |point| {
             start.iter_mut().zip(&places).for_each(|(index, place)| *index = place.map_or(0, |place| point[place]));
             for (place, scalar, index) in &data {
                 start[*place] =
@@ -102,7 +108,7 @@ impl Evaluation<'_> {
         origin: &Origin,
     ) -> Outcome<Vec<Option<usize>>> {
         let (info, mut elements) = (self.program.buffer(view.buffer), Vec::new());
-        let length = self.program.static_size(info.dim).unwrap_or(0) as usize;
+        let length = self.sizes_of(&[info.dim])[0] as usize;
         self.follow((&view.path.from, &[view.path.to]), dims, indices, |point, end| {
             let outside = |index: i128| {
                 fault(origin, format!("at {point:?} it reaches element {index} of `{}`, which has {length}", info.name))
@@ -149,7 +155,39 @@ impl Evaluation<'_> {
         Ok(())
     }
 
-    fn operation(&self, map: &TensorMap, op: &Op, dims: &[Dim], values: &[Tensor]) -> Outcome<Vec<u128>> {
+    /// The elements of `tensor` at each point of `dims`, in row-major order.
+    fn gather(&self, tensor: &Tensor, dims: &[Dim], origin: &Origin) -> Outcome<Vec<u128>> {
+        let (element, mut elements) = (self.spread(tensor, dims), Vec::new());
+        try_for_each_point(&self.shape(dims, origin)?, |point| -> Outcome {
+            elements.push(element(point));
+            Ok(())
+        })?;
+        Ok(elements)
+    }
+
+    fn contract(
+        &mut self,
+        [a, b]: [&Tensor; 2],
+        scalar: Scalar,
+        over: &[Dim],
+        dims: &[Dim],
+        origin: &Origin,
+    ) -> Outcome<Vec<u128>> {
+        let [batch, rows, columns] = [[true, true], [true, false], [false, true]].map(|wanted| -> Vec<Dim> {
+            dims.iter().copied().filter(|dim| [a, b].map(|operand| operand.dims.contains(dim)) == wanted).collect()
+        });
+        let numbers = |operand: &Tensor, dims: [&[Dim]; 3]| -> Outcome<Vec<f64>> {
+            Ok(self.gather(operand, &dims.concat(), origin)?.into_iter().map(|bits| scalar.to_f64(bits)).collect())
+        };
+        let (a, b) = (numbers(a, [&batch, &rows, over])?, numbers(b, [&batch, over, &columns])?);
+        let [count, depth] = [&batch, over].map(|dims| count_points(&self.sizes_of(dims)) as usize);
+        let accumulator = scalar.accumulator().unwrap_or(scalar);
+        let sums = self.rounding.products([&a, &b], count, depth, accumulator).into_iter();
+        let elements = sums.map(|sum| accumulator.bits_of(sum)).collect();
+        self.gather(&Tensor { dims: [batch, rows, columns].concat(), elements }, dims, origin)
+    }
+
+    fn operation(&mut self, map: &TensorMap, op: &Op, dims: &[Dim], values: &[Tensor]) -> Outcome<Vec<u128>> {
         let (shape, mut elements) = (self.shape(dims, &op.origin)?, Vec::new());
         let indices: Vec<_> =
             op.indices().iter().map(|&value| (map.type_of(value).scalar, &values[value.index()])).collect();
@@ -168,6 +206,10 @@ impl Evaluation<'_> {
                     });
                     Ok(())
                 })?
+            }
+            OpKind::Contract(over, _) => {
+                let operands = [0, 1].map(|place| &values[op.operands[place].index()]);
+                elements = self.contract(operands, scalar, over, dims, &op.origin)?;
             }
             OpKind::Relabel(relabel) => {
                 let operand = &values[op.operands[0].index()];

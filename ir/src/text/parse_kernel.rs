@@ -1,11 +1,11 @@
 //! Parsing kernels and maps.
 
 use super::lexer::{Cursor, Parsed, Token};
-use super::meaning_of;
 use super::parse_program::{self, dim, dims, path, scalar, size, starts, view};
+use super::{meaning_of, parse_tensor};
 use crate::{
-    Arithmetic, Block, Comparison, Diagnostic, Exchange, Extent, KernelBuilder, OpKind, Program, Reduction, Relabel,
-    Scalar, Shuffle, Value, limits,
+    Arithmetic, Block, Comparison, Diagnostic, Exchange, Extent, KernelBuilder, Mma, OpKind, Program, Reduction,
+    Relabel, Scalar, Shuffle, Value, limits,
 };
 use indexmap::IndexMap;
 
@@ -189,6 +189,17 @@ impl KernelParser<'_, '_> {
             }
             "barrier" if self.cursor.eat("width") => (OpKind::GroupBarrier(self.cursor.natural()?), Vec::new()),
             "barrier" => (OpKind::Barrier, Vec::new()),
+            "await" => (OpKind::Await(self.cursor.natural()?), Vec::new()),
+            "mma" => {
+                let (instruction, operands) = (parse_tensor::instruction(self.cursor)?, self.values()?);
+                let steps = if self.cursor.eat("steps") { self.cursor.natural()? } else { 1 };
+                (OpKind::Mma(Mma { instruction, steps }), operands)
+            }
+            "contract" => {
+                let operands = self.values()?;
+                let over = if self.cursor.eat("over") { dims(self.cursor, builder)? } else { Vec::new() };
+                (OpKind::Contract(over, parse_tensor::hints(self.cursor, builder)?), operands)
+            }
             "select" => (OpKind::Select, self.values()?),
             "convert" => (OpKind::Convert(scalar(self.cursor)?), self.values()?),
             "extract" => (OpKind::Extract(self.cursor.natural()?), self.values()?),

@@ -3,8 +3,8 @@
 use super::lexer::{Cursor, Parsed, Token};
 use super::{TEXT_VERSION, meaning_of, parse_expr, parse_kernel, parse_tensor, parse_transform};
 use crate::{
-    Buffer, BufferRole, CoordGraph, Dim, Expr, Exprs, InvalidProgram, Path, Precondition, Program, Role, Scalar,
-    UnknownKeyword, View,
+    AccessMode, Buffer, BufferRole, CoordGraph, Dim, Expr, Exprs, InvalidProgram, Path, Precondition, Program, Role,
+    Scalar, UnknownKeyword, View,
 };
 use std::str::FromStr;
 
@@ -74,6 +74,8 @@ fn statement(cursor: &mut Cursor<'_>, program: &mut Program) -> Parsed<()> {
         program.copy(source, destination);
     } else if keyword == "dft" {
         parse_tensor::dft(cursor, program)?;
+    } else if keyword == "contract" {
+        parse_tensor::contract(cursor, program)?;
     } else if keyword == "map" {
         parse_kernel::map(cursor, program)?;
     } else if keyword == "strategy" {
@@ -163,7 +165,7 @@ fn buffer(cursor: &mut Cursor<'_>, program: &Program) -> Parsed<Buffer> {
     buffer.map_or_else(|| cursor.reject(format!("unknown buffer `{name}`")), Ok)
 }
 
-/// `x[a, b]`, then perhaps `via DIM`, then perhaps `vector N`.
+/// `x[a, b]`, then perhaps `via DIM`, then perhaps `vector N`, then perhaps a mode.
 pub(super) fn view(cursor: &mut Cursor<'_>, program: &Program) -> Parsed<View> {
     let buffer = buffer(cursor, program)?;
     let mut view = program.view(buffer, starts(cursor, program)?);
@@ -173,5 +175,6 @@ pub(super) fn view(cursor: &mut Cursor<'_>, program: &Program) -> Parsed<View> {
     if cursor.eat("vector") {
         view.max_vector = Some(cursor.natural()?);
     }
+    view.mode = AccessMode::KEYWORDS.into_iter().find(|mode| cursor.eat(mode.1)).map(|mode| mode.0).unwrap_or_default();
     Ok(view)
 }

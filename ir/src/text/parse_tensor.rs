@@ -1,8 +1,8 @@
-//! Parsing transforms, and the rules of constant buffers.
+//! Parsing transforms, contractions, and the rules of constant buffers.
 
 use super::lexer::{Cursor, Parsed};
-use super::parse_program::{dims, keyword, view};
-use crate::{Program, Table};
+use super::parse_program::{dims, keyword, size, view};
+use crate::{ContractHints, MatrixInstruction, Program, Table, UnknownInstruction};
 
 /// `forward x[b, n] -> y[b, k] over n`, then perhaps `to k`.
 pub(super) fn dft(cursor: &mut Cursor<'_>, program: &mut Program) -> Parsed<()> {
@@ -17,6 +17,46 @@ pub(super) fn dft(cursor: &mut Cursor<'_>, program: &mut Program) -> Parsed<()> 
     }
     program.dft(direction, source, destination, from.into_iter().zip(to).map(<[_; 2]>::from));
     Ok(())
+}
+
+/// `a[m, k], b[k, n] -> d[m, n]`, then any hints.
+pub(super) fn contract(cursor: &mut Cursor<'_>, program: &mut Program) -> Parsed<()> {
+    let a = view(cursor, program)?;
+    let b = cursor.expect(",").and_then(|()| view(cursor, program))?;
+    let result = cursor.expect("->").and_then(|()| view(cursor, program))?;
+    let hints = hints(cursor, program)?;
+    program.contract([a, b], result, hints);
+    Ok(())
+}
+
+pub(super) fn instruction(cursor: &mut Cursor<'_>) -> Parsed<&'static MatrixInstruction> {
+    cursor.word("a matrix instruction")?.parse().or_else(|error: UnknownInstruction| cursor.reject(error.to_string()))
+}
+
+fn sizes<const N: usize>(cursor: &mut Cursor<'_>) -> Parsed<[u32; N]> {
+    cursor.tuple(Cursor::natural)?.try_into().or_else(|_| cursor.reject(format!("expected {N} sizes")))
+}
+
+/// In any order.
+pub(super) fn hints(cursor: &mut Cursor<'_>, program: &mut Program) -> Parsed<ContractHints> {
+    let mut hints = ContractHints::default();
+    loop {
+        if hints.tile.is_none() && cursor.eat("tile") {
+            hints.tile = Some(sizes(cursor)?);
+        } else if hints.waves.is_none() && cursor.eat("waves") {
+            hints.waves = Some(sizes(cursor)?);
+        } else if hints.stages.is_none() && cursor.eat("stages") {
+            hints.stages = Some(cursor.natural()?);
+        } else if hints.instruction.is_none() && cursor.eat("instruction") {
+            hints.instruction = Some(instruction(cursor)?);
+        } else if hints.group.is_none() && cursor.eat("group") {
+            hints.group = Some(size(cursor, program)?);
+        } else if hints.dies.is_none() && cursor.eat("dies") {
+            hints.dies = Some(cursor.natural()?);
+        } else {
+            return Ok(hints);
+        }
+    }
 }
 
 pub(super) fn table(cursor: &mut Cursor<'_>) -> Parsed<Table> {

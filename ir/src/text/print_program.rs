@@ -2,9 +2,9 @@
 
 use super::{TEXT_VERSION, keyword_of, quoted};
 use crate::{
-    Affine, Arithmetic, Block, BufferRole, Comparison, CoordGraph, Dim, Expr, Extent, Formulas, Kernel, Op, OpKind,
-    Path, Precondition, Program, Reduction, Shuffle, Step, Strategy, Swizzle, Table, TensorCopy, TensorDft,
-    TransformId, TransformKind, Value, View,
+    AccessMode, Affine, Arithmetic, Block, BufferRole, Comparison, ContractHints, CoordGraph, Dim, Expr, Extent,
+    Formulas, Kernel, Mma, Op, OpKind, Path, Precondition, Program, Reduction, Shuffle, Step, Strategy, Swizzle, Table,
+    TensorCopy, TensorDft, TransformId, TransformKind, Value, View,
 };
 use rustc_hash::FxHashMap;
 use std::fmt;
@@ -121,7 +121,23 @@ impl Program {
         if let Some(elements) = view.max_vector {
             text += &format!(" vector {elements}");
         }
+        if view.mode != AccessMode::Plain {
+            text += &format!(" {}", keyword_of(&AccessMode::KEYWORDS, view.mode));
+        }
         text
+    }
+
+    fn contract_attributes(&self, over: &[Dim], hints: &ContractHints) -> String {
+        let attributes = [
+            (!over.is_empty()).then(|| format!(" over {}", self.list(over))),
+            hints.tile.map(|tile| format!(" tile ({})", commas(tile))),
+            hints.waves.map(|waves| format!(" waves ({})", commas(waves))),
+            hints.stages.map(|stages| format!(" stages {stages}")),
+            hints.instruction.map(|instruction| format!(" instruction {}", instruction.name)),
+            hints.group.map(|group| format!(" group {}", self.sizes(&[group]))),
+            hints.dies.map(|dies| format!(" dies {dies}")),
+        ];
+        attributes.into_iter().flatten().collect()
     }
 
     pub(crate) fn copy_text(&self, copy: &TensorCopy) -> String {
@@ -167,6 +183,10 @@ impl Program {
             }
             OpKind::GroupBarrier(width) => format!("barrier width {width}"),
             OpKind::Barrier => "barrier".to_owned(),
+            OpKind::Await(unfinished) => format!("await {unfinished}"),
+            OpKind::Mma(Mma { instruction, steps: 1 }) => format!("mma {} {operands}", instruction.name),
+            OpKind::Mma(Mma { instruction, steps }) => format!("mma {} {operands} steps {steps}", instruction.name),
+            OpKind::Contract(over, hints) => format!("contract {operands}{}", self.contract_attributes(over, hints)),
             OpKind::Arithmetic(op) => format!("{} {operands}", keyword_of(&Arithmetic::KEYWORDS, *op)),
             OpKind::Compare(op) => format!("{} {operands}", keyword_of(&Comparison::KEYWORDS, *op)),
             OpKind::Select => format!("select {operands}"),

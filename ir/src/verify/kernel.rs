@@ -2,8 +2,8 @@
 
 use super::Findings;
 use crate::{
-    Block, Dim, Exchange, Extent, Kernel, Means, Op, OpKind, Origin, Program, Reduction, Role, Value, count_points,
-    limits,
+    AccessMode, Block, BufferRole, Dim, Exchange, Extent, Kernel, Means, Op, OpKind, Origin, Program, Reduction, Role,
+    Value, View, count_points, limits,
 };
 use rustc_hash::FxHashSet;
 
@@ -46,7 +46,8 @@ fn varying_values(program: &Program, kernel: &Kernel) -> FxHashSet<Value> {
     kernel.dependents(|op| {
         let from_workitem = |dims: &[Dim]| dims.iter().any(|&dim| matches!(program[dim].role, Role::Workitem(_)));
         let is_total = |reduction: Reduction| reduction.extent == Extent::Whole;
-        matches!(op.kind, OpKind::Exchange(_))
+        matches!(op.kind, OpKind::Exchange(_) | OpKind::Mma(_))
+            || op.kind.view().is_some_and(|view| view.mode.loads_matrices())
             || matches!(op.kind, OpKind::Reduce(reduction) if !is_total(reduction))
             || op.kind.path().is_some_and(|path| from_workitem(&path.from))
     })
@@ -102,7 +103,9 @@ impl Scope<'_> {
         let outer_loops = self.loops.len();
         match &op.kind {
             OpKind::Exchange(exchange) => self.check_exchange(origin, exchange),
-            OpKind::Dft(..) | OpKind::Relabel(_) => {
+            OpKind::Load(view) | OpKind::Store(view) => self.check_mode(op, view),
+            OpKind::Mma(mma) => self.check_lanes(origin, mma.instruction.name, mma.instruction.lanes()),
+            OpKind::Dft(..) | OpKind::Relabel(_) | OpKind::Contract(..) => {
                 self.findings.report(origin, "this operation belongs in a `map`, not in a kernel")
             }
             &OpKind::For(dim, _) => {
@@ -120,6 +123,27 @@ impl Scope<'_> {
             self.check_block(block, origin, depth + 1);
         }
         self.loops.truncate(outer_loops);
+    }
+
+    fn check_lanes(&mut self, origin: &Origin, what: &str, lanes: usize) {
+        if !self.kernel.workitems().is_multiple_of(lanes) {
+            self.findings.report(origin, format!("`{what}` needs a workgroup that is a multiple of {lanes}"));
+        }
+    }
+
+    fn check_mode(&mut self, op: &Op, view: &View) {
+        let is_lds = self.program.buffer(view.buffer).role == BufferRole::Lds;
+        let loaded = op.results.first().map(|&value| self.kernel.type_of(value));
+        if view.mode == AccessMode::Async && !(is_lds && loaded.is_none()) {
+            self.findings.report(&op.origin, "only a store to LDS can be `async`");
+        }
+        if view.mode.loads_matrices() {
+            self.check_lanes(&op.origin, "matrices", 32);
+            if !is_lds || !loaded.is_some_and(|ty| ty.scalar.bits() == 16 && ty.count.is_multiple_of(8)) {
+                self.findings
+                    .report(&op.origin, "`matrices` are loaded from LDS, as a multiple of eight 16-bit elements");
+            }
+        }
     }
 
     fn check_exchange(&mut self, origin: &Origin, exchange: &Exchange) {

@@ -9,7 +9,7 @@
 //! In a program, besides:
 //! - buffers have distinct names, a storable type and a positive shape, and LDS a constant size;
 //! - an alias fits the memory that it shares, a precondition can be met, and a table suits its constant;
-//! - transforms and maps have constant sizes, and a transform's two sides agree;
+//! - transforms, and maps that have any, have constant sizes, and a transform's two sides agree;
 //! - each view has one path, which can be followed, to a memory dimension of its buffer's size;
 //! - something writes a temporary before it is read;
 //! - nothing writes an input, and a copy goes between two buffers in device memory;
@@ -138,13 +138,10 @@ impl Findings {
 
     fn check_copy(&mut self, program: &Program, copy: &TensorCopy) {
         let TensorCopy { source, destination, origin } = copy;
-        self.check_view(program, origin, source, false);
-        self.check_view(program, origin, destination, true);
+        self.check_tensor_view(program, origin, source, false);
+        self.check_tensor_view(program, origin, destination, true);
         if program.memory_of(source.buffer) == program.memory_of(destination.buffer) {
             self.report(origin, "a copy cannot write the buffer that it reads");
-        }
-        if [source, destination].iter().any(|view| program.buffer(view.buffer).role == BufferRole::Lds) {
-            self.report(origin, "only a kernel can use LDS");
         }
         let [read, written] = [source, destination].map(|view| program.buffer(view.buffer).scalar);
         if read != written {

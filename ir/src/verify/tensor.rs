@@ -1,7 +1,10 @@
 //! Checks of transforms and maps.
 
 use super::Findings;
-use crate::{BufferRole, DftDirection, Dim, OpKind, Origin, Program, Role, TensorDft, TensorMap, Value, View, limits};
+use crate::{
+    AccessMode, BufferRole, ContractHints, DftDirection, Dim, OpKind, Origin, Program, Role, TensorDft, TensorMap,
+    Value, View, limits,
+};
 use rustc_hash::FxHashMap;
 
 impl Findings {
@@ -13,26 +16,43 @@ impl Findings {
                     origin,
                     format!("a tensor operation cannot run over `{name}`, a `{}` dimension", role.keyword()),
                 );
-            } else if program.static_size(dim).is_none() {
-                self.report(
-                    origin,
-                    format!("a `dft` or a `map` needs constant sizes, and that of `{name}` is given at launch"),
-                );
             }
         }
     }
 
-    fn check_tensor_view(&mut self, program: &Program, origin: &Origin, view: &View, is_written: bool) {
+    pub(super) fn check_tensor_view(&mut self, program: &Program, origin: &Origin, view: &View, is_written: bool) {
         self.check_view(program, origin, view, is_written);
-        let info = program.buffer(view.buffer);
-        if info.role == BufferRole::Lds {
+        if program.buffer(view.buffer).role == BufferRole::Lds || view.mode != AccessMode::Plain {
             self.report(origin, "only a kernel can use LDS");
-        } else if program.static_size(info.dim).is_none() {
+        }
+    }
+
+    fn check_constant(&mut self, program: &Program, origin: &Origin, dims: impl IntoIterator<Item = Dim>) {
+        for dim in dims.into_iter().filter(|&dim| program.static_size(dim).is_none()) {
+            let name = &program[dim].name;
             self.report(
                 origin,
-                format!("a `dft` or a `map` needs constant sizes, and that of `{}` is given at launch", info.name),
+                format!("a `dft` or a `relabel` needs constant sizes, and that of `{name}` is given at launch"),
             );
         }
+    }
+
+    fn check_contract(&mut self, program: &Program, origin: &Origin, over: &[Dim], hints: &ContractHints) {
+        self.check_tensor_dims(program, origin, over, false);
+        if (1..over.len()).any(|place| over[..place].contains(&over[place])) {
+            self.report(origin, "a `contract` sums over each dimension once");
+        }
+        let mut sizes = hints.tile.iter().flatten().chain(hints.waves.iter().flatten());
+        if sizes.any(|&size| !size.is_power_of_two() || size > 1024) {
+            self.report(origin, "the sizes of `tile` and `waves` are powers of two up to 1024");
+        }
+        if hints.stages.is_some_and(|stages| !(1..=16).contains(&stages)) {
+            self.report(origin, "`stages` is from 1 to 16");
+        }
+        if hints.dies == Some(0) {
+            self.report(origin, "`dies` is at least 1");
+        }
+        hints.group.into_iter().for_each(|group| self.check_size(program, origin, "group", group));
     }
 
     pub(super) fn check_dft(&mut self, program: &Program, dft: &TensorDft) {
@@ -40,6 +60,7 @@ impl Findings {
         for (view, is_written) in views.into_iter().zip([false, true]) {
             self.check_tensor_view(program, origin, view, is_written);
             self.check_tensor_dims(program, origin, &view.path.from, false);
+            self.check_constant(program, origin, view.path.from.iter().copied().chain([view.path.to]));
         }
         let [read, written] = views.map(|view| program.buffer(view.buffer).scalar);
         let real_side = match (read.is_complex(), written.is_complex(), dft.direction) {
@@ -85,10 +106,14 @@ impl Findings {
     pub(super) fn check_map(&mut self, program: &Program, map: &TensorMap) {
         let mut defined: FxHashMap<Value, usize> = FxHashMap::default();
         let known = self.diagnostics.len();
+        let stays_on_chip = map.ops().iter().any(|op| matches!(op.kind, OpKind::Dft(..) | OpKind::Relabel(_)));
         for (number, op) in map.ops().iter().enumerate() {
             let origin = &op.origin;
             if op.kind.is_convergent()
-                || matches!(op.kind, OpKind::For(..) | OpKind::If(..) | OpKind::Extract(_) | OpKind::Pack)
+                || matches!(
+                    op.kind,
+                    OpKind::For(..) | OpKind::If(..) | OpKind::Extract(_) | OpKind::Pack | OpKind::Mma(_)
+                )
             {
                 return self.report(origin, "this operation belongs in a kernel, not in a `map`");
             }
@@ -100,6 +125,14 @@ impl Findings {
                 self.report(origin, message);
             }
             self.check_tensor_dims(program, origin, op.kind.starts(), true);
+            if stays_on_chip {
+                let own: Vec<Dim> = match &op.kind {
+                    OpKind::Dft(_, axis) => vec![*axis],
+                    OpKind::Relabel(relabel) => [&relabel.axes[..], &relabel.from, &relabel.to].concat(),
+                    other => other.starts().iter().copied().chain(other.view().map(|view| view.path.to)).collect(),
+                };
+                self.check_constant(program, origin, own);
+            }
             match &op.kind {
                 OpKind::Load(view) | OpKind::Store(view) => {
                     self.check_tensor_view(program, origin, view, op.results.is_empty())
@@ -108,6 +141,7 @@ impl Findings {
                     self.check_path(program, origin, &path.from, &[path.to])
                 }
                 OpKind::Dft(_, axis) => self.check_tensor_dims(program, origin, &[*axis], false),
+                OpKind::Contract(over, hints) => self.check_contract(program, origin, over, hints),
                 OpKind::Relabel(relabel) => {
                     self.check_tensor_dims(
                         program,

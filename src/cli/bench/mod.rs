@@ -4,13 +4,19 @@ mod chart;
 mod cub;
 mod exchange;
 mod fft;
+mod gemm;
+mod library;
 mod permute;
 
 use super::devices::{Choice, Chosen};
 use super::report::{Failure, Report};
 use super::source::read_text;
 use ordinate::Target;
+use ordinate::ir::Scalar;
 use ordinate::runtime::{Device, Gpu, RuntimeError, write_atomically};
+use rand_xoshiro::Xoshiro256PlusPlus;
+use rand_xoshiro::rand_core::{RngCore, SeedableRng};
+use rayon::prelude::*;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use std::error::Error;
@@ -24,6 +30,8 @@ pub enum Suite {
     Exchange(exchange::Exchange),
     /// Fourier transforms, beside cuFFT or rocFFT and a device copy
     Fft(Box<fft::Transforms>),
+    /// Matrix products, beside cuBLAS, with workgroup mapping and without
+    Gemm(gemm::Products),
     /// Draws the results that a suite saved, as SVG
     Chart(chart::Chart),
 }
@@ -34,6 +42,7 @@ impl Suite {
             Self::Permute(permute) => permute.execute(),
             Self::Exchange(exchange) => exchange.execute(),
             Self::Fft(transforms) => transforms.execute(),
+            Self::Gemm(products) => products.execute(),
             Self::Chart(chart) => chart.execute(),
         }
     }
@@ -126,6 +135,18 @@ fn read_cases<Row: DeserializeOwned, Case>(
         };
     parse()
         .map_err(|error| Failure::bad_input(error.to_string()).about(path.unwrap_or(Path::new("the suite")).display()))
+}
+
+/// Floats that are uniform from -1 to 1, made on all cores.
+fn random_data(scalar: Scalar, elements: usize, seed: u64) -> Vec<u8> {
+    let (part, mut bytes) = (scalar.part(), vec![0; elements * scalar.bytes()]);
+    bytes.par_chunks_mut(1 << 20).enumerate().for_each(|(number, chunk)| {
+        let mut generator = Xoshiro256PlusPlus::seed_from_u64(seed << 32 | number as u64);
+        for index in 0..chunk.len() / part.bytes() {
+            part.write(chunk, index, part.bits_of(generator.next_u64().cast_signed() as f64 / i64::MAX as f64));
+        }
+    });
+    bytes
 }
 
 fn geometric_mean(values: &[f64]) -> f64 {

@@ -11,7 +11,7 @@ use crate::simplify::Normalizer;
 use crate::{Machine, Prover, Simplifier};
 use indexmap::{IndexMap, IndexSet};
 use ordinate_ir::{
-    Axis, Buffer, BufferRole, Diagnostic, Dim, Expr, Exprs, Kernel, Op, OpKind, Path, Program, Step, Value, View,
+    Axis, Buffer, BufferRole, Diagnostic, Dim, Expr, Exprs, Kernel, Mma, Op, OpKind, Path, Program, Step, Value, View,
 };
 use recipes::Recipes;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -160,6 +160,14 @@ impl<'p> LoweredKernel<'p> {
             match op.kind {
                 OpKind::Exchange(_) => return Err(fail("an exchange is left; run `lower-exchanges`".to_owned())),
                 OpKind::Reduce(_) => return Err(fail("a reduction is left; run `lower-reductions`".to_owned())),
+                OpKind::Mma(Mma { instruction, .. })
+                    if instruction.lanes() > 1 && !machine.matrix_instructions.contains(&instruction) =>
+                {
+                    return Err(fail(format!("the target has no `{}`", instruction.name)));
+                }
+                OpKind::Load(ref view) if view.mode.loads_matrices() && !machine.has_matrix_loads => {
+                    return Err(fail("the target cannot load `matrices`".to_owned()));
+                }
                 OpKind::For(dim, _) => _ = lowered.variable(dim, normalizer.exprs),
                 _ => {}
             }
@@ -174,6 +182,16 @@ impl<'p> LoweredKernel<'p> {
                 let widest =
                     machine.vector_elements(bytes).min(key.0.max_vector.map_or(usize::MAX, |most| most as usize));
                 let transfers = vectorize::transfers(lowered.elements(op), bytes, widest, &mut normalizer);
+                let is_row = |(transfer, first): (&Transfer, usize)| {
+                    transfer.elements.iter().copied().eq(first..first + 8)
+                        && normalizer.exprs.value(transfer.guard) == Some(1)
+                };
+                let rows = transfers.iter().zip((0..).step_by(8)).take_while(|&row| is_row(row)).count();
+                if key.0.mode.loads_matrices() && rows * 8 != lowered.elements(op).len() {
+                    return Err(fail(
+                        "each row of `matrices` must be eight adjacent, aligned and valid elements".to_owned(),
+                    ));
+                }
                 lowered.transfers.insert(key, transfers);
             }
         }

@@ -1,6 +1,6 @@
 //! Finding memory for the temporaries that fusion has left.
 
-use super::tensor::{Addresses, Outline};
+use super::tensor::{Addresses, Outline, is_open_ended};
 use crate::{Machine, Pass};
 use ordinate_ir::{Buffer, BufferRole, Diagnostic, Dim, MapError, Path, Program, Role, Scalar, Step, View};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -140,7 +140,10 @@ impl Search<'_> {
         }
         let vacancy = vacancy.map(|number| &self.vacancies[number]);
         let (outline, mut views) = (self.steps[step].clone(), [Vec::new(), Vec::new()]);
-        let outline = if let Step::Map(map) = &outline { Some(Outline::new(self.program, map)?) } else { None };
+        let outline = match &outline {
+            Step::Map(map) if !is_open_ended(self.program, map) => Some(Outline::new(self.program, map)?),
+            _ => None,
+        };
         let step = outline.as_ref().map_or_else(|| self.steps[step].clone(), |outline| Step::Map(outline.map.clone()));
         let mut writers = FxHashSet::default();
         for (view, is_write) in step.accesses() {

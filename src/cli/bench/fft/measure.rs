@@ -9,9 +9,6 @@ use ordinate::generate::Fft;
 use ordinate::ir::{Arithmetic, BufferInfo, BufferRole, DftDirection, Program, Sizes};
 use ordinate::runtime::{Device, Dispatch, Executable, Gpu, RuntimeError, Session};
 use ordinate::{Cache, Target, dft_error_bound};
-use rand_xoshiro::Xoshiro256PlusPlus;
-use rand_xoshiro::rand_core::{RngCore, SeedableRng};
-use rayon::prelude::*;
 use serde::Serialize;
 use std::time::{Instant, SystemTime};
 
@@ -48,15 +45,7 @@ pub struct Measurement {
 }
 
 fn random_data(program: &Program, info: &BufferInfo, seed: u64) -> Vec<u8> {
-    let part = info.scalar.part();
-    let mut bytes = vec![0; program.static_size(info.dim).unwrap_or(0) as usize * info.scalar.bytes()];
-    bytes.par_chunks_mut(1 << 20).enumerate().for_each(|(number, chunk)| {
-        let mut generator = Xoshiro256PlusPlus::seed_from_u64(seed << 32 | number as u64);
-        for index in 0..chunk.len() / part.bytes() {
-            part.write(chunk, index, part.bits_of(generator.next_u64().cast_signed() as f64 / i64::MAX as f64));
-        }
-    });
-    bytes
+    crate::cli::bench::random_data(info.scalar, program.static_size(info.dim).unwrap_or(0) as usize, seed)
 }
 
 /// The vendors' libraries need a real signal's spectrum, so the bins that mirror each other are cleared.

@@ -66,7 +66,7 @@ impl Transforms {
         let measurements: Vec<Measurement> = cases.iter().map(|case| bench.measure(case)).collect::<Result<_, _>>()?;
 
         let mut text = self.method.heading(&gpu, target);
-        text += &format!("the peer is {}; error is ours, as a share of its bound\n", vendor.name);
+        text += &format!("the peer is {}; error is ours, as a share of its bound\n", vendor.0.name);
         text += "kind       type   length          batch launches copy ms      ms plan ms error  peer ms  plan ms speedup\n";
         text.extend(measurements.iter().map(line));
         let mean = |figure: fn(&Measurement) -> Option<f64>| {
@@ -80,12 +80,12 @@ impl Transforms {
         if let (Some((speedup, least)), [Some(cold), Some(cached)], [Some(first), Some(again)]) =
             (speedup.zip(least), planning, peer_planning)
         {
-            text += &format!("speedup over {}: geometric mean {speedup:.3}, least {least:.3}\n", vendor.name);
+            text += &format!("speedup over {}: geometric mean {speedup:.3}, least {least:.3}\n", vendor.0.name);
             text += &format!("planning, in geometric mean: {cold:.1} ms cold and {cached:.2} ms from the cache; ");
-            text += &format!("{}'s takes {first:.1} ms at first and {again:.2} ms again\n", vendor.name);
+            text += &format!("{}'s takes {first:.1} ms at first and {again:.2} ms again\n", vendor.0.name);
         }
         let mut json = self.method.context("fft", &gpu, target);
-        (json["peer"], json["cases"]) = (json!(vendor.name), json!(measurements));
+        (json["peer"], json["cases"]) = (json!(vendor.0.name), json!(measurements));
         json["summary"] = json!({ "geometric_mean": speedup, "least": least, "plan_ms": planning[0], "replan_ms": planning[1], "peer_plan_ms": peer_planning[0], "peer_replan_ms": peer_planning[1] });
         self.method.save(Report { text, json, ok: measurements.iter().all(is_right) })
     }

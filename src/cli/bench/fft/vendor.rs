@@ -1,15 +1,13 @@
 //! The vendor's FFT library, loaded at run time: cuFFT, or rocFFT by way of hipFFT, whose API mirrors it.
 #![allow(unsafe_code)]
 
-use libloading::Library;
+use crate::cli::bench::library::{PeerLibrary, Status, checked, int};
 use ordinate::generate::{Fft, Precision};
 use ordinate::ir::DftDirection;
 use std::ffi::c_int;
-use std::mem::ManuallyDrop;
 
 /// An `int` for cuFFT and a pointer for hipFFT. Both are passed in one register.
 type Handle = usize;
-type Status = c_int;
 type PlanMany = unsafe extern "C" fn(
     *mut Handle,
     c_int,
@@ -24,20 +22,7 @@ type PlanMany = unsafe extern "C" fn(
     c_int,
 ) -> Status;
 
-pub struct Vendor {
-    /// It starts threads of its own, so it is never unloaded.
-    library: ManuallyDrop<Library>,
-    prefix: &'static str,
-    pub name: &'static str,
-}
-
-fn checked(status: Status, what: &str) -> Result<(), String> {
-    if status == 0 { Ok(()) } else { Err(format!("{what} failed with status {status}")) }
-}
-
-fn int(number: u64) -> Result<c_int, String> {
-    number.try_into().map_err(|_| format!("{number} does not fit the library's 32-bit sizes"))
-}
+pub struct Vendor(pub PeerLibrary);
 
 /// Strides as the library takes them: the sizes of an array that holds the data, and the fastest stride.
 fn embedding(lengths: &[u64], strides: &[u64]) -> Result<(Vec<c_int>, c_int), String> {
@@ -62,21 +47,7 @@ impl Vendor {
                 ("rocFFT", "hipfft", ["libhipfft.so.1", "libhipfft.so.0", "libhipfft.so", "/opt/rocm/lib/libhipfft.so"])
             }
         };
-        let files =
-            std::env::var_os("ORDINATE_FFT_LIBRARY").map_or(files.map(Into::into).to_vec(), |chosen| vec![chosen]);
-        // SAFETY: loading runs the library's initialisers, and the vendors' are sound to run.
-        let library = files.iter().find_map(|file| unsafe { Library::new(file) }.ok());
-        let library = library.ok_or_else(|| {
-            format!("{name} was not found (looked for {:?}; ORDINATE_FFT_LIBRARY can name it)", files[0])
-        })?;
-        Ok(Self { library: ManuallyDrop::new(library), prefix, name })
-    }
-
-    /// The function `name`, which the caller says has type `F`.
-    unsafe fn function<F: Copy>(&self, name: &str) -> Result<F, String> {
-        // SAFETY: the caller vouches for the type.
-        let symbol = unsafe { self.library.get::<F>(format!("{}{name}", self.prefix).as_bytes()) };
-        symbol.map(|symbol| *symbol).map_err(|_| format!("{} lacks `{name}`", self.name))
+        PeerLibrary::open(name, prefix, &files, "ORDINATE_FFT_LIBRARY").map(Self)
     }
 
     /// Plans in the thread's current context, or says why the library cannot.
@@ -103,7 +74,7 @@ impl Vendor {
         let ((from, from_stride), (to, to_stride), mut handle) = (from?, to?, 0);
         // SAFETY: the signature is that of `cufft.h` and `hipfft.h`, and each array has an entry for each length.
         let status = unsafe {
-            self.function::<PlanMany>("PlanMany")?(
+            self.0.function::<PlanMany>("PlanMany")?(
                 &mut handle,
                 lengths.len() as c_int,
                 lengths.as_ptr(),
@@ -121,7 +92,7 @@ impl Vendor {
         let bytes = |is_signal: bool| fft.precision.scalars()[usize::from(!(fft.is_real && is_signal))].bytes() as u64;
         let offsets = [input.offsets[0] * bytes(is_forward), output.offsets[0] * bytes(!is_forward)];
         Ok(VendorPlan {
-            vendor: self,
+            vendor: &self.0,
             handle,
             execute,
             sign: (!fft.is_real).then_some(if is_forward { -1 } else { 1 }),
@@ -131,7 +102,7 @@ impl Vendor {
 }
 
 pub struct VendorPlan<'v> {
-    vendor: &'v Vendor,
+    vendor: &'v PeerLibrary,
     handle: Handle,
     execute: &'static str,
     /// Only a complex transform is told its direction.

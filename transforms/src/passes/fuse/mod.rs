@@ -2,7 +2,8 @@
 
 mod rules;
 
-use super::tensor::{LAUNCH, Outline, build_map};
+use super::tensor::{LAUNCH, Outline, build_map, common_domain, is_open_ended};
+use super::tile_contract::Shape;
 use crate::pipeline::Options;
 use crate::{Machine, Pass, PassError};
 use indexmap::IndexMap;
@@ -175,23 +176,30 @@ impl Fuser<'_> {
         if is_made {
             self.declined.shift_remove(&temp);
             self.made.push(fusion);
-        } else {
+        } else if rule != FusionRule::OnChip
+            || !self.declined.contains_key(&temp)
+            || !self.is_open_ended(&[first, last])
+        {
             self.declined.insert(temp, fusion);
         }
         is_made
+    }
+
+    /// For such steps, a pointwise rule's reason says more than that nothing stays on chip.
+    fn is_open_ended(&self, numbers: &[usize]) -> bool {
+        numbers.iter().any(|&number| matches!(&self.steps[number], Step::Map(map) if is_open_ended(self.program, map)))
     }
 
     fn as_map(&mut self, number: usize) -> Result<TensorMap, Obstacle> {
         let program = &mut *self.program;
         match self.steps[number].clone() {
             Step::Map(map) => Ok(map),
-            Step::Copy(copy) if program.parameters().is_empty() => Ok(build_map(program, "copy", |map| {
+            Step::Copy(copy) => Ok(build_map(program, "copy", |map| {
                 map.origin_mut().position = copy.origin.position;
                 let value = map.load(copy.source);
                 map.store(copy.destination, value);
                 Ok(())
             })?),
-            Step::Copy(_) => refuse("the program has sizes that are given at launch"),
             other => refuse(format!("`{}` is neither a copy nor a map", name_of(&other))),
         }
     }
@@ -210,6 +218,15 @@ impl Fuser<'_> {
     }
 
     fn time(&mut self, map: &TensorMap) -> Result<f64, Obstacle> {
+        // Such a map fuses only with pointwise steps, which always saves a launch and their traffic.
+        if is_open_ended(self.program, map) {
+            let fits = if map.is_pointwise() {
+                common_domain(self.program, map, &[]).map(drop)
+            } else {
+                Shape::of(self.program, map).map(drop)
+            };
+            return fits.map(|()| LAUNCH).or_else(|misfit| refuse(misfit.to_string()));
+        }
         let outline = Outline::new(self.program, map)?;
         if let Some(memory) = outline.hazard(self.program)? {
             return refuse(format!(
@@ -290,6 +307,12 @@ impl Fuser<'_> {
                 return refuse("other data pass between them too");
             }
             let (producer, consumer) = if going < stays { (&gone, &stayer) } else { (&stayer, &gone) };
+            let is_open = [producer, consumer].map(|map| is_open_ended(self.program, map));
+            if is_open.contains(&true)
+                && (rule == FusionRule::OnChip || !stayer.is_pointwise() && !is_open[usize::from(going < stays)])
+            {
+                return refuse("only pointwise steps fuse with a `contract` or across a run-time size");
+            }
             let pair = Pair { temp, producer, consumer };
             self.program.origin_mut().position = stayer.origin().position;
             let map = match rule {

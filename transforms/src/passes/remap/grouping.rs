@@ -118,8 +118,13 @@ pub fn map_workgroups(
     group: impl IntoExpr,
 ) -> Dim {
     let (tiles, group) = (tiles.map(|size| size.into_expr(graph.exprs_mut())), group.into_expr(graph.exprs_mut()));
+    group_tiles(graph, workgroup, &tiles, axis, group)
+}
+
+/// Like [`map_workgroups`], where any sizes before the last two of `shape` are a batch.
+pub(crate) fn group_tiles(graph: &mut CoordGraph, workgroup: Dim, shape: &[Expr], axis: GroupAxis, group: Expr) -> Dim {
     permute_workgroups(graph, &[workgroup], |graph, started, placed| {
-        in_groups(graph, started, placed, &tiles, axis, group)
+        in_groups(graph, started, placed, shape, axis, group)
     })[0]
 }
 

@@ -6,6 +6,7 @@
 mod grouping;
 mod xcc;
 
+pub(crate) use grouping::group_tiles;
 pub use grouping::{GroupAxis, GroupSize, WorkgroupMap, map_workgroups};
 pub use xcc::{XccRemap, remap_xcc, remap_xcc_chunked};
 

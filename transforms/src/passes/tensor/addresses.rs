@@ -2,7 +2,7 @@
 
 use crate::simplify::{Normalizer, Sum};
 use ordinate_ir::{
-    Dim, Evaluator, Expr, Exprs, MapError, Program, Route, Sizes, View, count_points, try_for_each_point,
+    Dim, Evaluator, Expr, Exprs, MapError, Parameter, Program, Route, Sizes, View, count_points, try_for_each_point,
 };
 
 /// How far a view moves for a step along each dimension, in elements and without its sign.
@@ -33,6 +33,23 @@ struct Footprint {
 
 fn gcd(a: i128, b: i128) -> i128 {
     if b == 0 { a.abs() } else { gcd(b, a % b) }
+}
+
+/// A value that is large, and no more aligned than the declaration promises.
+fn typical(parameter: &Parameter) -> i128 {
+    const LARGE: i128 = 4099;
+    let step = i128::from(parameter.multiple);
+    let (least, greatest) = parameter.counts().into_inner();
+    let count = LARGE.min(greatest).max(least);
+    step * [count, count - 1, count + 1]
+        .into_iter()
+        .find(|count| count % 2 != 0 && (least..=greatest).contains(count))
+        .unwrap_or(count)
+}
+
+/// The run-time sizes at which strides are measured.
+pub(crate) fn typical_sizes(program: &Program) -> Sizes {
+    program.parameters().iter().map(|parameter| (parameter.name.clone(), typical(parameter))).collect()
 }
 
 /// A pool in which the paths of one program can be compared.
@@ -76,7 +93,7 @@ impl<'p> Addresses<'p> {
     pub fn strides(&mut self, view: &View) -> Result<Strides, MapError> {
         let address = self.of(view)?.0.build(&mut self.exprs);
         let variables: Vec<Expr> = view.path.from.iter().map(|&dim| self.variable(dim)).collect();
-        let mut evaluator = Evaluator::new(&self.exprs, &variables, &[address], &Sizes::new())?;
+        let mut evaluator = Evaluator::new(&self.exprs, &variables, &[address], &typical_sizes(self.program))?;
         let mut after_step = |along: Option<Dim>| {
             let point: Vec<i128> = view.path.from.iter().map(|&dim| (Some(dim) == along).into()).collect();
             evaluator.eval(&point).map_or(0, |address| address[0])
@@ -84,6 +101,25 @@ impl<'p> Addresses<'p> {
         let first = after_step(None);
         let moving = view.path.from.iter().filter(|&&dim| self.program.static_size(dim) != Some(1));
         Ok(Strides(moving.map(|&dim| (dim, after_step(Some(dim)).abs_diff(first) as u64)).collect()))
+    }
+
+    /// The greatest power of two such that runs of that many along `dim` are whole, aligned and adjacent.
+    pub fn aligned_run(&mut self, view: &View, dim: Dim) -> Result<u64, MapError> {
+        let (mut sum, variable) = (self.of(view)?.0, self.variable(dim));
+        if sum.coefficient(variable) != 1 {
+            return Ok(1);
+        }
+        sum.add_term(variable, -1);
+        let rest = sum.build(&mut self.exprs);
+        let divisors = self.exprs.facts(rest).divisor | self.exprs.facts(self.program[dim].size).divisor;
+        Ok(1 << divisors.trailing_zeros().min(32))
+    }
+
+    /// Whether both views reach the same bytes at each point.
+    pub fn are_same(&mut self, read: &View, write: &View) -> Result<bool, MapError> {
+        let [read_bytes, written_bytes] = [read, write].map(|view| self.program.buffer(view.buffer).scalar.bytes());
+        let is_direct = self.program.data_dims(&read.path.from).is_empty();
+        Ok(is_direct && read_bytes == written_bytes && self.of(read)? == self.of(write)?)
     }
 
     /// `None` unless the address is a part that is linear in `batch`, plus one that is free of it.
@@ -132,8 +168,7 @@ impl<'p> Addresses<'p> {
         let widest = reads.iter().chain(writes).map(|view| bytes(view)).max().unwrap_or(0);
         let mut all_same = true;
         for (read, write) in reads.iter().flat_map(|read| writes.iter().map(move |write| (read, write))) {
-            let is_direct = self.program.data_dims(&read.path.from).is_empty();
-            all_same &= is_direct && bytes(read) == bytes(write) && self.of(read)? == self.of(write)?;
+            all_same &= self.are_same(read, write)?;
         }
         if all_same || batch.is_empty() {
             return Ok(true);

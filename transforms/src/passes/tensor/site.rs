@@ -27,7 +27,7 @@ pub(crate) struct Site {
     pub starts: Vec<Dim>,
     /// The indices of the Data dimensions among `starts`.
     pub indices: Vec<Value>,
-    /// Derived dimensions of size 1. They add nothing to an index, but every path must meet their guards.
+    /// Derived dimensions whose guards every path must meet, even if they add nothing to its index.
     pub guarded: Vec<Dim>,
 }
 
@@ -95,6 +95,7 @@ impl Site {
         }
         match &mut kind {
             OpKind::Dft(_, axis) => *axis = self.renamed(*axis),
+            OpKind::Contract(over, _) => over.iter_mut().for_each(|dim| *dim = self.renamed(*dim)),
             OpKind::Relabel(Relabel { axes, from, to }) => {
                 [*from, *to] = self.follow(builder, from, to)?;
                 axes.iter_mut().for_each(|axis| *axis = self.renamed(*axis));

@@ -1,6 +1,7 @@
 //! Measuring how the two views of a copy move through memory.
 
-use ordinate_ir::{Dim, Evaluator, MapError, Parameter, Program, Sizes, TensorCopy, View};
+use crate::passes::tensor::typical_sizes;
+use ordinate_ir::{Dim, Evaluator, MapError, Program, TensorCopy, View};
 
 /// Indexes the pairs that hold something for each view.
 pub(super) const SOURCE: usize = 0;
@@ -35,22 +36,9 @@ pub(super) struct Strides {
     pub element_bytes: usize,
 }
 
-/// A value that is large, and no more aligned than the declaration promises.
-fn typical(parameter: &Parameter) -> i128 {
-    const LARGE: i128 = 4099;
-    let step = i128::from(parameter.multiple);
-    let (least, greatest) = parameter.counts().into_inner();
-    let count = LARGE.min(greatest).max(least);
-    step * [count, count - 1, count + 1]
-        .into_iter()
-        .find(|count| count % 2 != 0 && (least..=greatest).contains(count))
-        .unwrap_or(count)
-}
-
 impl Strides {
     pub fn measure(program: &Program, copy: &TensorCopy) -> Result<Self, MapError> {
-        let sizes: Sizes =
-            program.parameters().iter().map(|parameter| (parameter.name.clone(), typical(parameter))).collect();
+        let sizes = typical_sizes(program);
         let size_of = |dim: Dim| program.exprs().eval(program[dim].size, &sizes).map_or(1, |size| size.max(1) as u64);
         let mut dims: Vec<Strided> = copy
             .destination

@@ -3,9 +3,10 @@
 mod butterfly;
 mod emit;
 mod layout;
+mod open_ended;
 mod stockham;
 
-use super::tensor::{Outline, is_direct};
+use super::tensor::{Misfit, Outline, is_direct, is_open_ended};
 use crate::{Machine, Pass};
 use emit::Emitter;
 use layout::Tile;
@@ -24,8 +25,8 @@ impl TileMap {
 enum TileError {
     #[error(transparent)]
     Map(#[from] MapError),
-    #[error("one workgroup of this map could overwrite what another still reads of `{0}`; go by way of a `temp`")]
-    InPlace(String),
+    #[error(transparent)]
+    Misfit(#[from] Misfit),
     #[error("a transform of {0} points has too large a prime factor for a map; a `dft` step takes any length")]
     Prime(u64),
     #[error("this map needs {0} points on chip together, which is more than a workgroup holds")]
@@ -33,10 +34,13 @@ enum TileError {
 }
 
 fn kernel(program: &mut Program, map: &TensorMap, machine: &Machine) -> Result<(), TileError> {
+    if is_open_ended(program, map) {
+        return Ok(open_ended::kernel(program, map)?);
+    }
     let outline = Outline::new(program, map)?;
     let workload = &outline.workload;
     if let Some(memory) = outline.hazard(program)? {
-        return Err(TileError::InPlace(program.buffer(memory).name.clone()));
+        return Err(Misfit::InPlace(program.buffer(memory).name.clone()).into());
     }
     if let Some(&(length, _)) =
         workload.transforms.iter().find(|transform| !is_direct(transform.0, workload.element_bytes))

@@ -7,7 +7,7 @@ mod swizzles;
 
 pub(crate) use placement::Placement;
 
-use ordinate_ir::{BufferRole, Dim, Exchange, Program, Scalar, View};
+use ordinate_ir::{BufferRole, Exchange, Program, Scalar, View};
 
 /// The two views of an exchange's buffer.
 pub(super) struct Staging {
@@ -18,15 +18,8 @@ pub(super) struct Staging {
 impl Staging {
     pub fn new(program: &mut Program, exchange: &Exchange, scalar: Scalar, placement: &Placement) -> Self {
         let lds = program.add_buffer("staging", BufferRole::Lds, scalar, [placement.elements()]);
-        let tile: Vec<Dim> = placement.order.iter().map(|&axis| exchange.tile[axis]).collect();
-        let mut address = program.buffer(lds).dim;
-        if placement.stride > 1 {
-            let name = format!("{}.word", program[address].name);
-            let word = program.dim(&name, placement.elements() / placement.stride);
-            program.join([word], address, [placement.stride], 0);
-            address = word;
-        }
-        placement.spread.lay_out(program, &tile, placement.points, address);
+        let address = program.buffer(lds).dim;
+        placement.lay_out(program, &exchange.tile, address);
         let [written, read] = [(&exchange.source, placement.write_width), (&exchange.target, placement.read_width)]
             .map(|(layout, width)| {
                 let mut view = program.view(lds, layout);

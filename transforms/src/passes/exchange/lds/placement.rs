@@ -4,7 +4,7 @@ use super::conflicts::Traffic;
 use super::spread::Spread;
 use super::swizzles::{self, Family};
 use crate::{Machine, Phases};
-use ordinate_ir::Layouts;
+use ordinate_ir::{CoordGraph, Dim, Layouts};
 use std::collections::BTreeSet;
 
 /// Where a tile lies in LDS, and how it is accessed.
@@ -242,6 +242,17 @@ impl Placement {
             candidates.find_map(|candidate| candidate.without_conflicts().or_else(|| candidate.with_any_swizzle()))
         };
         strides.find_map(free_of_conflicts).unwrap_or(quick)
+    }
+
+    /// Adds the transforms from the tile's dimensions to their address.
+    pub fn lay_out(&self, graph: &mut CoordGraph, tile: &[Dim], mut address: Dim) {
+        if self.stride > 1 {
+            let word = graph.dim(&format!("{}.word", graph[address].name), self.elements() / self.stride);
+            graph.join([word], address, [self.stride], 0);
+            address = word;
+        }
+        let ordered: Vec<Dim> = self.order.iter().map(|&axis| tile[axis]).collect();
+        self.spread.lay_out(graph, &ordered, self.points, address);
     }
 
     /// The elements of LDS that the tile spans.

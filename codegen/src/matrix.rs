@@ -1,0 +1,39 @@
+//! Blocks of matrix instructions.
+
+use crate::CodegenError;
+use crate::body::Body;
+use crate::values::Element;
+use ordinate_ir::{Mma, Op};
+
+impl<'c> Body<'_, 'c> {
+    pub(crate) fn mma(&self, op: &Op, Mma { instruction, steps }: Mma) -> Result<Vec<Element<'c>>, CodegenError> {
+        let emitter = self.emitter;
+        let fragments = |operand: usize| -> Result<Vec<Element<'c>>, CodegenError> {
+            let (value, size) = (op.operands[operand], instruction.fragments[operand].elements());
+            let (elements, scalar) = (&self.values[value.index()], self.lowered.kernel().type_of(value).scalar);
+            let pack = |fragment: &[Element<'c>]| {
+                if size == 1 { Ok(fragment[0]) } else { emitter.pack(fragment, scalar).map(Into::into) }
+            };
+            elements.chunks(size).map(pack).collect()
+        };
+        let (a, b, mut sums) = (fragments(0)?, fragments(1)?, fragments(2)?);
+        let (columns, scalar) = (b.len() / steps, self.lowered.kernel().type_of(op.results[0]).scalar);
+        for step in 0..steps {
+            for (row, a) in a.chunks(steps).enumerate() {
+                // Turning round at each row's end keeps one factor in common between any two neighbours.
+                for column in (0..columns).map(|column| if row % 2 == 0 { column } else { columns - 1 - column }) {
+                    let sum = &mut sums[row * columns + column];
+                    let operands = [a[step], b[column * steps + step], *sum];
+                    *sum = match instruction.lanes() {
+                        1 => emitter.compute("llvm.fma", &[sum.get_type()], &operands)?,
+                        _ => self.target.mma(emitter, instruction, operands)?,
+                    };
+                }
+            }
+        }
+        let size = instruction.fragments[2].elements();
+        let elements =
+            sums.into_iter().map(|sum| if size == 1 { Ok(vec![sum]) } else { emitter.unpack(sum, scalar, size) });
+        Ok(elements.collect::<Result<Vec<_>, _>>()?.concat())
+    }
+}

@@ -1,0 +1,155 @@
+//! `ordinate bench gemm`
+
+mod cublas;
+mod problem;
+
+pub use problem::{Operands, Problem};
+
+use super::{Method, read_cases};
+use crate::cli::arguments::Numbers;
+use crate::cli::report::{Failure, Report};
+use cublas::Cublas;
+use ordinate::Target;
+use ordinate::generate::Gemm;
+use ordinate::ir::Sizes;
+use ordinate::runtime::{Device, Gpu, RuntimeError, Session};
+use ordinate::transforms::GroupSize;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use std::error::Error;
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+
+const SUITE: &str = include_str!("suite.csv");
+
+#[derive(clap::Args)]
+pub struct Products {
+    /// A CSV file with the columns type and size, and perhaps layout, tile, waves and stages [default: the built-in suite]
+    cases: Option<PathBuf>,
+    /// The group size of workgroup mapping; each case is timed with it and without
+    #[arg(long, default_value = "8")]
+    group: NonZeroU32,
+    #[command(flatten)]
+    method: Method,
+}
+
+#[derive(Clone, Deserialize, Serialize)]
+struct Case {
+    #[serde(rename = "type")]
+    scalar: String,
+    size: String,
+    layout: Option<String>,
+    tile: Option<String>,
+    waves: Option<String>,
+    stages: Option<u32>,
+}
+
+#[derive(Clone, Copy, Serialize)]
+struct Timing {
+    ms: f64,
+    tflops: f64,
+    /// As a share of its bound.
+    error: f64,
+}
+
+#[derive(Serialize)]
+struct Measurement {
+    #[serde(flatten)]
+    case: Case,
+    ours: Timing,
+    /// Ours without workgroup mapping.
+    unmapped: Timing,
+    peer: Option<Timing>,
+    speedup: Option<f64>,
+}
+
+fn with_gemm(case: Case) -> Result<(Case, Problem, Gemm), Box<dyn Error>> {
+    let layout = case.layout.as_deref().map(str::parse).transpose()?.unwrap_or_default();
+    let sizes = case.size.parse::<Numbers<u64>>()?.exactly("a size")?;
+    let problem = Problem { sizes, scalar: case.scalar.parse()?, layout };
+    let mut gemm = problem.gemm();
+    gemm.tile = case.tile.as_deref().map(|tile| tile.parse::<Numbers<u32>>()?.exactly("a tile")).transpose()?;
+    gemm.waves = case.waves.as_deref().map(|waves| waves.parse::<Numbers<u32>>()?.exactly("`waves`")).transpose()?;
+    gemm.stages = case.stages;
+    gemm.program()?;
+    Ok((case, problem, gemm))
+}
+
+impl Measurement {
+    fn is_right(&self) -> bool {
+        [self.ours, self.unmapped].iter().chain(&self.peer).all(|timing| timing.error <= 1.0)
+    }
+
+    fn line(&self) -> String {
+        let Self { case, ours, unmapped, peer, speedup } = self;
+        let hints = [case.tile.clone(), case.waves.clone(), case.stages.map(|stages| stages.to_string())];
+        let peer = peer
+            .zip(*speedup)
+            .map_or(format!("{:>15}", "no peer"), |(peer, speedup)| format!("{:>8.1} {speedup:>6.3}", peer.tflops));
+        format!(
+            "{:<5} {:<18} {:<6} {:>8.3} {:>8.1} {:>8.1} {peer} {:>6.2} {}{}\n",
+            case.scalar,
+            case.size,
+            case.layout.as_deref().unwrap_or("nn"),
+            ours.ms,
+            ours.tflops,
+            unmapped.tflops,
+            ours.error,
+            hints.into_iter().flatten().collect::<Vec<_>>().join(" "),
+            if self.is_right() { "" } else { " WRONG" }
+        )
+    }
+}
+
+impl Products {
+    /// Times the kernel of `gemm`, or `peer` on its buffers.
+    fn time(
+        &self,
+        (gpu, target): (&Gpu, Target),
+        gemm: &Gemm,
+        operands: &mut Option<Operands>,
+        problem: Problem,
+        peer: Option<&Cublas>,
+    ) -> Result<Timing, Failure> {
+        let executable = ordinate::compile(&gemm.program()?, target)?;
+        // The device goes first: it refuses what is too large before the host has spent anything on it.
+        let session = Session::new(gpu, &executable, &Sizes::new())?;
+        operands.take_if(|known| known.problem != problem);
+        let operands = operands.get_or_insert_with(|| Operands::new(problem));
+        operands.upload(&session)?;
+        let buffers = [session.address("a")?, session.address("b")?, session.address("d")?];
+        let ms = self.method.median_ms(gpu, || match peer {
+            Some(peer) => peer.launch(&problem, buffers).map_err(RuntimeError::Request),
+            None => session.launch(),
+        })?;
+        let operations = 2.0 * problem.sizes.iter().map(|&size| size as f64).product::<f64>();
+        Ok(Timing { ms, tflops: operations / ms / 1e9, error: operands.error(&session.read("d")?) })
+    }
+
+    pub fn execute(self) -> Result<Report, Failure> {
+        let cases = read_cases(self.cases.as_deref(), SUITE, with_gemm)?;
+        let (gpu, target) = self.method.open()?;
+        let cublas = (gpu.kind() == "cuda").then(Cublas::open).transpose().map_err(Failure::bad_input)?;
+        let (mut measurements, mut operands) = (Vec::new(), None);
+        for (case, problem, plain) in cases {
+            let mut mapped = plain.clone();
+            mapped.group = Some(GroupSize::Fixed(self.group));
+            let mut time =
+                |gemm: &Gemm, peer: Option<&Cublas>| self.time((&gpu, target), gemm, &mut operands, problem, peer);
+            let (ours, unmapped) = (time(&mapped, None)?, time(&plain, None)?);
+            let peer = cublas.as_ref().map(|cublas| time(&plain, Some(cublas))).transpose()?;
+            measurements.push(Measurement { case, ours, unmapped, peer, speedup: peer.map(|peer| peer.ms / ours.ms) });
+        }
+        let mut text = self.method.heading(&gpu, target);
+        text += &format!(
+            "TFLOP/s of ours in groups of {}, of ours unmapped, and of cuBLAS; error is a share of its bound\n",
+            self.group
+        );
+        text += "type  size               layout       ms     ours unmapped   cuBLAS  ratio  error\n";
+        text.extend(measurements.iter().map(Measurement::line));
+        let mut json = self.method.context("gemm", &gpu, target);
+        (json["peer"], json["group"], json["cases"]) =
+            (json!(cublas.map(|_| "cuBLAS")), json!(self.group), json!(measurements));
+        self.method.save(Report { text, json, ok: measurements.iter().all(Measurement::is_right) })
+    }
+}

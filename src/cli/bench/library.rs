@@ -1,0 +1,42 @@
+//! A peer's shared library, loaded at run time.
+#![allow(unsafe_code)]
+
+use libloading::Library;
+use std::ffi::c_int;
+use std::mem::ManuallyDrop;
+
+pub type Status = c_int;
+
+pub fn checked(status: Status, what: &str) -> Result<(), String> {
+    if status == 0 { Ok(()) } else { Err(format!("{what} failed with status {status}")) }
+}
+
+pub fn int(number: u64) -> Result<c_int, String> {
+    number.try_into().map_err(|_| format!("{number} does not fit the library's 32-bit sizes"))
+}
+
+pub struct PeerLibrary {
+    /// It starts threads of its own, so it is never unloaded.
+    library: ManuallyDrop<Library>,
+    prefix: &'static str,
+    pub name: &'static str,
+}
+
+impl PeerLibrary {
+    /// Loads the first of `files`, or the one that the environment's `variable` names. Its functions start with `prefix`.
+    pub fn open(name: &'static str, prefix: &'static str, files: &[&str], variable: &str) -> Result<Self, String> {
+        let files = std::env::var_os(variable).map_or(files.iter().map(Into::into).collect(), |chosen| vec![chosen]);
+        // SAFETY: loading runs the library's initialisers, and the vendors' are sound to run.
+        let library = files.iter().find_map(|file| unsafe { Library::new(file) }.ok());
+        let library = library
+            .ok_or_else(|| format!("{name} was not found (looked for {:?}; {variable} can name it)", files[0]))?;
+        Ok(Self { library: ManuallyDrop::new(library), prefix, name })
+    }
+
+    /// The function `name`, which the caller says has type `F`.
+    pub unsafe fn function<F: Copy>(&self, name: &str) -> Result<F, String> {
+        // SAFETY: the caller vouches for the type.
+        let symbol = unsafe { self.library.get::<F>(format!("{}{name}", self.prefix).as_bytes()) };
+        symbol.map(|symbol| *symbol).map_err(|_| format!("{} lacks `{name}`", self.name))
+    }
+}

@@ -1,0 +1,75 @@
+//! The flags that describe a matrix product.
+
+use super::arguments::Numbers;
+use super::report::Failure;
+use ordinate::generate::{Activation, Gemm, GemmLayout, GemmSize};
+use ordinate::ir::{MatrixInstruction, Scalar};
+use ordinate::transforms::GroupSize;
+use std::num::{NonZeroU32, NonZeroU64};
+
+#[derive(clap::Args)]
+pub struct Product {
+    /// The rows of `d`: a number, or a name for a run-time size
+    #[arg(long)]
+    m: GemmSize,
+    /// The columns of `d`, likewise
+    #[arg(long)]
+    n: GemmSize,
+    /// The length of each sum, likewise
+    #[arg(long)]
+    k: GemmSize,
+    /// f16, bf16, f32 or f64
+    #[arg(long = "type", value_name = "TYPE")]
+    scalar: Scalar,
+    /// The number of products, likewise
+    #[arg(long)]
+    batch: Option<GemmSize>,
+    /// What the run-time sizes among M, N and K are multiples of; rows of whole 16 bytes move fastest
+    #[arg(long, default_value = "1")]
+    multiple: NonZeroU64,
+    /// The factor of the product
+    #[arg(long, default_value_t = 1.0, allow_negative_numbers = true)]
+    alpha: f64,
+    /// Add this multiple of the input `c`
+    #[arg(long, default_value_t = 0.0, allow_negative_numbers = true)]
+    beta: f64,
+    /// Add the input `bias` to each row
+    #[arg(long)]
+    bias: bool,
+    /// relu, relu6 or hardswish
+    #[arg(long)]
+    activation: Option<Activation>,
+    /// Apply workgroup mapping, with this many rows of tiles in a group: a number, or a name for a kernel argument
+    #[arg(long)]
+    group: Option<GroupSize>,
+    /// Apply the XCC remap for this many dies
+    #[arg(long)]
+    xccs: Option<NonZeroU32>,
+    /// nn, nt, tn or tt, where `t` stores that operand transposed
+    #[arg(long, default_value = "nn")]
+    layout: GemmLayout,
+    /// A workgroup's tile, such as 128x256x32 [default: chosen for the target]
+    #[arg(long, value_name = "MxNxK")]
+    tile: Option<Numbers<u32>>,
+    /// A workgroup's waves, such as 2x4
+    #[arg(long, value_name = "MxN")]
+    waves: Option<Numbers<u32>>,
+    /// The tiles of each operand that LDS holds
+    #[arg(long)]
+    stages: Option<u32>,
+    /// The matrix instruction, such as mfma_16x16x16_f16 or fma_f32
+    #[arg(long)]
+    instruction: Option<&'static MatrixInstruction>,
+}
+
+impl Product {
+    pub fn gemm(self) -> Result<Gemm, Failure> {
+        let mut gemm = Gemm::new([self.m, self.n, self.k], self.scalar);
+        gemm.tile = self.tile.map(|tile| tile.exactly("--tile")).transpose().map_err(Failure::bad_input)?;
+        gemm.waves = self.waves.map(|waves| waves.exactly("--waves")).transpose().map_err(Failure::bad_input)?;
+        (gemm.layout, gemm.stages, gemm.instruction) = (self.layout, self.stages, self.instruction);
+        (gemm.batch, gemm.multiple, gemm.alpha, gemm.beta) = (self.batch, self.multiple.get(), self.alpha, self.beta);
+        (gemm.has_bias, gemm.activation, gemm.group, gemm.dies) = (self.bias, self.activation, self.group, self.xccs);
+        Ok(gemm)
+    }
+}
