@@ -1,7 +1,7 @@
 //! The emulator as a [`Device`].
 
 use crate::Target;
-use ordinate_emulator::{CodeObject, Counters, GlobalAccess, Launch, Memory};
+use ordinate_emulator::{CacheModel, CacheReport, CodeObject, Counters, GlobalAccess, Launch, Memory};
 use ordinate_runtime::{Device, Dispatch, ModuleId, RuntimeError};
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -18,6 +18,8 @@ pub struct Emulator {
     progress: Option<Box<ShowProgress>>,
     modules_loaded: Cell<usize>,
     counters: Cell<Counters>,
+    cache_model: Option<CacheModel>,
+    cache_report: RefCell<Option<CacheReport>>,
     /// The accesses of each launch, if they are being kept.
     traces: Option<RefCell<Vec<Vec<GlobalAccess>>>>,
 }
@@ -43,6 +45,12 @@ impl Emulator {
         Self { progress: Some(Box::new(show)), ..self }
     }
 
+    /// Models the L2 caches during every launch. A launch is refused if the parameters do not suit its target.
+    #[must_use]
+    pub fn with_cache_model(self, model: CacheModel) -> Self {
+        Self { cache_model: Some(model), ..self }
+    }
+
     pub(crate) fn tracing() -> Self {
         Self { traces: Some(RefCell::default()), ..Self::default() }
     }
@@ -54,6 +62,12 @@ impl Emulator {
     /// The totals over every launch so far.
     pub fn counters(&self) -> Counters {
         self.counters.get()
+    }
+
+    /// The cache model's totals, once it has seen a launch. They start afresh when a launch for another target
+    /// changes the parameters.
+    pub fn cache_report(&self) -> Option<CacheReport> {
+        self.cache_report.borrow().clone()
     }
 }
 
@@ -105,6 +119,7 @@ impl Device for Emulator {
         let code = modules.get(&module).ok_or_else(|| refusal("the module is not loaded"))?;
         let launch = Launch::new(&dispatch.kernel, dispatch.grid, dispatch.block)
             .dynamic_lds(dispatch.dynamic_lds)
+            .cache_model(self.cache_model)
             .trace_global_accesses(self.traces.is_some());
         let launch = dispatch.arguments.iter().fold(launch, |launch, bytes| launch.argument(bytes));
         let progress = self.progress.as_deref().unwrap_or(&|_, _| {});
@@ -114,6 +129,9 @@ impl Device for Emulator {
         let mut counters = self.counters.get();
         counters += report.counters;
         self.counters.set(counters);
+        if let Some(cache) = report.cache {
+            self.cache_report.borrow_mut().get_or_insert_with(|| CacheReport::new(cache.parameters)).add(cache);
+        }
         if let Some(traces) = &self.traces {
             traces.borrow_mut().push(report.accesses);
         }

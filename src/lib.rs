@@ -46,6 +46,7 @@ pub use compile::{Compilation, Compiler, Listings, compile};
 pub use data::Inputs;
 pub use emulated::Emulator;
 pub use error::Error;
+pub use ordinate_emulator::{CacheCounts, CacheModel, CacheModelError, CacheParameters, CacheReport};
 pub use run::{Expectation, Outcome, run};
 pub use target::Target;
 

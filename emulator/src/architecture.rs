@@ -37,6 +37,7 @@ pub(crate) struct Architecture {
     pub max_lds_bytes: u32,
     pub banks: BankRules,
     pub capacity: Capacity,
+    pub caches: L2Caches,
 }
 
 /// What the largest GPU of a kind holds at once. A unit is a CDNA compute unit or an RDNA workgroup
@@ -55,6 +56,19 @@ const fn cdna(units: u32, lds_bytes_per_unit: u32) -> Capacity {
 
 const fn rdna(units: u32) -> Capacity {
     Capacity { units, lds_bytes_per_unit: 128 << 10, waves_per_simd: 16, vgpr_bytes_per_simd: 192 << 10 }
+}
+
+/// The cache model's defaults. The dies share the units equally, and each has one L2.
+#[derive(Debug)]
+pub(crate) struct L2Caches {
+    pub dies: u32,
+    pub l2_bytes: u64,
+    pub line_bytes: u64,
+    pub ways: u64,
+}
+
+const fn l2_caches(dies: u32, l2_bytes: u64) -> L2Caches {
+    L2Caches { dies, l2_bytes, line_bytes: 128, ways: 16 }
 }
 
 pub(crate) const MAX_WORKGROUP_SIZE: u32 = 1024;
@@ -141,6 +155,7 @@ pub(crate) static ARCHITECTURES: [Architecture; 5] = [
         max_lds_bytes: 64 << 10,
         banks: WIDE_READS_IN_QUADS,
         capacity: cdna(110, 64 << 10),
+        caches: l2_caches(1, 8 << 20),
     },
     Architecture {
         name: "gfx942",
@@ -151,6 +166,7 @@ pub(crate) static ARCHITECTURES: [Architecture; 5] = [
         max_lds_bytes: 64 << 10,
         banks: WIDE_READS_IN_QUADS,
         capacity: cdna(304, 64 << 10),
+        caches: l2_caches(8, 4 << 20),
     },
     Architecture {
         name: "gfx950",
@@ -161,6 +177,7 @@ pub(crate) static ARCHITECTURES: [Architecture; 5] = [
         max_lds_bytes: 160 << 10,
         banks: READS_FROM_64_BANKS,
         capacity: cdna(256, 160 << 10),
+        caches: l2_caches(8, 4 << 20),
     },
     Architecture {
         name: "gfx1100",
@@ -171,6 +188,7 @@ pub(crate) static ARCHITECTURES: [Architecture; 5] = [
         max_lds_bytes: 64 << 10,
         banks: WIDE_READS_IN_QUADS,
         capacity: rdna(48),
+        caches: l2_caches(1, 6 << 20),
     },
     Architecture {
         name: "gfx1201",
@@ -181,6 +199,7 @@ pub(crate) static ARCHITECTURES: [Architecture; 5] = [
         max_lds_bytes: 64 << 10,
         banks: BankRules { reads: IN_LANE_ORDER, writes: IN_LANE_ORDER },
         capacity: rdna(32),
+        caches: l2_caches(1, 8 << 20),
     },
 ];
 

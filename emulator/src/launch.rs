@@ -1,5 +1,7 @@
 //! The request to run one kernel.
 
+use crate::CacheModel;
+
 /// One kernel launch: its shape, its arguments and how closely to watch it.
 #[derive(Clone, Debug)]
 #[must_use]
@@ -11,6 +13,7 @@ pub struct Launch {
     pub(crate) dynamic_lds: u32,
     pub(crate) step_limit: u64,
     pub(crate) trace_global_accesses: bool,
+    pub(crate) cache_model: Option<CacheModel>,
     pub(crate) checks: bool,
     pub(crate) threads: usize,
 }
@@ -29,6 +32,7 @@ impl Launch {
             dynamic_lds: 0,
             step_limit: Self::DEFAULT_STEP_LIMIT,
             trace_global_accesses: false,
+            cache_model: None,
             checks: true,
             threads: usize::MAX,
         }
@@ -62,6 +66,12 @@ impl Launch {
     /// Runs workgroups on at most `threads` threads. Zero, the default, is as many as rayon's pool has.
     pub fn threads(mut self, threads: usize) -> Self {
         self.threads = if threads == 0 { usize::MAX } else { threads };
+        self
+    }
+
+    /// Models the L2 caches, which fills [`Report::cache`](crate::Report::cache). `None`, the default, does not.
+    pub fn cache_model(mut self, model: impl Into<Option<CacheModel>>) -> Self {
+        self.cache_model = model.into();
         self
     }
 

@@ -19,6 +19,7 @@
 //! ```
 
 mod architecture;
+mod cache;
 mod checks;
 mod code_object;
 mod decode;
@@ -30,8 +31,9 @@ mod memory;
 mod report;
 
 pub use architecture::TARGETS;
+pub use cache::{CacheCounts, CacheModel, CacheParameters, CacheReport};
 pub use code_object::{ArgumentInfo, CodeObject, DisassembledInstruction, KernelInfo};
-pub use error::{DecodeError, Fault, FaultKind, LoadError, MemoryError, RunError, Site};
+pub use error::{CacheModelError, DecodeError, Fault, FaultKind, LoadError, MemoryError, RunError, Site};
 pub use launch::Launch;
 pub use memory::Memory;
 pub use report::{Counters, GlobalAccess, Report};

@@ -4,6 +4,8 @@ use std::ops::AddAssign;
 
 use serde::Serialize;
 
+use crate::CacheReport;
+
 /// What was observed during a launch.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -12,6 +14,8 @@ pub struct Report {
     pub counters: Counters,
     /// Every global access, if the launch asked for a trace: by workgroup, then in execution order.
     pub accesses: Vec<GlobalAccess>,
+    /// The cache model's figures, if the launch asked for them.
+    pub cache: Option<CacheReport>,
 }
 
 /// Event counts, summed over waves.

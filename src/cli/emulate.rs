@@ -4,9 +4,9 @@ use super::arguments::Numbers;
 use super::npy::Array;
 use super::progress::Progress;
 use super::report::{Failure, Report, counters_text};
-use ordinate::emulator::{CodeObject, Launch, Memory};
+use ordinate::emulator::{CacheCounts, CacheModel, CacheReport, CodeObject, Counters, Launch, Memory};
 use ordinate::ir::Scalar;
-use serde_json::json;
+use serde_json::{Value, json};
 use std::fmt::Display;
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -29,9 +29,46 @@ pub struct Emulate {
     /// The most instructions that one wave may execute
     #[arg(long, value_name = "COUNT", default_value_t = Launch::DEFAULT_STEP_LIMIT)]
     step_limit: u64,
+    #[command(flatten)]
+    cache: CacheArguments,
     /// The kernel's arguments: in:F.npy, inout:F.npy (which is rewritten), null, or a scalar such as u32:37
     #[arg(value_name = "ARG")]
     arguments: Vec<Argument>,
+}
+
+#[derive(clap::Args)]
+pub struct CacheArguments {
+    /// Model the L2 caches on the emulator; may set any of dies=8,units=38,l2=4MiB,line=128,ways=16,workgroups=2
+    #[arg(long, value_name = "NAME=VALUE,...", num_args = 0..=1, require_equals = true, default_missing_value = "")]
+    pub cache_model: Option<CacheModel>,
+}
+
+/// Puts what the emulator counted and modelled in `json`, and returns it as text.
+pub fn describe_figures(counters: &Counters, cache: Option<&CacheReport>, json: &mut Value) -> String {
+    json["counters"] = json!(counters);
+    let mut text = counters_text(counters);
+    let Some(cache) = cache else { return text };
+    let (parameters, total) = (cache.parameters, cache.total());
+    json["counters"]["l2_hits"] = total.hits.into();
+    json["counters"]["l2_misses"] = total.misses.into();
+    json["cache_model"] = json!(cache);
+    json["cache_model"]["total"] = json!(total);
+    json["cache_model"]["modelled"] = true.into();
+
+    text += &format!(
+        "modelled L2: dies={},units={},l2={},line={},ways={}; workgroups in flight on a die: {}\n",
+        parameters.dies,
+        parameters.units,
+        parameters.l2_bytes,
+        parameters.line_bytes,
+        parameters.ways,
+        cache.workgroups_in_flight
+    );
+    let line = |place: &str, CacheCounts { hits, misses, bytes_fetched, .. }| {
+        format!("modelled L2, {place}: hits: {hits}, misses: {misses}, bytes fetched: {bytes_fetched}\n")
+    };
+    text.extend(cache.by_die.iter().enumerate().map(|(die, &counts)| line(&format!("die {die}"), counts)));
+    text + &line("total", total)
 }
 
 #[derive(Clone)]
@@ -119,14 +156,14 @@ impl Emulate {
         let code = CodeObject::load(&image).map_err(|error| about_file(&error))?;
         let launch = Launch::new(&self.kernel, self.grid.0, self.block.0)
             .dynamic_lds(self.dynamic_lds)
+            .cache_model(self.cache.cache_model)
             .step_limit(self.step_limit);
         let mut memory = Memory::new();
         let (launch, files) = self.place(&mut memory, launch)?;
         let progress = Progress::new();
         let outcome = code.run_with_progress(&launch, &mut memory, &|done, total| progress.show(done, total));
         drop(progress);
-        let counters =
-            outcome.map_err(|error| Failure { message: error.to_string(), is_finding: error.is_fault() })?.counters;
+        let report = outcome.map_err(|error| Failure { message: error.to_string(), is_finding: error.is_fault() })?;
 
         for file in &files {
             let mut contents = vec![0; file.first_contents.len()];
@@ -140,15 +177,13 @@ impl Emulate {
                 ));
             }
         }
+        let mut json = json!({ "device": "emulator", "target": code.target(), "launches": 1 });
         let text = format!(
             "ran `{}` on the emulator, target {}\n{}ok: no check found a fault\n",
             self.kernel,
             code.target(),
-            counters_text(&counters)
+            describe_figures(&report.counters, report.cache.as_ref(), &mut json)
         );
-        Ok(Report::new(
-            text,
-            json!({ "device": "emulator", "target": code.target(), "launches": 1, "counters": counters }),
-        ))
+        Ok(Report::new(text, json))
     }
 }

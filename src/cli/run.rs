@@ -2,12 +2,13 @@
 
 use super::arguments::{CompileArguments, ProgramArguments, SizeArguments, check_distinct, named};
 use super::devices::{Choice, Chosen};
+use super::emulate::{CacheArguments, describe_figures};
 use super::npy::Array;
-use super::report::{Failure, Report, counters_text};
+use super::report::{Failure, Report};
 use super::source::Source;
 use ordinate::ir::{Program, Sizes};
 use ordinate::transforms::Pipeline;
-use ordinate::{Compilation, Compiler, Inputs};
+use ordinate::{CacheReport, Compilation, Compiler, Inputs};
 use serde_json::json;
 use std::path::PathBuf;
 
@@ -31,6 +32,8 @@ pub struct Run {
     /// Also check that each workitem touches the addresses that the graph gives it (on the emulator)
     #[arg(long)]
     check_addresses: bool,
+    #[command(flatten)]
+    cache: CacheArguments,
     /// The seed of the random data
     #[arg(long, default_value_t = 0)]
     seed: u64,
@@ -69,13 +72,24 @@ impl Run {
         Ok(inputs)
     }
 
+    /// The device to use, given the flags that only the emulator serves.
+    fn choice(&self) -> Result<Choice, Failure> {
+        let flags = [("--check-addresses", self.check_addresses), ("--cache-model", self.cache.cache_model.is_some())];
+        match (flags.into_iter().find(|&(_, is_given)| is_given), self.device) {
+            (None, choice) => Ok(choice),
+            (Some(_), Choice::Auto | Choice::Emulator) => Ok(Choice::Emulator),
+            (Some((flag, _)), _) => Err(Failure::bad_input(format!("{flag} needs the emulator"))),
+        }
+    }
+
     pub fn execute(self) -> Result<Report, Failure> {
         let (source, program) = Source::load(&self.program.path)?;
-        let choice = if self.check_addresses && self.device == Choice::Auto { Choice::Emulator } else { self.device };
-        if self.check_addresses && choice != Choice::Emulator {
-            return Err(Failure::bad_input("--check-addresses needs the emulator"));
+        let (mut chosen, target) = self.choice()?.open(self.program.target)?;
+        let parameters = self.cache.cache_model.map(|model| model.parameters(target.name())).transpose();
+        let parameters = parameters.map_err(|error| Failure::bad_input(error.to_string()))?;
+        if let (Some(model), Chosen::Emulator(emulator)) = (self.cache.cache_model, &mut chosen) {
+            *emulator = std::mem::take(emulator).with_cache_model(model);
         }
-        let (chosen, target) = choice.open(self.program.target)?;
         // A pass may add a run-time size, so the sizes are those of the rewritten program.
         let rewritten = self.program.rewrite(&source, &program, target, Pipeline::new())?;
         let inputs = self.read_inputs(&rewritten)?;
@@ -99,9 +113,9 @@ impl Run {
         let mut json = json!({ "device": device.kind(), "device_name": device.name(), "target": target.name(), "launches": launches });
         let mut text = format!("ran on {} ({}), target {target}, launches: {launches}\n", device.kind(), device.name());
         if let Chosen::Emulator(emulator) = &chosen {
-            let counters = emulator.counters();
-            json["counters"] = json!(counters);
-            text += &counters_text(&counters);
+            // A program whose tensors are empty launches nothing.
+            let cache = emulator.cache_report().or(parameters.map(CacheReport::new));
+            text += &describe_figures(&emulator.counters(), cache.as_ref(), &mut json);
         }
         match &addresses {
             Some(Some(mismatch)) => {

@@ -83,3 +83,38 @@ fn generated_shuffles_and_exchanges_run_and_bad_flags_are_named() {
         assert!(finished.status == 2 && finished.stderr.contains(cause), "{kind}: {}", finished.stderr);
     }
 }
+
+#[test]
+fn the_cache_model_counts_lines_by_die_and_says_that_it_is_a_model() {
+    let shell = shell_with_kernels("gfx942");
+    let scale =
+        "emulate k.hsaco scale --grid 2 --block 128 --cache-model=dies=2,l2=1MiB in:x.npy in:y.npy f32:0 i32:200 null";
+    // The workgroups have 4 and 3 lines of each buffer. Each is fetched once, and the stores to y then hit.
+    let answer = shell.run(&format!("{scale} --json"), "").json();
+    assert!(answer["counters"]["l2_hits"] == 7 && answer["counters"]["l2_misses"] == 14, "{answer}");
+    let model = &answer["cache_model"];
+    assert!(model["modelled"] == true && model["parameters"]["l2_bytes"] == 1 << 20, "{answer}");
+    assert!(model["by_die"][0]["misses"] == 8 && model["by_die"][1]["bytes_fetched"] == 6 * 128, "{answer}");
+    let text = shell.run(scale, "").stdout;
+    assert!(text.contains("modelled L2, total: hits: 7, misses: 14, bytes fetched: 1792"), "{text}");
+    assert!(text.lines().all(|line| !line.contains("misses") || line.contains("modelled")), "{text}");
+
+    // A copy touches each line of its two buffers, and one die's cache holds them all.
+    let copy = shell.generate("permute --shape 64x64 --axes 1,0 --type f32");
+    let answer = shell.run("run - --cache-model=dies=1 --json", &copy).json();
+    assert!(answer["ok"] == true && answer["counters"]["l2_misses"] == 2 * 64 * 64 * 4 / 128, "{answer}");
+    let answer = shell.run("run - --cache-model --json", &copy).json();
+    assert_eq!(answer["cache_model"]["by_die"].as_array().map(Vec::len), Some(8), "{answer}");
+    let answer = shell.run("run - --device emulator --json", &copy).json();
+    assert!(answer["ok"] == true && answer["cache_model"].is_null() && answer["counters"]["l2_hits"].is_null());
+
+    for (flags, cause) in [
+        ("--cache-model --device cuda", "--cache-model needs the emulator"),
+        ("--cache-model --target sm_90", "needs an AMD target"),
+        ("--cache-model=size=3", "no parameter `size`"),
+        ("--cache-model=dies=0", "`dies` must be between 1 and"),
+    ] {
+        let finished = shell.run(&format!("run - {flags}"), &copy);
+        assert!(finished.status == 2 && finished.stderr.contains(cause), "{flags}: {}", finished.stderr);
+    }
+}

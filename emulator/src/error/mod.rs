@@ -126,6 +126,9 @@ pub enum RunError {
         /// The limit that is broken.
         reason: String,
     },
+    /// The launch asks for a cache model with bad parameters.
+    #[error(transparent)]
+    CacheModel(#[from] CacheModelError),
     /// The kernel started and then faulted.
     #[error(transparent)]
     Fault(Box<Fault>),
@@ -136,6 +139,51 @@ impl RunError {
     pub fn is_fault(&self) -> bool {
         matches!(self, Self::Fault(_))
     }
+}
+
+/// Why the parameters of a [`CacheModel`](crate::CacheModel) were refused.
+#[derive(Clone, Debug, Error, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum CacheModelError {
+    /// No parameter has this name.
+    #[error("the cache model has no parameter `{0}`; it has dies, units, l2, line, ways and workgroups")]
+    Unknown(String),
+    /// The text sets this parameter twice.
+    #[error("the cache model's `{0}` is set twice")]
+    Repeated(String),
+    /// This setting has no number, or a bad one.
+    #[error("`{0}` needs a whole number, as in ways=8; a size may end in KiB, MiB or GiB, as in l2=512KiB")]
+    Number(String),
+    /// A value is too small or too large.
+    #[error("the cache model's `{name}` must be between {least} and {most}, not {value}")]
+    Range {
+        /// The parameter's name in text.
+        name: &'static str,
+        /// Its value.
+        value: u64,
+        /// The smallest that it may have.
+        least: u64,
+        /// The largest, given the other parameters.
+        most: u64,
+    },
+    /// The bytes of a line are no power of two.
+    #[error("the cache model's `line` must be a power of two, not {0}")]
+    Line(u64),
+    /// The cache is not a whole number of sets.
+    #[error(
+        "the cache model's `l2` must be one or more whole sets of {ways} ways of {line_bytes} bytes, not {l2_bytes}"
+    )]
+    Sets {
+        /// The size of the cache.
+        l2_bytes: u64,
+        /// The size of a line.
+        line_bytes: u64,
+        /// The lines of a set.
+        ways: u64,
+    },
+    /// The emulator does not model this GPU.
+    #[error("the cache model needs an AMD target that the emulator runs, not {0}")]
+    Target(String),
 }
 
 /// Why an instruction cannot be executed.

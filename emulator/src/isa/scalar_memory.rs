@@ -28,7 +28,7 @@ fn load(decoder: &mut Decoder, format: Format) -> Decoded {
     Ok(Box::new(move |wave, context| {
         let address = wave.scalar(base, 2).wrapping_add(offset.read(wave)).wrapping_add_signed(immediate);
         let mut loaded = [0; 64];
-        context.load_scalars(address & !ignored, &mut loaded[..format.bytes as usize])?;
+        context.load_scalars(wave, address & !ignored, &mut loaded[..format.bytes as usize])?;
         for (register, bytes) in wave.scalars[first..][..format.dwords()].iter_mut().zip(loaded.as_chunks().0) {
             *register = format.extend(u32::from_le_bytes(*bytes));
         }

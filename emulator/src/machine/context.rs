@@ -6,6 +6,7 @@ use super::banks::Banks;
 use super::barrier::Barrier;
 use super::dispatch::Dispatch;
 use super::{Access, Lanes, POISON, Space, Trap, Wave, lanes_of};
+use crate::cache::Recorder;
 use crate::checks::{LdsShadow, Order, WriterCache};
 use crate::decode::RegisterCounts;
 use crate::isa::{MatrixStaging, Staging};
@@ -23,6 +24,8 @@ pub(crate) struct Context<'a> {
     pub(super) order: Order,
     pub(super) lds_shadow: LdsShadow,
     pub(super) writers: WriterCache,
+    /// The requests for the cache model, if it is on.
+    pub(super) recorder: Option<Recorder>,
     /// The first read of unwritten LDS, until it is reported.
     pub(super) unwritten_read: Option<Box<Fault>>,
     /// Whether the present instruction has gone outside LDS, and whether it has gone to it.
@@ -49,6 +52,7 @@ impl<'a> Context<'a> {
             order: Order::default(),
             lds_shadow: LdsShadow::default(),
             writers: WriterCache::default(),
+            recorder: dispatch.caches.as_ref().map(|caches| caches.recorder(dispatch.waves_per_workgroup())),
             unwritten_read: None,
             reached: [false; 2],
             changed_memory: false,
@@ -82,6 +86,9 @@ impl<'a> Context<'a> {
 
     pub fn signal_barrier(&mut self, wave: &mut Wave) {
         self.barrier.signal(wave, &mut self.order);
+        if let Some(recorder) = &mut self.recorder {
+            recorder.barrier(wave);
+        }
     }
 
     /// An acquire at device scope or wider.

@@ -3,6 +3,7 @@
 
 use super::wave::Wave;
 use crate::architecture::{Generation, MAX_WORKGROUP_SIZE};
+use crate::cache::Caches;
 use crate::checks::{Acquires, WriteShadow};
 use crate::code_object::{Kernel, UserSgpr};
 use crate::decode::{EXEC, TTMP};
@@ -30,6 +31,7 @@ pub(crate) struct Dispatch<'a> {
     pub workgroups: u64,
     pub acquires: Acquires,
     pub write_shadow: WriteShadow,
+    pub caches: Option<Caches>,
     kernarg: Region,
     packet: Region,
 }
@@ -48,7 +50,7 @@ impl<'a> Dispatch<'a> {
         if let Some(reason) = broken_limit(code, kernel, launch, lds_bytes, scratch_bytes) {
             return Err(RunError::BadShape { kernel: launch.kernel.clone(), reason });
         }
-        Ok(Self {
+        let mut dispatch = Self {
             code,
             kernel,
             launch,
@@ -58,9 +60,15 @@ impl<'a> Dispatch<'a> {
             workgroups: launch.grid.into_iter().map(u64::from).product(),
             acquires: Acquires::default(),
             write_shadow: WriteShadow::default(),
+            caches: None,
             kernarg: Region::read_only(KERNARG_BASE, &kernarg_segment(kernel, launch)?),
             packet: Region::read_only(PACKET_BASE, &packet(launch, lds_bytes, scratch_bytes)),
-        })
+        };
+        if let Some(model) = launch.cache_model {
+            let parameters = model.parameters(code.target())?;
+            dispatch.caches = Some(Caches::new(parameters, dispatch.workgroups, dispatch.workgroups_per_unit()));
+        }
+        Ok(dispatch)
     }
 
     pub fn wave_size(&self) -> u32 {
@@ -75,13 +83,18 @@ impl<'a> Dispatch<'a> {
         self.launch.block.iter().product()
     }
 
-    /// How many workgroups the GPU holds at once, by its waves, its vector registers and its LDS.
+    /// How many workgroups the GPU holds at once.
     pub fn most_resident_workgroups(&self) -> usize {
+        (self.code.target.architecture.capacity.units * self.workgroups_per_unit()) as usize
+    }
+
+    /// How many one unit holds, by its waves, its vector registers and its LDS.
+    fn workgroups_per_unit(&self) -> u32 {
         let (capacity, registers) = (&self.code.target.architecture.capacity, self.kernel.descriptor.registers);
         let wave_bytes = 4 * self.wave_size() * (registers.vgprs + registers.agprs);
         let waves = 4 * capacity.waves_per_simd.min(capacity.vgpr_bytes_per_simd / wave_bytes);
         let per_unit = (waves / self.waves_per_workgroup()).min(capacity.lds_bytes_per_unit / self.lds_bytes.max(1));
-        (capacity.units * per_unit.max(1)) as usize
+        per_unit.max(1)
     }
 
     /// The position of the workgroup at `index` in the order of the grid, which has x fastest.

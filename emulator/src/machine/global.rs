@@ -110,7 +110,7 @@ impl Context<'_> {
     }
 
     /// A scalar load of up to 64 bytes.
-    pub fn load_scalars(&mut self, address: u64, loaded: &mut [u8]) -> Result<(), Box<Trap>> {
+    pub fn load_scalars(&mut self, wave: &Wave, address: u64, loaded: &mut [u8]) -> Result<(), Box<Trap>> {
         let fault = |error| Trap::of_wave(FaultKind::Global { is_write: false, error });
         let bytes = loaded.len() as u64;
         let region = self.dispatch.region_near(address);
@@ -124,12 +124,18 @@ impl Context<'_> {
         if self.dispatch.memory.near(address).is_some() {
             self.report.counters.global_bytes += bytes;
             self.trace(None, address, bytes as u32, false);
+            if let Some(recorder) = &mut self.recorder {
+                recorder.access(wave, std::iter::once(address), bytes);
+            }
         }
         Ok(())
     }
 
     pub(super) fn record_global(&mut self, wave: &Wave, access: Access, is_write: bool) {
         self.report.counters.global_bytes += u64::from(access.bytes * access.lanes.count_ones());
+        if let Some(recorder) = &mut self.recorder {
+            recorder.access(wave, lanes_of(access.lanes).map(|lane| access.addresses[lane]), access.bytes.into());
+        }
         if self.dispatch.launch.trace_global_accesses {
             for lane in lanes_of(access.lanes) {
                 self.trace(Some(self.dispatch.workitem(wave, lane)), access.addresses[lane], access.bytes, is_write);

@@ -9,6 +9,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::dispatch::Dispatch;
 use super::workgroup::{Turn, Workgroup};
+use crate::cache::Caches;
 use crate::{Counters, Fault, GlobalAccess, Report};
 
 /// A launch stays on the caller's thread until it has executed this many wave instructions.
@@ -64,7 +65,11 @@ pub(super) fn run<'a>(dispatch: &'a Dispatch<'a>, progress: Progress<'a>) -> Res
         return Err(stuck.deadlock(dispatch.workgroups - state.started));
     }
     state.traces.sort_unstable_by_key(|&(index, _)| index);
-    Ok(Report { counters: state.counters, accesses: state.traces.into_iter().flat_map(|(_, trace)| trace).collect() })
+    Ok(Report {
+        counters: state.counters,
+        accesses: state.traces.into_iter().flat_map(|(_, trace)| trace).collect(),
+        cache: dispatch.caches.as_ref().map(Caches::report),
+    })
 }
 
 impl<'a> Scheduler<'a> {
@@ -95,6 +100,9 @@ impl<'a> Scheduler<'a> {
             };
             let steps_before = workgroup.steps();
             let turn = workgroup.take_turn();
+            if matches!(turn, Ok(Turn::Finished)) {
+                workgroup.submit_requests();
+            }
 
             state = self.lock();
             state.running -= 1;

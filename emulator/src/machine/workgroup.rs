@@ -71,6 +71,13 @@ impl<'a> Workgroup<'a> {
         std::mem::take(&mut self.context.report)
     }
 
+    /// Hands a finished workgroup's requests to the cache model, if it is on.
+    pub fn submit_requests(&mut self) {
+        if let (Some(caches), Some(recorder)) = (&self.context.dispatch.caches, &mut self.context.recorder) {
+            caches.accept(self.context.workgroup_index, recorder);
+        }
+    }
+
     pub fn take_turn(&mut self) -> Result<Turn, Box<Fault>> {
         (self.context.changed_memory, self.polls) = (false, 0);
         // One that was stuck most likely still is.

@@ -10,9 +10,9 @@ pub(crate) use region::{PAGE_BYTES, Region};
 
 use crate::MemoryError;
 
-const WINDOW_BITS: u32 = 34;
+pub(crate) const WINDOW_BITS: u32 = 34;
 /// Allocations start just below a multiple of 2^32, so that a dropped carry in an address faults.
-const START_IN_WINDOW: u64 = (1 << 32) - 256;
+pub(crate) const START_IN_WINDOW: u64 = (1 << 32) - 256;
 const FIRST_ALLOCATION_WINDOW: u64 = 4;
 
 pub(crate) const IMAGE_BASE: u64 = 1 << WINDOW_BITS;

@@ -4,6 +4,7 @@
 mod atomics;
 mod banks;
 mod buffers;
+mod caches;
 mod collectives;
 mod faults;
 mod floats;
