@@ -113,7 +113,7 @@ impl Run {
         let mut json = json!({ "device": device.kind(), "device_name": device.name(), "target": target.name(), "launches": launches });
         let mut text = format!("ran on {} ({}), target {target}, launches: {launches}\n", device.kind(), device.name());
         if let Chosen::Emulator(emulator) = &chosen {
-            // A program whose tensors are empty launches nothing.
+            // A program without steps launches nothing.
             let cache = emulator.cache_report().or(parameters.map(CacheReport::new));
             text += &describe_figures(&emulator.counters(), cache.as_ref(), &mut json);
         }

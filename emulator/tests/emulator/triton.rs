@@ -152,8 +152,8 @@ fn transpose() {
 #[test]
 #[ignore = "needs Triton; run scripts/triton.sh"]
 fn dot() {
-    let kinds: [(&str, [Type; 2], &[&str], &[usize]); 5] = [
-        ("fp16", [Type::Half, Type::Single], TARGETS, &[16, 32]),
+    let kinds = [
+        ("fp16", [Type::Half, Type::Single], TARGETS, &[16, 32][..]),
         ("bf16", [Type::Brain, Type::Single], TARGETS, &[16, 32]),
         ("i8", [Type::Integer(8), I32], TARGETS, &[16, 32]),
         ("fp32", [Type::Single; 2], CDNA, &[16, 32]),

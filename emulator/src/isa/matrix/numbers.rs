@@ -19,7 +19,7 @@ pub(crate) struct MatrixStaging {
 /// A type that sums are kept in. Its functions are inlined into code for the host's vector instructions.
 pub(super) trait Sum: Copy + Default + 'static {
     fn staging(staging: &mut MatrixStaging) -> &mut [Vec<Item<Self>>; 3];
-    /// Converts the first `lanes` of each register, a multiple of 16.
+    /// Converts the first `lanes` of each register.
     fn unpack(format: Format, registers: &[Lanes], lanes: usize, items: &mut [Item<Self>]);
     fn pack(format: Format, items: &[Item<Self>], registers: &mut [Lanes]);
     fn add_product(self, a: Self, b: Self) -> Self;
@@ -32,13 +32,10 @@ pub(super) trait Sum: Copy + Default + 'static {
 /// Cuts each register into `PARTS` items. `convert` finds its part in the low bits.
 #[inline(always)]
 fn split<T, const PARTS: usize>(registers: &[Lanes], lanes: usize, items: &mut [Item<T>], convert: impl Fn(u32) -> T) {
-    for (register, items) in registers.iter().zip(items.as_chunks_mut::<PARTS>().0) {
-        for (part, item) in items.iter_mut().enumerate() {
-            for (values, words) in item.as_chunks_mut::<16>().0.iter_mut().zip(register[..lanes].as_chunks::<16>().0) {
-                for lane in 0..16 {
-                    values[lane] = convert(words[lane] >> (32 / PARTS * part));
-                }
-            }
+    for (index, item) in items.iter_mut().enumerate() {
+        let (register, shift) = (&registers[index / PARTS], 32 / PARTS * (index % PARTS));
+        for lane in 0..lanes.min(MAX_LANES) {
+            item[lane] = convert(register[lane] >> shift);
         }
     }
 }
@@ -46,9 +43,11 @@ fn split<T, const PARTS: usize>(registers: &[Lanes], lanes: usize, items: &mut [
 /// The inverse of [`split`].
 #[inline(always)]
 fn join<T: Copy, const PARTS: usize>(items: &[Item<T>], registers: &mut [Lanes], convert: impl Fn(T) -> u32) {
-    for (register, items) in registers.iter_mut().zip(items.as_chunks::<PARTS>().0) {
-        for (lane, word) in register.iter_mut().enumerate() {
-            *word = (0..PARTS).fold(0, |word, part| word | convert(items[part][lane]) << (32 / PARTS * part));
+    for (index, item) in items.iter().enumerate() {
+        let (register, shift) = (&mut registers[index / PARTS], 32 / PARTS * (index % PARTS));
+        for lane in 0..MAX_LANES {
+            let lower = if shift == 0 { 0 } else { register[lane] };
+            register[lane] = lower | convert(item[lane]) << shift;
         }
     }
 }
@@ -60,7 +59,7 @@ fn widen_half(bits: u32) -> f32 {
     const SMALLEST: f32 = f16::MIN_POSITIVE_SUBNORMAL.to_f32_const();
     let magnitude = bits & 0x7fff;
     let subnormal = (magnitude as i32 as f32 * SMALLEST).to_bits();
-    let normal = (magnitude << 13) + if magnitude >= 0x7c00 { 2 * REBIAS } else { REBIAS };
+    let normal = (magnitude << 13).wrapping_add(if magnitude >= 0x7c00 { 2 * REBIAS } else { REBIAS });
     f32::from_bits((bits & 0x8000) << 16 | if magnitude < 0x400 { subnormal } else { normal })
 }
 

@@ -83,24 +83,18 @@ fn compute<T: Sum>(product: &Product, wave: &mut Wave, staging: &mut MatrixStagi
     let (flush, output) = (product.flush(wave), layout.form.output);
     let (input_registers, output_registers) = (layout.input_registers(), layout.output_registers());
     let [a, b, sums] = T::staging(staging);
-    let [a, b] = [(a, product.factors[0]), (b, product.factors[1])].map(
-        #[inline(always)]
-        |(staged, Factor { first, format })| {
-            stage(staged, format, &wave.vectors[first..][..input_registers], layout.input_lanes(), flush)
-        },
-    );
+    let [in_a, in_b] = product.factors;
+    let a = stage(a, in_a.format, &wave.vectors[in_a.first..][..input_registers], layout.input_lanes(), flush);
+    let b = stage(b, in_b.format, &wave.vectors[in_b.first..][..input_registers], layout.input_lanes(), flush);
     let addend = match &product.addend {
         Addend::Registers(first) => &wave.vectors[*first..][..output_registers],
         Addend::Constant(registers) => registers,
     };
     let sums = stage(sums, output, addend, wave.size as usize, flush);
 
-    for tile in &product.tiles {
-        let (a, b, sums) = (a.as_flattened(), b.as_flattened(), sums.as_flattened_mut());
-        match layout.form.side {
-            TILE_COLUMNS.. => accumulate::<T, TILE_COLUMNS>(tile, a, b, sums),
-            _ => accumulate::<T, 4>(tile, a, b, sums),
-        }
+    match layout.form.side {
+        TILE_COLUMNS.. => accumulate::<T, TILE_COLUMNS>(&product.tiles, a, b, sums),
+        _ => accumulate::<T, 4>(&product.tiles, a, b, sums),
     }
 
     if flush.results {
@@ -139,23 +133,40 @@ fn stage<'a, T: Sum>(
     items
 }
 
-/// A tile is small enough to stay in the host's registers.
-#[inline(always)]
-fn accumulate<T: Sum, const COLUMNS: usize>(tile: &Tile, a: &[T], b: &[T], sums: &mut [T]) {
-    let mut rows = [[T::default(); COLUMNS]; TILE_ROWS];
-    for (row, place) in rows.iter_mut().zip(tile.rows) {
-        row.copy_from_slice(&sums[place.into()..][..COLUMNS]);
-    }
-    for &[in_a, in_b] in &tile.factors {
-        let (in_a, in_b) = (usize::from(in_a), usize::from(in_b));
-        let (a, b) = (&a[in_a..in_a + TILE_ROWS], &b[in_b..in_b + COLUMNS]);
-        for row in 0..TILE_ROWS {
-            for column in 0..COLUMNS {
-                rows[row][column] = rows[row][column].add_product(a[row], b[column]);
-            }
+/// A tile stays in the host's vector registers. Its rows are separate values, which is what lets the
+/// optimiser keep them there when debug assertions are on.
+#[multiversion(targets("x86_64+avx2+fma"))]
+fn accumulate<T: Sum, const COLUMNS: usize>(tiles: &[Tile], a: &[Item<T>], b: &[Item<T>], sums: &mut [Item<T>]) {
+    let (a, b, sums) = (a.as_flattened(), b.as_flattened(), sums.as_flattened_mut());
+    for Tile { factors, rows: [p, q, r, s] } in tiles {
+        let (mut first, mut second) = (run_at::<T, COLUMNS>(sums, *p), run_at(sums, *q));
+        let (mut third, mut fourth) = (run_at(sums, *r), run_at(sums, *s));
+        for &[in_a, in_b] in factors {
+            let (a, b) = (run_at::<T, TILE_ROWS>(a, in_a), run_at(b, in_b));
+            (first, second) = (add_multiple(first, a[0], b), add_multiple(second, a[1], b));
+            (third, fourth) = (add_multiple(third, a[2], b), add_multiple(fourth, a[3], b));
         }
+        set_run(sums, *p, first);
+        set_run(sums, *q, second);
+        set_run(sums, *r, third);
+        set_run(sums, *s, fourth);
     }
-    for (row, place) in rows.iter().zip(tile.rows) {
-        sums[place.into()..][..COLUMNS].copy_from_slice(row);
+}
+
+#[inline(always)]
+fn run_at<T: Copy, const LENGTH: usize>(values: &[T], place: u16) -> [T; LENGTH] {
+    *values[place.into()..].first_chunk().expect("a layout stays within its operand")
+}
+
+#[inline(always)]
+fn set_run<T, const LENGTH: usize>(values: &mut [T], place: u16, run: [T; LENGTH]) {
+    *values[place.into()..].first_chunk_mut().expect("a layout stays within its operand") = run;
+}
+
+#[inline(always)]
+fn add_multiple<T: Sum, const LENGTH: usize>(mut sums: [T; LENGTH], a: T, b: [T; LENGTH]) -> [T; LENGTH] {
+    for column in 0..LENGTH {
+        sums[column] = sums[column].add_product(a, b[column]);
     }
+    sums
 }
