@@ -83,8 +83,15 @@ impl<'a, 'c> Indices<'a, 'c> {
 
     /// Whether `expr` is not zero.
     pub fn holds(&mut self, expr: Expr) -> Emitted<'c> {
+        self.check_exact(self.exprs.range(expr))?;
         let value = self.get(expr, self.type_for(self.exprs.range(expr)))?;
         self.compare(IntPredicate::NE, value, value.get_type().const_zero())
+    }
+
+    /// Of an expression with no known bound only the low 128 bits are computed. That serves an address.
+    fn check_exact(&self, range: Interval) -> Result<(), CodegenError> {
+        let message = "an index can exceed 128 bits; declare tighter ranges for the run-time sizes";
+        if range == Interval::UNBOUNDED { Err(Diagnostic::new(self.position, message).into()) } else { Ok(()) }
     }
 
     fn operand(&self, expr: Expr, ty: IntType<'c>) -> Emitted<'c> {
@@ -101,16 +108,13 @@ impl<'a, 'c> Indices<'a, 'c> {
 
     fn emit(&mut self, expr: Expr) -> Emitted<'c> {
         let range = self.exprs.range(expr);
-        let unsupported = |message: String| Err(Diagnostic::new(self.position, message).into());
-        if range == Interval::UNBOUNDED {
-            return unsupported(
-                "an index can exceed 128 bits; declare tighter ranges for the run-time sizes".to_owned(),
-            );
-        }
         let ty = self.type_for(range);
         match self.exprs.node(expr) {
             Node::Const(value) => Ok(constant(ty, value.cast_unsigned())),
-            Node::Symbol(symbol) => unsupported(format!("`{}` has no value here", self.exprs.symbol_name(symbol))),
+            Node::Symbol(symbol) => {
+                Err(Diagnostic::new(self.position, format!("`{}` has no value here", self.exprs.symbol_name(symbol)))
+                    .into())
+            }
             Node::Select(condition, a, b) => {
                 let condition = self.holds(condition)?;
                 self.select(condition, self.operand(a, ty)?, self.operand(b, ty)?)
@@ -127,12 +131,17 @@ impl<'a, 'c> Indices<'a, 'c> {
         let signed = all.lo < 0;
         // The low bits of these depend only on the low bits of their operands.
         let is_modular = matches!(op, Add | Sub | Mul | And | Or | Xor);
+        if !is_modular {
+            let needs_left = (op != Shl).then_some(left_range);
+            needs_left.into_iter().chain([right_range]).try_for_each(|range| self.check_exact(range))?;
+        }
         // A signed division must also have room for the negation of its least dividend.
         let negated =
             Interval::new(0, if signed && matches!(op, Div | Mod) { left_range.lo.saturating_neg().max(0) } else { 0 });
         let ty = self.type_for(if is_modular { range } else { all.hull(negated) });
         let (a, b) = (self.operand(left, ty)?, self.operand(right, ty)?);
-        let no_wrap = (fits(all, ty.get_bit_width(), false), fits(all, ty.get_bit_width(), true));
+        let no_wrap =
+            (fits(all, ty.get_bit_width(), false), all != Interval::UNBOUNDED && fits(all, ty.get_bit_width(), true));
         let less = if signed { IntPredicate::SLT } else { IntPredicate::ULT };
         Ok(match (op, no_wrap) {
             (Add, (true, _)) => builder.build_int_nuw_add(a, b, "")?,

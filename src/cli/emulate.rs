@@ -43,27 +43,26 @@ pub struct CacheArguments {
     pub cache_model: Option<CacheModel>,
 }
 
+pub fn describe_cache(CacheReport { parameters, workgroups_in_flight, .. }: &CacheReport) -> String {
+    format!(
+        "modelled L2: dies={},units={},l2={},line={},ways={}; workgroups in flight on a die: {workgroups_in_flight}\n",
+        parameters.dies, parameters.units, parameters.l2_bytes, parameters.line_bytes, parameters.ways
+    )
+}
+
 /// Puts what the emulator counted and modelled in `json`, and returns it as text.
 pub fn describe_figures(counters: &Counters, cache: Option<&CacheReport>, json: &mut Value) -> String {
     json["counters"] = json!(counters);
     let mut text = counters_text(counters);
     let Some(cache) = cache else { return text };
-    let (parameters, total) = (cache.parameters, cache.total());
+    let total = cache.total();
     json["counters"]["l2_hits"] = total.hits.into();
     json["counters"]["l2_misses"] = total.misses.into();
     json["cache_model"] = json!(cache);
     json["cache_model"]["total"] = json!(total);
     json["cache_model"]["modelled"] = true.into();
 
-    text += &format!(
-        "modelled L2: dies={},units={},l2={},line={},ways={}; workgroups in flight on a die: {}\n",
-        parameters.dies,
-        parameters.units,
-        parameters.l2_bytes,
-        parameters.line_bytes,
-        parameters.ways,
-        cache.workgroups_in_flight
-    );
+    text += &describe_cache(cache);
     let line = |place: &str, CacheCounts { hits, misses, bytes_fetched, .. }| {
         format!("modelled L2, {place}: hits: {hits}, misses: {misses}, bytes fetched: {bytes_fetched}\n")
     };

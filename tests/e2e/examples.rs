@@ -81,6 +81,11 @@ fn check_examples(emulator: &Emulator) {
     };
     assert_eq!(words(&contents["y"]), words(&contents["x"]).chunks(1024).flat_map(running).collect::<Vec<_>>());
 
+    let contents = run("product", Inputs::default().buffer("a", vec![0; 96 * 80 * 2]));
+    let relu = |bits: u32| ordinate::ir::Scalar::F16.bits_of(f32::from_bits(bits).max(0.0).into()) as u16;
+    let row: Vec<u8> = words(&contents["bias"]).into_iter().flat_map(|bits| relu(bits).to_le_bytes()).collect();
+    assert_eq!(contents["d"], row.repeat(96));
+
     let contents = run("window", Inputs::default());
     let window: Vec<u8> = (0..320).map(|at| contents["image"][(23 - at / 20) * 64 + 4 + at % 20 * 2]).collect();
     assert_eq!(contents["window"], window);

@@ -194,9 +194,14 @@ fn each_fragment_holds_each_point() {
     }
 }
 
-pub fn check_run_time_sizes(device: &dyn Device) {
+fn open_product() -> Gemm {
     let mut gemm = Gemm::new(["M", "N", "K"].map(|name| name.parse::<GemmSize>().unwrap()), Scalar::F16);
     (gemm.batch, gemm.group, gemm.dies, gemm.has_bias) = ("B".parse().ok(), "G".parse().ok(), NonZeroU32::new(8), true);
+    gemm
+}
+
+pub fn check_run_time_sizes(device: &dyn Device) {
+    let gemm = open_product();
     let program = gemm.program().unwrap();
     let executable = ordinate::compile(&program, Target::for_device(device).unwrap()).unwrap();
     assert_eq!(executable.manifest.launches.len(), 1);
@@ -210,6 +215,9 @@ pub fn check_run_time_sizes(device: &dyn Device) {
 
 #[test]
 fn one_kernel_serves_several_sizes() {
+    for target in ["gfx950", "gfx1100", "sm_80", "sm_90"] {
+        ordinate::compile(&open_product().program().unwrap(), target.parse().unwrap()).unwrap();
+    }
     check_run_time_sizes(&Emulator::new());
 }
 
@@ -361,4 +369,16 @@ fn bad_products_are_refused_with_the_cause() {
     let in_place = SQUARE.replace("input a", "inout a")
         + "user at: 2304\nflatten (m, n) -> at\ncontract a[m, k], b[k, n] -> a[m, n] via at";
     refused("run -", &format!("ordinate 1\n{in_place}"), "could overwrite what another still reads of `a`");
+}
+
+/// With a cache that holds everything, a die fetches each panel that its tiles touch once, and each line of `d`.
+#[test]
+fn the_remaps_give_the_misses_that_their_footprints_predict() {
+    let finished = Shell::new().run("bench cache 512x512x64 --group 4 --cache-model dies=4 --json", "");
+    let report: serde_json::Value = serde_json::from_str(&finished.stdout).unwrap();
+    assert_eq!((finished.status, &report["modelled"]), (0, &true.into()));
+    let misses: Vec<u64> = (0..4).map(|order| report["cases"][order]["total"]["misses"].as_u64().unwrap()).collect();
+    // Tiles are 32 by 64, so 16 by 8 of them. A panel of `a` is 32 lines, and one of `b` 64.
+    let lines = |rows: u64, columns: u64| 4 * (rows * 32 + columns * 64) + 512 * 512 * 2 / 128;
+    assert_eq!(misses, [lines(16, 2), lines(4, 8), lines(4, 8), lines(4, 8)]);
 }

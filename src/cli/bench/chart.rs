@@ -20,7 +20,13 @@ struct Recipe {
     title: &'static str,
 }
 
-const RECIPES: [Recipe; 2] = [
+const RECIPES: [Recipe; 3] = [
+    Recipe {
+        suite: "cache",
+        label: &["size", "order"],
+        figure: "share",
+        title: "Modelled L2 misses as a share of those with no remap: {type} products on {target}",
+    },
     Recipe {
         suite: "fft",
         label: &["kind", "precision", "length"],

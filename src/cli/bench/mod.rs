@@ -1,5 +1,6 @@
 //! `ordinate bench`, and the method of timing that its suites share.
 
+mod cache;
 mod chart;
 mod cub;
 mod exchange;
@@ -32,6 +33,8 @@ pub enum Suite {
     Fft(Box<fft::Transforms>),
     /// Matrix products, beside cuBLAS, with workgroup mapping and without
     Gemm(gemm::Products),
+    /// Modelled L2 misses of a matrix product under each workgroup remap, on the emulator
+    Cache(cache::Orders),
     /// Draws the results that a suite saved, as SVG
     Chart(chart::Chart),
 }
@@ -43,6 +46,7 @@ impl Suite {
             Self::Exchange(exchange) => exchange.execute(),
             Self::Fft(transforms) => transforms.execute(),
             Self::Gemm(products) => products.execute(),
+            Self::Cache(orders) => orders.execute(),
             Self::Chart(chart) => chart.execute(),
         }
     }
@@ -103,11 +107,15 @@ impl Method {
     }
 
     fn save(&self, report: Report) -> Result<Report, Failure> {
-        if let Some(path) = &self.output {
-            write_atomically(path, &[format!("{:#}\n", report.json).as_bytes()])?;
-        }
-        Ok(report)
+        save(self.output.as_deref(), report)
     }
+}
+
+fn save(path: Option<&Path>, report: Report) -> Result<Report, Failure> {
+    if let Some(path) = path {
+        write_atomically(path, &[format!("{:#}\n", report.json).as_bytes()])?;
+    }
+    Ok(report)
 }
 
 /// The rows of a CSV file, or else of `suite`, each turned into a case.
