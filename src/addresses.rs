@@ -119,6 +119,9 @@ pub fn check_addresses(
     inputs: Inputs,
 ) -> Result<Option<AddressMismatch>, Error> {
     program.verify()?;
+    if program.pes().is_some() {
+        return Err(Error::Argument("the address check does not cover programs for several PEs".to_owned()));
+    }
     let kernels: Vec<&Kernel> = program.kernels().collect();
     if kernels.len() != program.steps().len()
         || kernels.len() != executable.manifest.launches.len()

@@ -4,8 +4,8 @@ use crate::{Error, Target, manifest};
 use ordinate_ir::{BufferRole, OpKind, Program, Step};
 use ordinate_runtime::Executable;
 use ordinate_transforms::{
-    Explanation, Finding, Fuse, LowerExchanges, LowerReductions, Machine, Pipeline, Schedule, Simplifier, TileContract,
-    TileCopy, TileMap, Verdict, lower_with, prove,
+    Explanation, Finding, Fuse, LowerCollectives, LowerExchanges, LowerReductions, Machine, Pipeline, Schedule,
+    Simplifier, TileContract, TileCopy, TileMap, Verdict, lower_with, prove,
 };
 
 /// A module's code as text.
@@ -129,6 +129,9 @@ impl Compiler {
             of_kernels
                 .retain(|new| unproved.iter().all(|old| (old.property, old.position) != (new.property, new.position)));
             unproved.extend(of_kernels);
+        }
+        if program.pes().is_some() {
+            Pipeline::new().then(LowerCollectives).run(&mut program, machine)?;
         }
         // Placements in LDS are checked point by point as they are chosen, so they need no proof.
         let has_reductions =

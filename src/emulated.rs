@@ -1,15 +1,19 @@
 //! The emulator as a [`Device`].
 
 use crate::Target;
-use ordinate_emulator::{CacheModel, CacheReport, CodeObject, Counters, GlobalAccess, Launch, Memory};
+use ordinate_emulator::{
+    CacheModel, CacheReport, CodeObject, Counters, GlobalAccess, Launch, Memory, Report, RunError, run_devices,
+};
 use ordinate_runtime::{Device, Dispatch, ModuleId, RuntimeError};
-use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
+use std::cell::{Cell, Ref, RefCell};
+use std::collections::{BTreeMap, HashMap};
 use std::fmt::Display;
 
 type ShowProgress = dyn Fn(u64, u64) + Send + Sync;
 
 /// A device that executes AMDGPU machine code on the CPU.
+///
+/// It is as many devices as there are PEs. Their launches are queued, and run side by side when a result is needed.
 #[derive(Default)]
 pub struct Emulator {
     target: Target,
@@ -20,6 +24,9 @@ pub struct Emulator {
     counters: Cell<Counters>,
     cache_model: Option<CacheModel>,
     cache_report: RefCell<Option<CacheReport>>,
+    schedule: Option<u64>,
+    /// The launches of each device that have not run yet.
+    queues: RefCell<BTreeMap<u32, Vec<(ModuleId, Launch)>>>,
     /// The accesses of each launch, if they are being kept.
     traces: Option<RefCell<Vec<Vec<GlobalAccess>>>>,
 }
@@ -49,6 +56,41 @@ impl Emulator {
     #[must_use]
     pub fn with_cache_model(self, model: CacheModel) -> Self {
         Self { cache_model: Some(model), ..self }
+    }
+
+    /// Interleaves the waves of every launch a few instructions at a time, in the order that `seed` gives, on one thread.
+    /// The launches of several devices always run so, by default with the seed 0.
+    #[must_use]
+    pub fn with_schedule(self, seed: u64) -> Self {
+        Self { schedule: Some(seed), ..self }
+    }
+
+    fn launch_of(&self, dispatch: &Dispatch) -> Launch {
+        let launch = Launch::new(&dispatch.kernel, dispatch.grid, dispatch.block)
+            .dynamic_lds(dispatch.dynamic_lds)
+            .cache_model(self.cache_model)
+            .trace_global_accesses(self.traces.is_some());
+        dispatch.arguments.iter().fold(launch, |launch, bytes| launch.argument(bytes))
+    }
+
+    fn code(&self, module: ModuleId) -> Result<Ref<'_, CodeObject>, RuntimeError> {
+        Ref::filter_map(self.modules.borrow(), |modules| modules.get(&module))
+            .map_err(|_| refusal("the module is not loaded"))
+    }
+
+    fn record(&self, outcome: Result<Report, RunError>) -> Result<(), RuntimeError> {
+        let report = outcome
+            .map_err(|error| if error.is_fault() { RuntimeError::Fault(error.to_string()) } else { refusal(error) })?;
+        let mut counters = self.counters.get();
+        counters += report.counters;
+        self.counters.set(counters);
+        if let Some(cache) = report.cache {
+            self.cache_report.borrow_mut().get_or_insert_with(|| CacheReport::new(cache.parameters)).add(cache);
+        }
+        if let Some(traces) = &self.traces {
+            traces.borrow_mut().push(report.accesses);
+        }
+        Ok(())
     }
 
     pub(crate) fn tracing() -> Self {
@@ -95,6 +137,7 @@ impl Device for Emulator {
     }
 
     fn unload(&self, module: ModuleId) -> Result<(), RuntimeError> {
+        self.finish()?;
         self.modules.borrow_mut().remove(&module).map(drop).ok_or_else(|| refusal("the module is not loaded"))
     }
 
@@ -103,38 +146,52 @@ impl Device for Emulator {
     }
 
     fn free(&self, address: u64) -> Result<(), RuntimeError> {
+        self.finish()?;
         self.memory.borrow_mut().free(address).map_err(refusal)
     }
 
     fn write(&self, address: u64, bytes: &[u8]) -> Result<(), RuntimeError> {
+        self.finish()?;
         self.memory.borrow_mut().write(address, bytes).map_err(refusal)
     }
 
     fn read(&self, address: u64, bytes: &mut [u8]) -> Result<(), RuntimeError> {
+        self.finish()?;
         self.memory.borrow().read(address, bytes).map_err(refusal)
     }
 
     fn launch(&self, module: ModuleId, dispatch: &Dispatch) -> Result<(), RuntimeError> {
-        let modules = self.modules.borrow();
-        let code = modules.get(&module).ok_or_else(|| refusal("the module is not loaded"))?;
-        let launch = Launch::new(&dispatch.kernel, dispatch.grid, dispatch.block)
-            .dynamic_lds(dispatch.dynamic_lds)
-            .cache_model(self.cache_model)
-            .trace_global_accesses(self.traces.is_some());
-        let launch = dispatch.arguments.iter().fold(launch, |launch, bytes| launch.argument(bytes));
-        let progress = self.progress.as_deref().unwrap_or(&|_, _| {});
-        let report = code.run_with_progress(&launch, &mut self.memory.borrow_mut(), progress);
-        let report = report
-            .map_err(|error| if error.is_fault() { RuntimeError::Fault(error.to_string()) } else { refusal(error) })?;
-        let mut counters = self.counters.get();
-        counters += report.counters;
-        self.counters.set(counters);
-        if let Some(cache) = report.cache {
-            self.cache_report.borrow_mut().get_or_insert_with(|| CacheReport::new(cache.parameters)).add(cache);
+        let (code, launch) = (self.code(module)?, self.launch_of(dispatch));
+        if let Some(device) = dispatch.device {
+            self.queues.borrow_mut().entry(device).or_default().push((module, launch));
+            return Ok(());
         }
-        if let Some(traces) = &self.traces {
-            traces.borrow_mut().push(report.accesses);
+        self.finish()?;
+        let (memory, progress) = (&mut self.memory.borrow_mut(), self.progress.as_deref().unwrap_or(&|_, _| {}));
+        self.record(match self.schedule {
+            Some(seed) => run_devices(&[vec![(&*code, launch)]], memory, seed),
+            None => code.run_with_progress(&launch, memory, progress),
+        })
+    }
+
+    fn finish(&self) -> Result<(), RuntimeError> {
+        let (queued, modules) = (self.queues.take(), self.modules.borrow());
+        if queued.is_empty() {
+            return Ok(());
         }
-        Ok(())
+        // Unloading finishes first, so every module is there.
+        let with_code = |queue: Vec<(ModuleId, Launch)>| {
+            queue.into_iter().map(|(module, launch)| (&modules[&module], launch)).collect()
+        };
+        let queues: Vec<Vec<_>> = queued.into_values().map(with_code).collect();
+        self.record(run_devices(&queues, &mut self.memory.borrow_mut(), self.schedule.unwrap_or(0)))
+    }
+
+    fn resident_workgroups(&self, module: ModuleId, dispatch: &Dispatch) -> Result<u64, RuntimeError> {
+        self.code(module)?.resident_workgroups(&self.launch_of(dispatch)).map_err(refusal)
+    }
+
+    fn devices_for(&self, pes: u32) -> u32 {
+        pes
     }
 }

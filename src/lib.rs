@@ -30,9 +30,11 @@ mod data;
 mod emulated;
 mod error;
 pub mod generate;
+pub mod library;
 mod manifest;
 mod run;
 mod target;
+mod world;
 
 pub use ordinate_emulator as emulator;
 pub use ordinate_ir as ir;
@@ -49,6 +51,7 @@ pub use error::Error;
 pub use ordinate_emulator::{CacheCounts, CacheModel, CacheModelError, CacheParameters, CacheReport};
 pub use run::{Expectation, Outcome, run};
 pub use target::Target;
+pub use world::{CollectiveCall, Communicator, World};
 
 /// The manual's Rust examples run as tests.
 #[cfg(doctest)]

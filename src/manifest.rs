@@ -2,9 +2,9 @@
 
 use crate::{Error, Target};
 use ordinate_codegen::{Image, Resources};
-use ordinate_ir::{BinaryOp, BufferInfo, BufferRole, Expr, Exprs, Parameter, Program};
+use ordinate_ir::{AccessMode, BinaryOp, Buffer, BufferInfo, BufferRole, Expr, Exprs, Parameter, Program};
 use ordinate_runtime::manifest::{self as format, Count, Manifest};
-use ordinate_transforms::{Argument, LoweredKernel};
+use ordinate_transforms::{Argument, LoweredKernel, pe_bytes};
 use std::collections::BTreeMap;
 
 /// A default value with some fields set. The format's structures may grow, so they have no literals.
@@ -31,11 +31,13 @@ pub(crate) fn describe(
     manifest.format = format::FORMAT;
     manifest.target = target.name().to_owned();
     manifest.module = image.file_name.to_owned();
+    (manifest.pes, manifest.spread) =
+        (program.pes().map(|pes| pes.count), program.pes().is_some_and(|pes| pes.is_spread));
     manifest.parameters = program.parameters().iter().map(parameter).collect();
     manifest.requires = requirements(program, target)?;
     let mut exprs = program.exprs().clone();
     manifest.buffers =
-        program.buffers_with_owners_first().filter_map(|(_, info)| buffer(program, info, &mut exprs)).collect();
+        program.buffers_with_owners_first().filter_map(|(id, _)| buffer(program, id, &mut exprs)).collect();
     manifest.launches = kernels.iter().map(|kernel| launch(kernel, target)).collect::<Result<_, _>>()?;
     manifest.kernels =
         kernels.iter().zip(&image.resources).map(|(kernel, resources)| occupancy(kernel, resources)).collect();
@@ -88,7 +90,8 @@ pub(crate) fn constants(program: &Program) -> BTreeMap<String, Vec<u8>> {
     program.buffers().filter_map(|(buffer, info)| Some((constant_file(info), program.table_bytes(buffer)?))).collect()
 }
 
-fn buffer(program: &Program, info: &BufferInfo, exprs: &mut Exprs) -> Option<format::Buffer> {
+fn buffer(program: &Program, id: Buffer, exprs: &mut Exprs) -> Option<format::Buffer> {
+    let info = program.buffer(id);
     let role = match info.role {
         BufferRole::Input => format::Role::Input,
         BufferRole::Output => format::Role::Output,
@@ -97,7 +100,14 @@ fn buffer(program: &Program, info: &BufferInfo, exprs: &mut Exprs) -> Option<for
         BufferRole::Lds => return None,
         _ => format::Role::Scratch,
     };
-    let bytes = exprs.binary(BinaryOp::Mul, program[info.dim].size, info.scalar.bytes());
+    let pes = program.is_symmetric(id).then(|| exprs.constant(program.pe_count().into()));
+    let bytes = match pes {
+        Some(pes) => (pe_bytes(program, id, exprs), pes),
+        None => (program[info.dim].size, exprs.constant(info.scalar.bytes() as i128)),
+    };
+    let bytes = exprs.binary(BinaryOp::Mul, bytes.0, bytes.1);
+    let mut views = program.steps().iter().flat_map(|step| step.accesses()).map(|(view, _)| view);
+    let is_waited_on = views.any(|view| view.buffer == id && view.mode == AccessMode::Wait);
     Some(filled(|entry: &mut format::Buffer| {
         entry.name = info.name.clone();
         entry.role = role;
@@ -105,7 +115,8 @@ fn buffer(program: &Program, info: &BufferInfo, exprs: &mut Exprs) -> Option<for
         entry.file = info.table.map(|_| constant_file(info));
         entry.bytes = count(exprs, bytes);
         entry.element = Some(info.scalar.to_string());
-        entry.shape = Some(info.shape.iter().map(|&size| count(exprs, size)).collect());
+        entry.shape = Some(pes.iter().chain(&info.shape).map(|&size| count(exprs, size)).collect());
+        entry.semaphores = is_waited_on;
     }))
 }
 
@@ -116,12 +127,20 @@ fn launch(lowered: &LoweredKernel<'_>, target: Target) -> Result<format::Launch,
             offset: Count::Fixed(0),
         }),
         Argument::Size(size) => Ok(format::Argument::I64 { i64: count(lowered.exprs(), size) }),
+        Argument::PeStride(buffer) => {
+            Ok(format::Argument::PeStride { pe_stride: lowered.program().buffer(buffer).name.clone() })
+        }
+        Argument::FirstPe => Ok(format::Argument::FirstPe { first_pe: true }),
         other => Err(Error::Backend(format!("a manifest cannot describe {other:?}"))),
     };
     let args = lowered.arguments().iter().map(argument).collect::<Result<_, _>>()?;
     Ok(filled(|entry: &mut format::Launch| {
         entry.kernel = lowered.symbol().to_owned();
         entry.grid = lowered.kernel().grid.map(|size| count(lowered.exprs(), size));
+        if let Some(pes) = lowered.program().pes() {
+            entry.grid[2] = Count::Fixed(pes.count.into());
+        }
+        entry.waits = lowered.waits();
         entry.block = lowered.kernel().block;
         entry.dynamic_lds = target.0.dynamic_lds(lowered);
         entry.args = args;

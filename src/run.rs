@@ -89,6 +89,11 @@ pub fn run(program: &Program, executable: &Executable, device: &dyn Device, inpu
     let session = Session::new(device, executable, &sizes)?;
     let contents = inputs.complete(program)?;
     upload(&contents, &session)?;
-    session.launch()?;
-    Expectation::evaluate(program, executable.manifest.target.parse()?, &sizes, contents)?.check(&session)
+    // Only the emulator notices a deadlock. Elsewhere the reference goes first, which finds a PE that never arrives.
+    let may_hang = device.kind() != "emulator" && executable.manifest.launches.iter().any(|launch| launch.waits);
+    let execute = |is_time: bool| if is_time { session.launch().and_then(|()| session.finish()) } else { Ok(()) };
+    execute(!may_hang)?;
+    let expectation = Expectation::evaluate(program, executable.manifest.target.parse()?, &sizes, contents)?;
+    execute(may_hang)?;
+    expectation.check(&session)
 }

@@ -123,7 +123,10 @@ impl Target for Amdgpu {
         }
         for (axis, letter) in [(Axis::Y, 'y'), (Axis::Z, 'z')] {
             for (input, kind) in [(Input::Workgroup(axis), "workgroup"), (Input::Workitem(axis), "workitem")] {
-                if kernel.inputs().all(|(used, _)| used != input) {
+                if kernel
+                    .inputs()
+                    .all(|(used, _)| input != if used == Input::Pe { Input::Workgroup(Axis::Z) } else { used })
+                {
                     emitter.set_attribute(function, &format!("amdgpu-no-{kind}-id-{letter}"), "");
                 }
             }

@@ -10,7 +10,7 @@ use inkwell::basic_block::BasicBlock;
 use inkwell::module::Linkage;
 use inkwell::types::BasicMetadataTypeEnum;
 use inkwell::values::{BasicValue, FunctionValue, IntValue, PhiValue};
-use ordinate_ir::{Buffer, BufferRole, Diagnostic, Interval, OpKind};
+use ordinate_ir::{Axis, Buffer, BufferRole, Diagnostic, Interval, OpKind};
 use ordinate_transforms::{Argument, Input, LoweredKernel};
 use std::collections::HashMap;
 
@@ -54,10 +54,19 @@ impl<'c> Emitter<'_, 'c> {
     }
 }
 
+/// What starts a kernel's code.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Entry {
+    Kernel,
+    /// See [`generate_library`](crate::generate_library).
+    Function,
+}
+
 pub(crate) fn emit<'c>(
     emitter: &Emitter<'_, 'c>,
     lowered: &LoweredKernel<'_>,
     target: &dyn Target,
+    entry: Entry,
 ) -> Result<(), CodegenError> {
     let (context, kernel) = (emitter.context, lowered.kernel());
     let type_of = |argument: &Argument| -> BasicMetadataTypeEnum<'c> {
@@ -66,11 +75,14 @@ pub(crate) fn emit<'c>(
             _ => context.i64_type().into(),
         }
     };
-    let types: Vec<_> = lowered.arguments().iter().map(type_of).collect();
+    let caller = (entry == Entry::Function).then(|| context.i32_type().into());
+    let types: Vec<_> = lowered.arguments().iter().map(type_of).chain(caller).collect();
     let function = emitter.module.add_function(lowered.symbol(), context.void_type().fn_type(&types, false), None);
     emitter.flag(function, AttributeLoc::Function, "nounwind");
     emitter.flag(function, AttributeLoc::Function, "convergent");
-    target.annotate_kernel(emitter, function, lowered)?;
+    if entry == Entry::Kernel {
+        target.annotate_kernel(emitter, function, lowered)?;
+    }
     emitter.builder.position_at_end(context.append_basic_block(function, "entry"));
 
     let mut body = Body {
@@ -78,20 +90,31 @@ pub(crate) fn emit<'c>(
         lowered,
         target,
         machine: target.machine(),
-        is_in_loop: false,
+        // A caller may have a loop around the call.
+        is_in_loop: entry == Entry::Function,
         indices: Indices::new(emitter, lowered),
         buffers: HashMap::new(),
         values: vec![Vec::new(); kernel.value_count()],
     };
-    body.bind_arguments(function)?;
+    body.bind_arguments(function, entry)?;
     body.declare_lds()?;
+    let mut parameters = lowered.arguments().iter().zip(function.get_param_iter());
+    let first_pe = parameters.find(|pair| *pair.0 == Argument::FirstPe).map(|pair| pair.1.into_int_value());
+    let first_pe =
+        first_pe.map_or(Ok(emitter.word(0)), |pe| emitter.builder.build_int_truncate(pe, context.i32_type(), ""))?;
     for (input, variable) in lowered.inputs() {
-        let intrinsic = match input {
-            Input::Workgroup(axis) => target.workgroup_id(axis),
-            Input::Workitem(axis) => target.workitem_id(axis),
+        let id = |intrinsic: &str| emitter.hardware_id(intrinsic, lowered.exprs().range(variable));
+        let value = match (input, entry) {
+            (Input::Workgroup(axis), Entry::Kernel) => id(target.workgroup_id(axis))?,
+            (Input::Workitem(axis), Entry::Kernel) => id(target.workitem_id(axis))?,
+            (Input::Pe, Entry::Kernel) => {
+                emitter.builder.build_int_add(id(target.workgroup_id(Axis::Z))?, first_pe, "")?
+            }
+            (Input::Pe, Entry::Function) => first_pe,
+            (Input::Workgroup(Axis::X), Entry::Function) => function.get_params()[types.len() - 1].into_int_value(),
             _ => continue,
         };
-        body.indices.bind(variable, emitter.hardware_id(intrinsic, lowered.exprs().range(variable))?)?;
+        body.indices.bind(variable, value)?;
     }
     body.block(&kernel.body)?;
     emitter.builder.build_return(None)?;
@@ -99,7 +122,7 @@ pub(crate) fn emit<'c>(
 }
 
 impl<'c> Body<'_, 'c> {
-    fn bind_arguments(&mut self, function: FunctionValue<'c>) -> Result<(), CodegenError> {
+    fn bind_arguments(&mut self, function: FunctionValue<'c>, entry: Entry) -> Result<(), CodegenError> {
         let program = self.lowered.program();
         let is_written = |buffer: Buffer| {
             self.lowered
@@ -108,9 +131,12 @@ impl<'c> Body<'_, 'c> {
                 .all_ops()
                 .any(|op| matches!(&op.kind, OpKind::Store(view) if program.memory_of(view.buffer) == program.memory_of(buffer)))
         };
+        // Between two waits, a peer's other kernels may write it.
+        let may_change =
+            |buffer: Buffer| entry == Entry::Function || (program.is_symmetric(buffer) && self.lowered.waits());
         for ((place, &argument), value) in (0..).zip(self.lowered.arguments()).zip(function.get_param_iter()) {
             match argument {
-                Argument::Buffer(buffer) if is_written(buffer) => {
+                Argument::Buffer(buffer) if is_written(buffer) || may_change(buffer) => {
                     self.buffers.insert(buffer, value.into_pointer_value());
                 }
                 // A written buffer is not `noalias`: other workitems change it across barriers.
@@ -120,6 +146,11 @@ impl<'c> Body<'_, 'c> {
                     self.buffers.insert(buffer, value.into_pointer_value());
                 }
                 Argument::Size(expr) => self.indices.bind(expr, value.into_int_value())?,
+                Argument::PeStride(buffer) => {
+                    let variable = self.lowered.variable_of(Input::PeStride(buffer));
+                    variable.map_or(Ok(()), |variable| self.indices.bind(variable, value.into_int_value()))?;
+                }
+                Argument::FirstPe => {}
                 _ => return Err(Diagnostic::new(None, "the back end does not know this kind of argument").into()),
             }
         }

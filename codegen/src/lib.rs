@@ -6,6 +6,7 @@ mod index;
 mod kernel;
 mod matrix;
 mod memory;
+mod semaphore;
 mod shuffle;
 mod target;
 mod values;
@@ -15,9 +16,11 @@ pub use shuffle::LaneRead;
 pub use target::{CodegenError, Emitter, Image, Resources, Target, target_machine};
 
 use inkwell::context::Context;
-use inkwell::module::Module;
+use inkwell::memory_buffer::MemoryBuffer;
+use inkwell::module::{Linkage, Module};
 use inkwell::passes::PassBuilderOptions;
 use inkwell::targets::{FileType, TargetMachine};
+use kernel::Entry;
 use ordinate_transforms::LoweredKernel;
 use rayon::prelude::*;
 
@@ -49,6 +52,46 @@ pub fn generate(kernels: &[LoweredKernel<'_>], target: &dyn Target, listings: bo
     Ok(Output { image: target.package(files, kernels)?, llvm, assembly })
 }
 
+/// Compiles a library of device functions to bitcode. `callers` is LLVM IR that defines its entry points, and calls
+/// `functions`, which stay private.
+///
+/// Each of those takes its [`arguments`](LoweredKernel::arguments), and then an `i32` for its workgroup's id along x.
+/// Its PE is its first PE, and its buffers may overlap.
+pub fn generate_library(
+    functions: &[LoweredKernel<'_>],
+    target: &dyn Target,
+    callers: &str,
+) -> Result<Vec<u8>, CodegenError> {
+    let (machine, context) = (target.llvm_machine()?, Context::create());
+    let module = new_module(&context, &machine);
+    for function in functions {
+        kernel::emit(&Emitter::new(&context, &module), function, target, Entry::Function)?;
+    }
+    let text = MemoryBuffer::create_from_memory_range_copy(&[callers.as_bytes(), &[0]].concat(), "callers");
+    let callers = context.create_module_from_ir(text)?;
+    callers.set_triple(&module.get_triple());
+    callers.set_data_layout(&module.get_data_layout());
+    module.link_in_module(callers)?;
+    for function in module.get_functions().filter(|function| function.count_basic_blocks() > 0) {
+        Emitter::new(&context, &module).set_attribute(function, "target-cpu", target.name());
+    }
+    functions
+        .iter()
+        .filter_map(|own| module.get_function(own.symbol()))
+        .for_each(|own| own.set_linkage(Linkage::Internal));
+    module.verify()?;
+    module.run_passes(PIPELINE, &machine, PassBuilderOptions::create())?;
+    let bitcode = module.write_bitcode_to_memory();
+    Ok(bitcode.as_slice()[..bitcode.get_size() / 4 * 4].to_vec())
+}
+
+fn new_module<'c>(context: &'c Context, machine: &TargetMachine) -> Module<'c> {
+    let module = context.create_module("ordinate");
+    module.set_triple(&machine.get_triple());
+    module.set_data_layout(&machine.get_target_data().get_data_layout());
+    module
+}
+
 /// The optimised LLVM IR, and the assembly.
 type Listings = (String, String);
 
@@ -57,13 +100,10 @@ fn compile(
     target: &dyn Target,
     listings: bool,
 ) -> Result<(Vec<u8>, Option<Listings>), CodegenError> {
-    let machine = target.llvm_machine()?;
-    let context = Context::create();
-    let module = context.create_module("ordinate");
-    module.set_triple(&machine.get_triple());
-    module.set_data_layout(&machine.get_target_data().get_data_layout());
+    let (machine, context) = (target.llvm_machine()?, Context::create());
+    let module = new_module(&context, &machine);
     for kernel in kernels {
-        kernel::emit(&Emitter::new(&context, &module), kernel, target)?;
+        kernel::emit(&Emitter::new(&context, &module), kernel, target, Entry::Kernel)?;
     }
     target.annotate_module(&module);
     module.verify()?;

@@ -7,7 +7,7 @@ use inkwell::AtomicOrdering;
 use inkwell::basic_block::BasicBlock;
 use inkwell::types::BasicTypeEnum;
 use inkwell::values::{BasicValue, InstructionOpcode, InstructionValue, IntValue, PointerValue};
-use ordinate_ir::{Expr, Exprs, Scalar};
+use ordinate_ir::{AccessMode, Expr, Exprs, Scalar};
 use ordinate_transforms::Transfer;
 
 type Addressed<'t, 'c> = (&'t Transfer, PointerValue<'c>);
@@ -105,9 +105,10 @@ impl<'c> Access<'_, 'c> {
         builder.build_conditional_branch(holds, inside, after)?;
         builder.position_at_end(inside);
         let result = body()?;
+        let last = self.emitter.current_block()?;
         builder.build_unconditional_branch(after)?;
         builder.position_at_end(after);
-        Ok((result, Some([inside, before])))
+        Ok((result, Some([last, before])))
     }
 
     pub fn load(&self, count: usize, indices: &mut Indices<'_, 'c>) -> Result<Vec<Element<'c>>, CodegenError> {
@@ -175,6 +176,22 @@ impl<'c> Access<'_, 'c> {
                 guard,
             )
         })
+    }
+
+    pub fn synchronise(
+        &self,
+        mode: AccessMode,
+        amounts: &[Element<'c>],
+        indices: &mut Indices<'_, 'c>,
+    ) -> Result<(), CodegenError> {
+        let action = if mode == AccessMode::Signal { Emitter::signal } else { Emitter::wait };
+        let act = |&(transfer, semaphore): &Addressed<'_, 'c>| {
+            action(self.emitter, semaphore, amounts[transfer.elements[0]].into_int_value())
+        };
+        for (guard, members) in self.by_guard(indices)? {
+            self.guarded(guard, indices, || members.iter().try_for_each(act))?;
+        }
+        Ok(())
     }
 
     pub fn store(&self, elements: &[Element<'c>], indices: &mut Indices<'_, 'c>) -> Result<(), CodegenError> {

@@ -38,6 +38,12 @@ impl Launch {
         }
     }
 
+    /// The position of the workgroup at `index` in the order of the grid, which has x fastest.
+    pub(crate) fn workgroup(&self, index: u64) -> [u32; 3] {
+        let [width, height, _] = self.grid.map(u64::from);
+        [index % width, index / width % height, index / width / height].map(|id| id as u32)
+    }
+
     /// Appends the next explicit argument, as little-endian bytes.
     pub fn argument(mut self, bytes: &[u8]) -> Self {
         self.arguments.push(bytes.to_vec());

@@ -35,5 +35,6 @@ pub use cache::{CacheCounts, CacheModel, CacheParameters, CacheReport};
 pub use code_object::{ArgumentInfo, CodeObject, DisassembledInstruction, KernelInfo};
 pub use error::{CacheModelError, DecodeError, Fault, FaultKind, LoadError, MemoryError, RunError, Site};
 pub use launch::Launch;
+pub use machine::run_devices;
 pub use memory::Memory;
 pub use report::{Counters, GlobalAccess, Report};

@@ -51,7 +51,7 @@ fn fill_of(role: Role) -> &'static str {
         Role::User => "#bfdbfe",
         Role::Lds => "#ddd6fe",
         Role::Linear => "#ffffff",
-        Role::Workgroup(_) => "#86efac",
+        Role::Workgroup(_) | Role::Pe => "#86efac",
         Role::Workitem(_) => "#d9f99d",
         Role::Loop => "#fbcfe8",
         Role::Register | Role::Data => "#fef08a",
@@ -158,6 +158,7 @@ impl Control<'_> {
             let (head, kernel) = match step {
                 Step::Copy(copy) => (program.copy_text(copy), None),
                 Step::Dft(dft) => (program.dft_text(dft), None),
+                Step::Collective(step) => (program.collective_text(&step.collective), None),
                 Step::Map(map) => (program.map_head(map), Some(&map.0)),
                 Step::Kernel(kernel) => (program.kernel_head(kernel), Some(kernel)),
             };

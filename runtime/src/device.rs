@@ -1,6 +1,6 @@
 //! What a launcher needs of a device.
 
-use crate::RuntimeError;
+use crate::{Placement, RuntimeError};
 
 /// A module that a device has loaded. The number means something to that device alone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -20,12 +20,14 @@ pub struct Dispatch {
     pub dynamic_lds: u32,
     /// The little-endian bytes of each argument.
     pub arguments: Vec<Vec<u8>>,
+    /// Which of [several devices](Device::devices_for) runs it. It is then in order only with that device's launches.
+    pub device: Option<u32>,
 }
 
 impl Dispatch {
     /// A launch with no arguments and no dynamic LDS yet.
     pub fn new(kernel: &str, grid: [u32; 3], block: [u32; 3]) -> Self {
-        Self { kernel: kernel.to_owned(), grid, block, dynamic_lds: 0, arguments: Vec::new() }
+        Self { kernel: kernel.to_owned(), grid, block, dynamic_lds: 0, arguments: Vec::new(), device: None }
     }
 }
 
@@ -63,4 +65,22 @@ pub trait Device {
 
     /// Starts a kernel. It may return before the kernel has finished.
     fn launch(&self, module: ModuleId, dispatch: &Dispatch) -> Result<(), RuntimeError>;
+
+    /// Waits for every launch so far.
+    fn finish(&self) -> Result<(), RuntimeError>;
+
+    /// How many of a launch's workgroups can be resident at once.
+    fn resident_workgroups(&self, module: ModuleId, dispatch: &Dispatch) -> Result<u64, RuntimeError>;
+
+    /// How many devices, all within reach of each other's memory, it has for `pes` PEs.
+    fn devices_for(&self, _pes: u32) -> u32 {
+        1
+    }
+
+    /// Zeroed memory of at least `bytes` for each PE, on that PE's device, at a stride that is a multiple of 256.
+    /// It is [freed](Self::free) by its address.
+    fn allocate_symmetric(&self, pes: u32, bytes: u64) -> Result<Placement, RuntimeError> {
+        let stride = bytes.checked_next_multiple_of(256).unwrap_or(u64::MAX);
+        Ok(Placement::new(self.allocate(stride.saturating_mul(pes.into()))?, stride))
+    }
 }

@@ -17,13 +17,17 @@ mod device;
 mod error;
 mod executable;
 mod gpu;
+mod heap;
 pub mod manifest;
+mod pes;
 mod session;
 
 pub use device::{Device, Dispatch, ModuleId};
 pub use error::RuntimeError;
 pub use executable::{Executable, write_atomically};
-pub use gpu::{Driver, Gpu};
+pub use gpu::{Driver, Gpu, GpuGroup};
+pub use heap::{Heap, Symmetric};
 pub use manifest::Manifest;
 pub use ordinate_ir::Sizes;
+pub use pes::{Placement, check_resident, spread};
 pub use session::Session;

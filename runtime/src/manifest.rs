@@ -112,11 +112,14 @@ pub struct Buffer {
     /// An earlier buffer whose memory this one shares.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub alias: Option<String>,
+    /// Whether launches wait on its elements, as semaphores.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub semaphores: bool,
 }
 
 /// One argument of a kernel.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(untagged, expecting = "an argument with the key `buffer`, `u32` or `i64`")]
+#[serde(untagged, expecting = "an argument with the key `buffer`, `u32`, `i64`, `pe_stride` or `first_pe`")]
 #[non_exhaustive]
 pub enum Argument {
     /// An address.
@@ -137,6 +140,16 @@ pub enum Argument {
         /// Its value.
         i64: Count,
     },
+    /// The bytes from one PE's copy of a buffer to the next's, a multiple of 16, as an `i64`.
+    PeStride {
+        /// The buffer's name.
+        pe_stride: String,
+    },
+    /// The first PE of the device that runs the launch, as an `i64`.
+    FirstPe {
+        /// Always true.
+        first_pe: bool,
+    },
 }
 
 /// One launch of a kernel.
@@ -154,6 +167,9 @@ pub struct Launch {
     pub dynamic_lds: u32,
     /// The arguments, in order.
     pub args: Vec<Argument>,
+    /// Whether its workgroups wait for each other, so that all must be resident at once.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub waits: bool,
 }
 
 /// What a kernel occupies, as far as the compiler knows.
@@ -186,6 +202,12 @@ pub struct Manifest {
     pub target: String,
     /// The module's file, beside the manifest.
     pub module: String,
+    /// The number of PEs. Each buffer but a constant then has a part for each, and so has each grid along z.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pes: Option<u32>,
+    /// Whether the PEs may be on different devices. The parts of a buffer then lie at a stride that the host chooses.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub spread: bool,
     /// The sizes that are given at launch.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub parameters: Vec<Parameter>,

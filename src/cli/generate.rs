@@ -2,7 +2,7 @@
 
 use super::arguments::Numbers;
 use super::report::{Failure, Report};
-use super::{fft_flags, gemm_flags};
+use super::{collective_flags, fft_flags, gemm_flags};
 use ordinate::generate::{self, ExchangeForm, WarpExchange};
 use ordinate::ir::{Means, Scalar, Shuffle, ShuffleKind};
 use ordinate::transforms::{GroupAxis, GroupSize};
@@ -66,6 +66,10 @@ pub enum Kind {
     Conv(fft_flags::Problem),
     /// `d` is the matrix product of `a` and `b`, row-major
     Gemm(Box<gemm_flags::Product>),
+    /// `dest` is what a collective makes of `source`, each with the PE first
+    Collective(collective_flags::Collective),
+    /// `y` is the 3D Fourier transform of `x`, both cut into a slab for each PE
+    SlabFft(collective_flags::Slabs),
     /// `y` is `x` after one of rocPRIM's warp exchanges
     Exchange {
         /// blocked-to-striped, striped-to-blocked or scatter-to-striped
@@ -109,6 +113,8 @@ impl Kind {
             Self::Permute { shape, axes, scalar } => generate::permute(&shape.0, &axes.0, scalar),
             Self::Fft(transform) => Ok(transform.program()?),
             Self::Conv(problem) => Ok(problem.convolution()?),
+            Self::Collective(collective) => Ok(collective.program()?),
+            Self::SlabFft(slabs) => Ok(slabs.program()?),
             Self::Gemm(product) => product.gemm()?.program(),
             Self::Shuffle { op, operand, lanes } => {
                 generate::shuffle(Shuffle { kind: op, width: lanes.width }, operand as u32, lanes.threads, lanes.scalar)

@@ -3,6 +3,7 @@
 mod arguments;
 mod bench;
 mod check;
+mod collective_flags;
 mod compile;
 mod devices;
 mod dot;
@@ -12,6 +13,7 @@ mod explain;
 mod fft_flags;
 mod gemm_flags;
 mod generate;
+mod header;
 mod npy;
 mod opt;
 mod progress;
@@ -68,6 +70,8 @@ enum Verb {
     Svg(svg::Svg),
     /// Run a kernel of any AMDGPU code object on the emulator, with all checks on
     Emulate(emulate::Emulate),
+    /// Print the C header of the collectives, or write it with its bitcode library
+    Header(header::Header),
     /// Time a suite on a GPU, beside its peers
     #[command(subcommand)]
     Bench(bench::Suite),
@@ -89,6 +93,7 @@ impl Verb {
             Self::Dot(dot) => dot.execute(),
             Self::Svg(svg) => svg.execute(),
             Self::Emulate(emulate) => emulate.execute(),
+            Self::Header(header) => header.execute(),
             Self::Bench(suite) => suite.execute(),
             Self::Devices => Ok(devices::list()),
         }

@@ -34,6 +34,9 @@ pub struct Run {
     check_addresses: bool,
     #[command(flatten)]
     cache: CacheArguments,
+    /// Interleave all waves a few instructions at a time, in the order that this seed gives (on the emulator)
+    #[arg(long, value_name = "SEED")]
+    schedule: Option<u64>,
     /// The seed of the random data
     #[arg(long, default_value_t = 0)]
     seed: u64,
@@ -74,7 +77,11 @@ impl Run {
 
     /// The device to use, given the flags that only the emulator serves.
     fn choice(&self) -> Result<Choice, Failure> {
-        let flags = [("--check-addresses", self.check_addresses), ("--cache-model", self.cache.cache_model.is_some())];
+        let flags = [
+            ("--check-addresses", self.check_addresses),
+            ("--cache-model", self.cache.cache_model.is_some()),
+            ("--schedule", self.schedule.is_some()),
+        ];
         match (flags.into_iter().find(|&(_, is_given)| is_given), self.device) {
             (None, choice) => Ok(choice),
             (Some(_), Choice::Auto | Choice::Emulator) => Ok(Choice::Emulator),
@@ -89,6 +96,9 @@ impl Run {
         let parameters = parameters.map_err(|error| Failure::bad_input(error.to_string()))?;
         if let (Some(model), Chosen::Emulator(emulator)) = (self.cache.cache_model, &mut chosen) {
             *emulator = std::mem::take(emulator).with_cache_model(model);
+        }
+        if let (Some(seed), Chosen::Emulator(emulator)) = (self.schedule, &mut chosen) {
+            *emulator = std::mem::take(emulator).with_schedule(seed);
         }
         // A pass may add a run-time size, so the sizes are those of the rewritten program.
         let rewritten = self.program.rewrite(&source, &program, target, Pipeline::new())?;

@@ -1,10 +1,12 @@
 //! Programs for standard problems. Shapes list the slowest axis first.
 
+mod collective;
 mod fft;
 mod gemm;
 mod lanes;
 mod token;
 
+pub use collective::{CollectiveProblem, slab_fft};
 pub use fft::{Fft, FftLayout, Precision, convolution};
 pub use gemm::{Activation, Gemm, GemmLayout, GemmSize};
 pub use lanes::{ExchangeForm, WarpExchange, shuffle};

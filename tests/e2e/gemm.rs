@@ -378,7 +378,7 @@ fn the_remaps_give_the_misses_that_their_footprints_predict() {
     let report: serde_json::Value = serde_json::from_str(&finished.stdout).unwrap();
     assert_eq!((finished.status, &report["modelled"]), (0, &true.into()));
     let misses: Vec<u64> = (0..4).map(|order| report["cases"][order]["total"]["misses"].as_u64().unwrap()).collect();
-    // Tiles are 32 by 64, so 16 by 8 of them. A panel of `a` is 32 lines, and one of `b` 64.
-    let lines = |rows: u64, columns: u64| 4 * (rows * 32 + columns * 64) + 512 * 512 * 2 / 128;
-    assert_eq!(misses, [lines(16, 2), lines(4, 8), lines(4, 8), lines(4, 8)]);
+    // There are 8 by 16 tiles of 64 by 32. A row of them reads 64 lines of `a`, and a pair of columns 64 of `b`.
+    let lines = |rows: u64, pairs: u64, dies_on_a_line_of_d: u64| 4 * 64 * (rows + pairs) + 4096 * dies_on_a_line_of_d;
+    assert_eq!(misses, [lines(8, 4, 2), lines(2, 8, 1), lines(2, 8, 1), lines(4, 4, 1)]);
 }

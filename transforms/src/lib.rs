@@ -26,7 +26,7 @@ mod pipeline;
 mod prove;
 mod simplify;
 
-pub use lower::{Argument, Element, Input, LoweredKernel, Transfer, lower, lower_with};
+pub use lower::{Argument, Element, Input, LoweredKernel, Transfer, lower, lower_function, lower_with, pe_bytes};
 pub use machine::{Banks, Machine, Phases};
 pub use passes::*;
 pub use pipeline::{Pass, PassError, Pipeline};

@@ -1,8 +1,8 @@
 //! The pass manager.
 
 use crate::{
-    AssignBuffers, Fuse, LowerExchanges, LowerReductions, Machine, PlanDfts, Schedule, TileContract, TileCopy, TileMap,
-    WorkgroupMap, XccRemap,
+    AssignBuffers, Fuse, LowerCollectives, LowerExchanges, LowerReductions, Machine, PlanDfts, Schedule, TileContract,
+    TileCopy, TileMap, WorkgroupMap, XccRemap,
 };
 use ordinate_ir::{Diagnostic, InvalidProgram, Program};
 use std::collections::BTreeMap;
@@ -64,6 +64,7 @@ impl Pipeline {
             .then(TileContract)
             .then(TileMap)
             .then(TileCopy::default())
+            .then(LowerCollectives)
             .then(LowerReductions)
             .then(LowerExchanges)
     }
@@ -129,7 +130,7 @@ impl Options<'_> {
 
 type Constructor = fn(&mut Options<'_>) -> Result<Box<dyn Pass>, PassError>;
 
-const PASSES: [(&str, Constructor); 11] = [
+const PASSES: [(&str, Constructor); 12] = [
     (Schedule::NAME, |options| Ok(Box::new(Schedule::from_options(options)?))),
     (PlanDfts::NAME, |_| Ok(Box::new(PlanDfts))),
     (Fuse::NAME, |options| Ok(Box::new(Fuse::from_options(options)?))),
@@ -139,6 +140,7 @@ const PASSES: [(&str, Constructor); 11] = [
     (TileCopy::NAME, |options| Ok(Box::new(TileCopy::from_options(options)?))),
     (WorkgroupMap::NAME, |options| Ok(Box::new(WorkgroupMap::from_options(options)?))),
     (XccRemap::NAME, |options| Ok(Box::new(XccRemap::from_options(options)?))),
+    (LowerCollectives::NAME, |_| Ok(Box::new(LowerCollectives))),
     (LowerReductions::NAME, |_| Ok(Box::new(LowerReductions))),
     (LowerExchanges::NAME, |_| Ok(Box::new(LowerExchanges))),
 ];

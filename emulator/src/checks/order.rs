@@ -19,6 +19,10 @@ impl Acquires {
     pub fn now(&self) -> u64 {
         self.0.load(SeqCst)
     }
+
+    pub fn add(&self) -> u64 {
+        self.0.fetch_add(1, SeqCst) + 1
+    }
 }
 
 /// The accesses that are known to be over, as of some moment.
@@ -60,10 +64,10 @@ pub(crate) struct Order {
 }
 
 impl Order {
-    pub fn restart(&mut self, waves: u32) {
+    pub fn restart(&mut self, waves: u32, acquired: u64) {
         self.signalled = Past::default();
         self.waves.clear();
-        self.waves.resize(waves as usize, Past::default());
+        self.waves.resize(waves as usize, Past { acquired, ..Past::default() });
         (0..).zip(&mut self.waves).for_each(|(wave, past)| past.add_whole_wave(wave));
     }
 
@@ -96,6 +100,6 @@ impl Order {
     }
 
     pub fn acquire(&mut self, wave: u32, acquires: &Acquires) {
-        self.waves[wave as usize].acquired = acquires.0.fetch_add(1, SeqCst) + 1;
+        self.waves[wave as usize].acquired = acquires.add();
     }
 }

@@ -12,7 +12,7 @@ pub(crate) use metadata::KernelMetadata;
 use crate::architecture::{Architecture, Target};
 use crate::decode::Program;
 use crate::memory::Region;
-use crate::{Launch, LoadError, Memory, Report, RunError, machine};
+use crate::{Launch, LoadError, Memory, Report, RunError, Site, machine};
 use elf::Elf;
 
 /// A linked AMDGPU code object, decoded and ready to run.
@@ -133,11 +133,25 @@ impl CodeObject {
         memory: &mut Memory,
         progress: &(dyn Fn(u64, u64) + Sync),
     ) -> Result<Report, RunError> {
-        let kernel = self.kernel(&launch.kernel).ok_or_else(|| RunError::UnknownKernel {
+        machine::run(self, launch, memory, progress)
+    }
+
+    /// How many of a launch's workgroups the GPU holds at once.
+    pub fn resident_workgroups(&self, launch: &Launch) -> Result<u64, RunError> {
+        machine::resident_workgroups(self, launch)
+    }
+
+    pub(crate) fn kernel_of(&self, launch: &Launch) -> Result<&Kernel, RunError> {
+        self.kernel(&launch.kernel).ok_or_else(|| RunError::UnknownKernel {
             kernel: launch.kernel.clone(),
             available: self.kernels().map(|kernel| kernel.name.clone()).collect(),
-        })?;
-        machine::run(self, kernel, launch, memory, progress)
+        })
+    }
+
+    pub(crate) fn site(&self, instruction: u32, workgroup: [u32; 3], wave: u32, lane: u32) -> Site {
+        let instruction = self.program.instruction(instruction);
+        let (function, listing) = (self.program.function_name(instruction).to_owned(), &instruction.listing);
+        Site { function, offset: listing.offset, instruction: listing.text.clone(), workgroup, wave, lane }
     }
 
     fn kernel(&self, name: &str) -> Option<&Kernel> {

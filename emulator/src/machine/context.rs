@@ -64,16 +64,16 @@ impl<'a> Context<'a> {
     }
 
     pub(super) fn start_workgroup(&mut self, index: u64) {
-        (self.workgroup, self.workgroup_index) = (self.dispatch.workgroup(index), index);
+        (self.workgroup, self.workgroup_index) = (self.dispatch.launch.workgroup(index), index);
         self.lds.fill(POISON);
         self.barrier = Barrier::default();
-        self.order.restart(self.dispatch.waves_per_workgroup());
+        self.order.restart(self.dispatch.waves_per_workgroup(), self.dispatch.began());
         self.lds_shadow.clear();
     }
 
     /// A place in this workgroup.
     pub(super) fn site(&self, instruction: u32, wave: u32, lane: usize) -> Site {
-        self.dispatch.site(instruction, self.workgroup, wave, lane as u32)
+        self.dispatch.code.site(instruction, self.workgroup, wave, lane as u32)
     }
 
     /// Ties a trap to the present instruction. An earlier read of unwritten LDS is the likelier cause
@@ -93,7 +93,7 @@ impl<'a> Context<'a> {
 
     /// An acquire at device scope or wider.
     pub fn acquire(&mut self, wave: &Wave) {
-        self.order.acquire(wave.index, &self.dispatch.acquires);
+        self.order.acquire(wave.index, &self.dispatch.shared.acquires);
     }
 
     /// Loads into the vector registers from `first`, extending with zeros to a whole register.

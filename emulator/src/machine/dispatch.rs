@@ -1,10 +1,13 @@
 //! What a driver and the command processor do for a launch: check it, lay out its arguments and
 //! its packet, and fill each wave's first registers.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use super::shared::Shared;
 use super::wave::Wave;
 use crate::architecture::{Generation, MAX_WORKGROUP_SIZE};
 use crate::cache::Caches;
-use crate::checks::{Acquires, WriteShadow};
 use crate::code_object::{Kernel, UserSgpr};
 use crate::decode::{EXEC, TTMP};
 use crate::memory::{
@@ -29,20 +32,28 @@ pub(crate) struct Dispatch<'a> {
     pub lds_bytes: u32,
     pub scratch_bytes: u32,
     pub workgroups: u64,
-    pub acquires: Acquires,
-    pub write_shadow: WriteShadow,
+    pub shared: Arc<Shared<'a>>,
+    /// The number that its first workgroup has among those of all the launches that run side by side.
+    pub first_workgroup: u64,
+    /// The count of acquires when it began.
+    began: AtomicU64,
     pub caches: Option<Caches>,
     kernarg: Region,
     packet: Region,
 }
 
 impl<'a> Dispatch<'a> {
+    pub fn alone(code: &'a CodeObject, launch: &'a Launch, memory: &'a Memory) -> Result<Self, RunError> {
+        Self::new((code, launch), memory, (Arc::new(Shared::new([(code, launch)])), 0))
+    }
+
+    /// `number` is the launch's place among those that share their checks.
     pub fn new(
-        code: &'a CodeObject,
-        kernel: &'a Kernel,
-        launch: &'a Launch,
+        (code, launch): (&'a CodeObject, &'a Launch),
         memory: &'a Memory,
+        (shared, number): (Arc<Shared<'a>>, usize),
     ) -> Result<Self, RunError> {
+        let kernel = code.kernel_of(launch)?;
         let descriptor = &kernel.descriptor;
         let stack = if descriptor.uses_dynamic_stack { DYNAMIC_STACK_BYTES } else { 0 };
         let lds_bytes = descriptor.lds_bytes.saturating_add(launch.dynamic_lds);
@@ -58,8 +69,9 @@ impl<'a> Dispatch<'a> {
             lds_bytes,
             scratch_bytes,
             workgroups: launch.grid.into_iter().map(u64::from).product(),
-            acquires: Acquires::default(),
-            write_shadow: WriteShadow::default(),
+            first_workgroup: shared.first_workgroup(number),
+            shared,
+            began: AtomicU64::new(0),
             caches: None,
             kernarg: Region::read_only(KERNARG_BASE, &kernarg_segment(kernel, launch)?),
             packet: Region::read_only(PACKET_BASE, &packet(launch, lds_bytes, scratch_bytes)),
@@ -97,16 +109,13 @@ impl<'a> Dispatch<'a> {
         per_unit.max(1)
     }
 
-    /// The position of the workgroup at `index` in the order of the grid, which has x fastest.
-    pub fn workgroup(&self, index: u64) -> [u32; 3] {
-        let [width, height, _] = self.launch.grid.map(u64::from);
-        [index % width, index / width % height, index / width / height].map(|id| id as u32)
+    /// The start of a launch acquires, for all its waves.
+    pub fn begin(&self) {
+        self.began.store(self.shared.acquires.add(), Ordering::Relaxed);
     }
 
-    pub fn site(&self, instruction: u32, workgroup: [u32; 3], wave: u32, lane: u32) -> Site {
-        let instruction = self.code.program.instruction(instruction);
-        let (function, listing) = (self.code.program.function_name(instruction).to_owned(), &instruction.listing);
-        Site { function, offset: listing.offset, instruction: listing.text.clone(), workgroup, wave, lane }
+    pub fn began(&self) -> u64 {
+        self.began.load(Ordering::Relaxed)
     }
 
     pub fn fault(&self, site: Site, kind: FaultKind) -> Box<Fault> {

@@ -51,13 +51,13 @@ impl Context<'_> {
         let dispatch = self.dispatch;
         let store = (dispatch.launch.checks && !is_atomic).then(|| {
             let writer = Writer {
-                workgroup: self.workgroup_index,
-                acquires: dispatch.acquires.now(),
+                workgroup: dispatch.first_workgroup + self.workgroup_index,
+                acquires: dispatch.shared.acquires.now(),
                 epoch: wave.pending.store_epoch(),
                 instruction: self.instruction,
                 wave: wave.index as u8,
             };
-            dispatch.write_shadow.store(writer, &mut self.writers, access, self.order.past(wave.index))
+            dispatch.shared.write_shadow.store(writer, &mut self.writers, access, self.order.past(wave.index))
         });
         let mut changed = false;
         let outcome = each_run(dispatch, access, true, |Run { region, page, lanes }| {
@@ -76,8 +76,7 @@ impl Context<'_> {
                 }
             };
             changed |= written.map_err(|(lane, Conflict { address, writer, lane: other })| {
-                let other =
-                    dispatch.site(writer.instruction, dispatch.workgroup(writer.workgroup), writer.wave.into(), other);
+                let other = dispatch.shared.site(writer.instruction, writer.workgroup, writer.wave.into(), other);
                 Trap::of_lane(lane, FaultKind::ConflictingWrites { address, other: Box::new(other) })
             })?;
             Ok(())

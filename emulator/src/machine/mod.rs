@@ -4,18 +4,20 @@ mod access;
 mod banks;
 mod barrier;
 mod context;
+mod devices;
 mod dispatch;
 mod global;
 mod lds;
 mod scheduler;
+mod shared;
 mod wave;
 mod workgroup;
 
 pub(crate) use access::{Access, Addresses, Space};
 pub(crate) use context::Context;
+pub use devices::run_devices;
 pub(crate) use wave::{Lanes, MAX_LANES, Status, Wave, lanes_of};
 
-use crate::code_object::Kernel;
 use crate::{CodeObject, FaultKind, Launch, Memory, Report, RunError};
 use dispatch::Dispatch;
 use scheduler::Progress;
@@ -42,12 +44,10 @@ impl Trap {
     }
 }
 
-pub(crate) fn run(
-    code: &CodeObject,
-    kernel: &Kernel,
-    launch: &Launch,
-    memory: &Memory,
-    progress: Progress,
-) -> Result<Report, RunError> {
-    scheduler::run(&Dispatch::new(code, kernel, launch, memory)?, progress).map_err(RunError::Fault)
+pub(crate) fn run(code: &CodeObject, launch: &Launch, memory: &Memory, progress: Progress) -> Result<Report, RunError> {
+    scheduler::run(&Dispatch::alone(code, launch, memory)?, progress).map_err(RunError::Fault)
+}
+
+pub(crate) fn resident_workgroups(code: &CodeObject, launch: &Launch) -> Result<u64, RunError> {
+    Ok(Dispatch::alone(code, launch, &Memory::new())?.most_resident_workgroups() as u64)
 }

@@ -57,6 +57,10 @@ impl<'a> Workgroup<'a> {
         self.context.workgroup_index
     }
 
+    pub fn ids(&self) -> [u32; 3] {
+        self.context.workgroup
+    }
+
     pub fn steps(&self) -> u64 {
         self.waves.iter().map(|wave| wave.steps).sum()
     }
@@ -78,13 +82,25 @@ impl<'a> Workgroup<'a> {
         }
     }
 
+    /// Gives each wave as many instructions as `slice` says. That is too short to tell whether it is stuck.
+    pub fn take_step(&mut self, slice: impl FnMut() -> u64) -> Result<Turn, Box<Fault>> {
+        (self.context.changed_memory, self.polls) = (false, 0);
+        self.spins.clear();
+        self.round(slice, |_, _| {})?;
+        Ok(match self.has_finished() {
+            true => Turn::Finished,
+            false if self.polls > 0 && !self.context.changed_memory => Turn::Polling,
+            false => Turn::Working,
+        })
+    }
+
     pub fn take_turn(&mut self) -> Result<Turn, Box<Fault>> {
         (self.context.changed_memory, self.polls) = (false, 0);
         // One that was stuck most likely still is.
         if std::mem::take(&mut self.spins).is_empty() {
             let mut steps = 0;
             while steps + self.polls * POLL_COST < self.turn_length {
-                steps += self.round(TIME_SLICE, |_, _| {})?;
+                steps += self.round(|| TIME_SLICE, |_, _| {})?;
                 if self.has_finished() {
                     return Ok(Turn::Finished);
                 }
@@ -104,7 +120,7 @@ impl<'a> Workgroup<'a> {
         let mut steps = 0;
         while steps < self.probe_length && !self.context.changed_memory {
             steps +=
-                self.round(PROBE_SLICE, |instruction, wave| probes[wave.index as usize].observe(instruction, wave))?;
+                self.round(|| PROBE_SLICE, |instruction, wave| probes[wave.index as usize].observe(instruction, wave))?;
             if self.has_finished() {
                 return Ok(Turn::Finished);
             }
@@ -122,11 +138,15 @@ impl<'a> Workgroup<'a> {
     }
 
     /// Gives each running wave one slice, and returns the most instructions that any executed.
-    fn round(&mut self, slice: u64, mut observe: impl FnMut(&'a Instruction, &Wave)) -> Result<u64, Box<Fault>> {
+    fn round(
+        &mut self,
+        mut slice: impl FnMut() -> u64,
+        mut observe: impl FnMut(&'a Instruction, &Wave),
+    ) -> Result<u64, Box<Fault>> {
         let (context, mut longest) = (&mut self.context, 1);
         for wave in self.waves.iter_mut().filter(|wave| wave.status == Status::Running) {
             let before = wave.steps;
-            let outcome = resume(wave, context, slice, &mut self.polls, &mut observe);
+            let outcome = resume(wave, context, slice(), &mut self.polls, &mut observe);
             outcome.map_err(|trap| context.fault(wave, *trap))?;
             longest = longest.max(wave.steps - before);
         }

@@ -44,11 +44,13 @@ pub enum Role {
     Register,
     /// An index that an operation is given as a value, for each element. One outside the dimension is not valid.
     Data,
+    /// The processing element that runs the kernel.
+    Pe,
 }
 
 impl Role {
     /// Every role with its keyword in the text form.
-    pub(crate) const KEYWORDS: [(Self, &'static str); 12] = [
+    pub(crate) const KEYWORDS: [(Self, &'static str); 13] = [
         (Self::User, "user"),
         (Self::Lds, "lds.address"),
         (Self::Linear, "dim"),
@@ -61,6 +63,7 @@ impl Role {
         (Self::Loop, "loop"),
         (Self::Register, "register"),
         (Self::Data, "data"),
+        (Self::Pe, "pe"),
     ];
 
     pub(crate) fn keyword(self) -> &'static str {

@@ -161,6 +161,11 @@ impl Program {
         self.buffer(buffer).alias.unwrap_or(buffer)
     }
 
+    /// Whether each PE has a copy of `buffer` that the others can reach.
+    pub fn is_symmetric(&self, buffer: Buffer) -> bool {
+        self.pes.is_some() && !matches!(self.buffer(buffer).role, BufferRole::Lds | BufferRole::Constant)
+    }
+
     /// Declares what the first contents of `buffer` must meet.
     pub fn require(&mut self, buffer: Buffer, precondition: Precondition) {
         self.buffers[buffer.index()].precondition = Some(precondition);

@@ -1,8 +1,8 @@
 //! Building and rewriting kernels.
 
 use super::{
-    Arithmetic, Block, Comparison, ContractHints, Exchange, Kernel, Mma, Op, OpKind, Path, Program, Reduction, Scalar,
-    Shuffle, Step, TensorMap, Type, Value, View,
+    Arithmetic, Block, Collective, Comparison, ContractHints, Exchange, Kernel, Mma, Op, OpKind, Path, Program,
+    Reduction, Scalar, Scope, Shuffle, Step, TensorMap, Type, Value, View,
 };
 use crate::{Dim, Expr, IntoExpr};
 use rustc_hash::FxHashMap;
@@ -232,9 +232,14 @@ impl KernelBuilder<'_> {
     pub fn op(&mut self, kind: OpKind, operands: &[Value]) -> Option<Value> {
         let results = usize::from(!matches!(
             kind,
-            OpKind::Store(_) | OpKind::Barrier | OpKind::GroupBarrier(_) | OpKind::Await(_)
+            OpKind::Store(_) | OpKind::Barrier | OpKind::GroupBarrier(_) | OpKind::Await(_) | OpKind::Collective(..)
         ));
         self.push(kind, operands, results).first().copied()
+    }
+
+    /// See [`OpKind::Collective`].
+    pub fn collective_in(&mut self, scope: Scope, collective: Collective) {
+        self.op(OpKind::Collective(Box::new(collective), scope), &[]);
     }
 
     /// See [`OpKind::Complex`].

@@ -1,7 +1,8 @@
 //! The control graph: kernels as structured blocks of operations on SSA values.
 
 use super::{
-    AccessMode, ContractHints, DftDirection, Exchange, Mma, Path, Reduction, Relabel, Scalar, Shuffle, Type, View,
+    AccessMode, Collective, ContractHints, DftDirection, Exchange, Mma, Path, Reduction, Relabel, Scalar, Scope,
+    Shuffle, Type, View,
 };
 use crate::entity::entity;
 use crate::{Dim, Expr, Origin};
@@ -105,6 +106,8 @@ pub enum OpKind {
     GroupBarrier(u32),
     /// Waits until at most this many of the workitem's latest [asynchronous](AccessMode::Async) stores are unfinished.
     Await(u32),
+    /// A collective with the workgroups of the same ids on the other PEs. Its views may also start at workgroup and loop dimensions.
+    Collective(Box<Collective>, Scope),
     /// Its third operand, plus the matrix product of the first two.
     Mma(Mma),
     /// Combines its operands.
@@ -161,9 +164,9 @@ impl OpKind {
     pub(crate) fn is_convergent(&self) -> bool {
         match self {
             Self::Exchange(_) | Self::Shuffle(_) | Self::Reduce(_) => true,
-            Self::Barrier | Self::GroupBarrier(_) | Self::Await(_) => true,
+            Self::Barrier | Self::GroupBarrier(_) | Self::Await(_) | Self::Collective(..) => true,
             Self::Mma(mma) => mma.instruction.lanes() > 1,
-            _ => self.view().is_some_and(|view| view.mode != AccessMode::Plain),
+            _ => self.view().is_some_and(|view| view.mode != AccessMode::Plain && !view.mode.synchronises()),
         }
     }
 
@@ -171,7 +174,7 @@ impl OpKind {
     pub(crate) fn operand_count(&self) -> Option<usize> {
         match self {
             Self::Constant(..) | Self::Coordinate(..) | Self::Valid(_) | Self::Load(_) => Some(0),
-            Self::Barrier | Self::GroupBarrier(_) | Self::Await(_) => Some(0),
+            Self::Barrier | Self::GroupBarrier(_) | Self::Await(_) | Self::Collective(..) => Some(0),
             Self::Store(_) | Self::Exchange(_) | Self::Reduce(_) => Some(1),
             Self::Convert(_) | Self::Extract(_) | Self::If(..) => Some(1),
             Self::Arithmetic(Arithmetic::Neg) | Self::Real | Self::Imag | Self::Dft(..) | Self::Relabel(_) => Some(1),
@@ -195,6 +198,14 @@ impl OpKind {
         match self {
             Self::Load(view) | Self::Store(view) => Some(view),
             _ => None,
+        }
+    }
+
+    /// Each view that the operation reads or writes, with whether it writes it.
+    pub(crate) fn accesses(&self) -> SmallVec<[(&View, bool); 2]> {
+        match self {
+            Self::Collective(call, _) => [(&call.source, false), (&call.destination, true)].into(),
+            _ => self.view().map(|view| (view, matches!(self, Self::Store(_)))).into_iter().collect(),
         }
     }
 

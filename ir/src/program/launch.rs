@@ -11,16 +11,21 @@ impl Program {
         let mut paths = Vec::new();
         let mut ends: IndexSet<_> = self.claims().iter().map(|claim| (&claim.from[..], &claim.to[..])).collect();
         for step in self.steps() {
-            if let Step::Copy(_) | Step::Dft(_) = step {
+            if let Step::Copy(_) | Step::Dft(_) | Step::Collective(_) = step {
                 paths.extend(step.accesses().into_iter().map(|(view, _)| &view.path));
             }
             for op in step.ops() {
                 paths.extend(op.kind.path());
+                let view = op.kind.view();
+                ends.extend(
+                    view.and_then(|view| Some((&view.path.from[..], std::slice::from_ref(view.peer.as_ref()?)))),
+                );
                 match &op.kind {
                     OpKind::Exchange(exchange) => {
                         ends.extend([&exchange.source, &exchange.target].map(|from| (&from[..], &exchange.tile[..])))
                     }
                     OpKind::Relabel(relabel) => ends.extend([(&relabel.from[..], &relabel.to[..])]),
+                    OpKind::Collective(call, _) => paths.extend([&call.source.path, &call.destination.path]),
                     _ => {}
                 }
             }

@@ -2,6 +2,7 @@
 
 mod buffers;
 mod builder;
+mod collective;
 mod kernel;
 mod lanes;
 mod launch;
@@ -15,6 +16,7 @@ mod typing;
 
 pub use buffers::{Buffer, BufferInfo, BufferRole, Precondition};
 pub use builder::KernelBuilder;
+pub use collective::{Collective, CollectiveKind, CollectiveStep, Pes, Scope, Team};
 pub use kernel::{Arithmetic, Block, Comparison, Kernel, Op, OpKind, Value};
 pub use lanes::{Exchange, Extent, Means, Reduction, Shuffle, ShuffleKind, UnknownKeyword};
 pub use layout::Layouts;
@@ -22,6 +24,7 @@ pub use matrix::{ContractHints, Fragment, IndexBit, MatrixInstruction, Mma, Unkn
 pub use tables::{Table, root_of_unity};
 pub use tensor::{DftDirection, Relabel, Strategy, TensorDft, TensorMap};
 pub use types::{Scalar, Type, UnknownType};
+pub(crate) use typing::arithmetic_type;
 
 use crate::{CoordGraph, Dim, Expr, Origin};
 use std::ops::{Deref, DerefMut};
@@ -42,7 +45,7 @@ impl Path {
     }
 }
 
-/// How a kernel's access to LDS is made.
+/// How a kernel's access is made.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum AccessMode {
@@ -58,11 +61,27 @@ pub enum AccessMode {
     Matrices,
     /// The same, with each matrix transposed.
     TransposedMatrices,
+    /// A store that adds its operand to a semaphore, atomically. It releases the workitem's earlier accesses, and those
+    /// that a barrier has ordered before it, to every device.
+    Signal,
+    /// A store that waits until a semaphore holds its operand, and takes that away. It acquires what the signals released.
+    /// A semaphore has one waiter at a time.
+    Wait,
 }
 
 impl AccessMode {
-    pub(crate) const KEYWORDS: [(Self, &'static str); 3] =
-        [(Self::Async, "async"), (Self::Matrices, "matrices"), (Self::TransposedMatrices, "matrices.transposed")];
+    pub(crate) const KEYWORDS: [(Self, &'static str); 5] = [
+        (Self::Async, "async"),
+        (Self::Matrices, "matrices"),
+        (Self::TransposedMatrices, "matrices.transposed"),
+        (Self::Signal, "signal"),
+        (Self::Wait, "wait"),
+    ];
+
+    /// Whether it signals or waits.
+    pub fn synchronises(self) -> bool {
+        matches!(self, Self::Signal | Self::Wait)
+    }
 
     /// Whether it loads matrices, transposed or not.
     pub fn loads_matrices(self) -> bool {
@@ -84,12 +103,14 @@ pub struct View {
     pub max_vector: Option<u32>,
     /// How the access is made.
     pub mode: AccessMode,
+    /// In a kernel: the PE whose copy is meant, if not its own. The path's starts lead there too.
+    pub peer: Option<Dim>,
 }
 
 impl View {
     /// `buffer`, seen through `path`.
     pub fn new(buffer: Buffer, path: Path) -> Self {
-        Self { buffer, path, max_vector: None, mode: AccessMode::Plain }
+        Self { buffer, path, max_vector: None, mode: AccessMode::Plain, peer: None }
     }
 }
 
@@ -117,6 +138,8 @@ pub enum Step {
     Dft(TensorDft),
     /// Computes on tensors.
     Map(TensorMap),
+    /// Moves or combines data between PEs.
+    Collective(CollectiveStep),
     /// One launch.
     Kernel(Kernel),
 }
@@ -127,6 +150,7 @@ impl Step {
         match self {
             Self::Copy(copy) => &copy.origin,
             Self::Dft(dft) => &dft.origin,
+            Self::Collective(step) => &step.origin,
             Self::Map(TensorMap(kernel)) | Self::Kernel(kernel) => &kernel.origin,
         }
     }
@@ -135,7 +159,7 @@ impl Step {
     pub fn ops(&self) -> impl Iterator<Item = &Op> {
         let kernel = match self {
             Self::Map(TensorMap(kernel)) | Self::Kernel(kernel) => Some(kernel),
-            Self::Copy(_) | Self::Dft(_) => None,
+            Self::Copy(_) | Self::Dft(_) | Self::Collective(_) => None,
         };
         kernel.into_iter().flat_map(|kernel| kernel.body.all_ops())
     }
@@ -143,26 +167,32 @@ impl Step {
     /// Each view that it reads or writes, with whether it writes it.
     pub fn accesses(&self) -> Vec<(&View, bool)> {
         match self {
-            Self::Copy(TensorCopy { source, destination, .. }) | Self::Dft(TensorDft { source, destination, .. }) => {
+            Self::Copy(TensorCopy { source, destination, .. })
+            | Self::Dft(TensorDft { source, destination, .. })
+            | Self::Collective(CollectiveStep { collective: Collective { source, destination, .. }, .. }) => {
                 vec![(source, false), (destination, true)]
             }
-            Self::Map(_) | Self::Kernel(_) => {
-                self.ops().filter_map(|op| Some((op.kind.view()?, op.results.is_empty()))).collect()
-            }
+            Self::Map(_) | Self::Kernel(_) => self.ops().flat_map(|op| op.kind.accesses()).collect(),
         }
     }
 
     /// Lets `edit` change each of those views.
     pub fn edit_views(&mut self, mut edit: impl FnMut(&mut View)) {
         match self {
-            Self::Copy(TensorCopy { source, destination, .. }) | Self::Dft(TensorDft { source, destination, .. }) => {
+            Self::Copy(TensorCopy { source, destination, .. })
+            | Self::Dft(TensorDft { source, destination, .. })
+            | Self::Collective(CollectiveStep { collective: Collective { source, destination, .. }, .. }) => {
                 [source, destination].into_iter().for_each(edit);
             }
-            Self::Map(TensorMap(kernel)) | Self::Kernel(kernel) => kernel.body.for_each_op_mut(&mut |op| {
-                if let OpKind::Load(view) | OpKind::Store(view) = &mut op.kind {
-                    edit(view);
-                }
-            }),
+            Self::Map(TensorMap(kernel)) | Self::Kernel(kernel) => {
+                kernel.body.for_each_op_mut(&mut |op| match &mut op.kind {
+                    OpKind::Load(view) | OpKind::Store(view) => edit(view),
+                    OpKind::Collective(call, _) => {
+                        [&mut call.source, &mut call.destination].into_iter().for_each(&mut edit)
+                    }
+                    _ => {}
+                })
+            }
         }
     }
 }
@@ -191,6 +221,7 @@ pub struct Program {
     buffers: Vec<BufferInfo>,
     steps: Vec<Step>,
     strategy: Strategy,
+    pes: Option<Pes>,
 }
 
 impl Deref for Program {
@@ -240,7 +271,7 @@ impl Program {
     pub fn kernels(&self) -> impl Iterator<Item = &Kernel> {
         self.steps.iter().filter_map(|step| match step {
             Step::Kernel(kernel) => Some(kernel),
-            Step::Copy(_) | Step::Dft(_) | Step::Map(_) => None,
+            Step::Copy(_) | Step::Dft(_) | Step::Map(_) | Step::Collective(_) => None,
         })
     }
 
@@ -329,9 +360,12 @@ impl Program {
     pub fn edit_paths(&mut self, mut edit: impl FnMut([Expr; 3], &mut Path)) {
         for step in &mut self.steps {
             let Step::Kernel(kernel) = step else { continue };
-            kernel
-                .body
-                .for_each_op_mut(&mut |op| op.kind.path_mut().into_iter().for_each(|path| edit(kernel.grid, path)));
+            kernel.body.for_each_op_mut(&mut |op| match &mut op.kind {
+                OpKind::Collective(call, _) => [&mut call.source, &mut call.destination]
+                    .into_iter()
+                    .for_each(|view| edit(kernel.grid, &mut view.path)),
+                other => other.path_mut().into_iter().for_each(|path| edit(kernel.grid, path)),
+            });
         }
     }
 }

@@ -53,7 +53,7 @@ fn common_scalar(operands: &[Type]) -> Result<Scalar, String> {
     }
 }
 
-fn arithmetic_type(op: Arithmetic, operands: &[Type]) -> Result<Type, String> {
+pub(crate) fn arithmetic_type(op: Arithmetic, operands: &[Type]) -> Result<Type, String> {
     let scalar = common_scalar(operands)?;
     let defined = match op {
         Arithmetic::And | Arithmetic::Or | Arithmetic::Xor => !scalar.part().is_float(),
@@ -178,7 +178,7 @@ impl Kernel {
                     .ok_or_else(|| format!("`contract` takes f16, bf16, f32 or f64, not {scalar}"))?
                     .into()
             }
-            OpKind::Barrier | OpKind::Await(_) => return Ok(Vec::new()),
+            OpKind::Barrier | OpKind::Await(_) | OpKind::Collective(..) => return Ok(Vec::new()),
             OpKind::GroupBarrier(width) => {
                 return check_width(*width, limits::WORKITEMS, "a barrier").map(|()| Vec::new());
             }

@@ -34,7 +34,7 @@ impl<'p> Side<'p> {
             view.path.from.iter().filter_map(|dim| copy.destination.path.from.iter().position(|other| other == dim));
         Ok(Self {
             name: &info.name,
-            length: program.buffer_bytes(view.buffer, sizes)? as usize / info.scalar.bytes(),
+            length: program.part_bytes(view.buffer, sizes)? as usize / info.scalar.bytes(),
             is_affine: is_affine(&map),
             map: map.bind(sizes)?,
             axes: axes.collect(),

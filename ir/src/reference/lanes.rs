@@ -13,8 +13,8 @@ impl Workgroup<'_> {
             let holders = self.holders(op, exchange)?;
             self.exchanges.insert(result, holders);
         }
-        let operand = &self.values[op.operands[0].index()];
-        self.values[result.index()] =
+        let operand = &self.own.values[op.operands[0].index()];
+        self.own.values[result.index()] =
             self.exchanges[&result].iter().map(|slot| slot.map_or(0, |slot| operand[slot])).collect();
         Ok(())
     }
@@ -47,13 +47,13 @@ impl Workgroup<'_> {
             let operand = self.held(op.operands[1], workitem)[0] as u32;
             self.held(op.operands[0], shuffle.source_workitem(workitem, operand, self.wave_size, workitems))
         };
-        self.values[op.results[0].index()] = (0..workitems).flat_map(read).copied().collect();
+        self.own.values[op.results[0].index()] = (0..workitems).flat_map(read).copied().collect();
         Ok(())
     }
 
     pub(super) fn reduce(&mut self, op: &Op, Reduction { op: combine, extent, width }: Reduction) {
         let (ty, width) = (self.kernel.type_of(op.operands[0]), width as usize);
-        let mut values = self.values[op.operands[0].index()].clone();
+        let mut values = self.own.values[op.operands[0].index()].clone();
         for group in values.chunks_mut(width * ty.count) {
             for element in 0..ty.count {
                 let mut prefixes: Vec<u128> = group[element..].iter().step_by(ty.count).copied().collect();
@@ -73,6 +73,6 @@ impl Workgroup<'_> {
                 }
             }
         }
-        self.values[op.results[0].index()] = values;
+        self.own.values[op.results[0].index()] = values;
     }
 }

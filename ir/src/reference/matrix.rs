@@ -85,7 +85,7 @@ impl Workgroup<'_> {
                     multiply(&a, &b, &mut c, depth);
                 }
                 for (lane, element, [m, n, _]) in points(sums) {
-                    self.values[op.results[0].index()]
+                    self.own.values[op.results[0].index()]
                         [(first + lane) * ty.count + number * sums.elements() + element] =
                         ty.scalar.bits_of(c[m * width + n]);
                 }
@@ -96,7 +96,7 @@ impl Workgroup<'_> {
     /// Turns the rows that a load of matrices has fetched into their fragments.
     pub(super) fn deal_matrices(&mut self, op: &Op, is_transposed: bool) {
         let count = self.kernel.type_of(op.results[0]).count;
-        let rows = std::mem::take(&mut self.values[op.results[0].index()]);
+        let rows = std::mem::take(&mut self.own.values[op.results[0].index()]);
         let element = |slot: usize| {
             let (workitem, place) = (slot / count, slot % count);
             let (lane, matrix) = (workitem % 32, place % 8 / 2);
@@ -104,7 +104,7 @@ impl Workgroup<'_> {
             let (row, column) = if is_transposed { (column, row) } else { (row, column) };
             rows[(workitem - lane + 8 * matrix + row) * count + place / 8 * 8 + column]
         };
-        self.values[op.results[0].index()] = (0..rows.len()).map(element).collect();
+        self.own.values[op.results[0].index()] = (0..rows.len()).map(element).collect();
     }
 }
 

@@ -1,5 +1,6 @@
 //! The text form of programs and index expressions. `docs/text-form.md` is its reference.
 
+mod collective;
 mod lexer;
 mod parse_cute;
 mod parse_expr;

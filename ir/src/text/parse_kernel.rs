@@ -2,10 +2,10 @@
 
 use super::lexer::{Cursor, Parsed, Token};
 use super::parse_program::{self, dim, dims, path, scalar, size, starts, view};
-use super::{meaning_of, parse_tensor};
+use super::{collective, meaning_of, parse_tensor};
 use crate::{
     Arithmetic, Block, Comparison, Diagnostic, Exchange, Extent, KernelBuilder, Mma, OpKind, Program, Reduction,
-    Relabel, Scalar, Shuffle, Value, limits,
+    Relabel, Scalar, Scope, Shuffle, Value, limits,
 };
 use indexmap::IndexMap;
 
@@ -189,6 +189,12 @@ impl KernelParser<'_, '_> {
             }
             "barrier" if self.cursor.eat("width") => (OpKind::GroupBarrier(self.cursor.natural()?), Vec::new()),
             "barrier" => (OpKind::Barrier, Vec::new()),
+            "collective" => {
+                let collective = Box::new(collective::parse(self.cursor, builder)?);
+                let scope =
+                    if self.cursor.eat("wave") { Scope::Wave(self.cursor.natural()?) } else { Scope::Workgroup };
+                (OpKind::Collective(collective, scope), Vec::new())
+            }
             "await" => (OpKind::Await(self.cursor.natural()?), Vec::new()),
             "mma" => {
                 let (instruction, operands) = (parse_tensor::instruction(self.cursor)?, self.values()?);

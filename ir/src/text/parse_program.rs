@@ -1,10 +1,10 @@
 //! Parsing declarations, claims and tensor operations.
 
 use super::lexer::{Cursor, Parsed, Token};
-use super::{TEXT_VERSION, meaning_of, parse_expr, parse_kernel, parse_tensor, parse_transform};
+use super::{TEXT_VERSION, collective, meaning_of, parse_expr, parse_kernel, parse_tensor, parse_transform};
 use crate::{
-    AccessMode, Buffer, BufferRole, CoordGraph, Dim, Expr, Exprs, InvalidProgram, Path, Precondition, Program, Role,
-    Scalar, UnknownKeyword, View,
+    AccessMode, Buffer, BufferRole, CoordGraph, Dim, Expr, Exprs, InvalidProgram, Path, Pes, Precondition, Program,
+    Role, Scalar, UnknownKeyword, View,
 };
 use std::str::FromStr;
 
@@ -76,6 +76,15 @@ fn statement(cursor: &mut Cursor<'_>, program: &mut Program) -> Parsed<()> {
         parse_tensor::dft(cursor, program)?;
     } else if keyword == "contract" {
         parse_tensor::contract(cursor, program)?;
+    } else if keyword == "pes" {
+        if program.pes().is_some() || !program.steps().is_empty() {
+            return cursor.reject("`pes` stands once, before the first step");
+        }
+        let count = cursor.natural()?;
+        program.set_pes(if cursor.eat("spread") { Pes::spread(count) } else { Pes::together(count) });
+    } else if keyword == "collective" {
+        let collective = collective::parse(cursor, program)?;
+        program.collective(collective);
     } else if keyword == "map" {
         parse_kernel::map(cursor, program)?;
     } else if keyword == "strategy" {
@@ -165,12 +174,15 @@ fn buffer(cursor: &mut Cursor<'_>, program: &Program) -> Parsed<Buffer> {
     buffer.map_or_else(|| cursor.reject(format!("unknown buffer `{name}`")), Ok)
 }
 
-/// `x[a, b]`, then perhaps `via DIM`, then perhaps `vector N`, then perhaps a mode.
+/// `x[a, b]`, then perhaps `via DIM`, `at DIM`, `vector N` and a mode, in that order.
 pub(super) fn view(cursor: &mut Cursor<'_>, program: &Program) -> Parsed<View> {
     let buffer = buffer(cursor, program)?;
     let mut view = program.view(buffer, starts(cursor, program)?);
     if cursor.eat("via") {
         view.path.to = dim(cursor, program)?;
+    }
+    if cursor.eat("at") {
+        view.peer = Some(dim(cursor, program)?);
     }
     if cursor.eat("vector") {
         view.max_vector = Some(cursor.natural()?);

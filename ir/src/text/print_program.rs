@@ -3,8 +3,8 @@
 use super::{TEXT_VERSION, keyword_of, quoted};
 use crate::{
     AccessMode, Affine, Arithmetic, Block, BufferRole, Comparison, ContractHints, CoordGraph, Dim, Expr, Extent,
-    Formulas, Kernel, Mma, Op, OpKind, Path, Precondition, Program, Reduction, Shuffle, Step, Strategy, Swizzle, Table,
-    TensorCopy, TensorDft, TransformId, TransformKind, Value, View,
+    Formulas, Kernel, Mma, Op, OpKind, Path, Precondition, Program, Reduction, Scope, Shuffle, Step, Strategy, Swizzle,
+    Table, TensorCopy, TensorDft, TransformId, TransformKind, Value, View,
 };
 use rustc_hash::FxHashMap;
 use std::fmt;
@@ -118,6 +118,9 @@ impl Program {
         if view.path.to != info.dim {
             text += &format!(" via {}", self.names(&[view.path.to]));
         }
+        if let Some(peer) = view.peer {
+            text += &format!(" at {}", self.names(&[peer]));
+        }
         if let Some(elements) = view.max_vector {
             text += &format!(" vector {elements}");
         }
@@ -183,6 +186,8 @@ impl Program {
             }
             OpKind::GroupBarrier(width) => format!("barrier width {width}"),
             OpKind::Barrier => "barrier".to_owned(),
+            OpKind::Collective(call, Scope::Workgroup) => self.collective_text(call),
+            OpKind::Collective(call, Scope::Wave(wave)) => format!("{} wave {wave}", self.collective_text(call)),
             OpKind::Await(unfinished) => format!("await {unfinished}"),
             OpKind::Mma(Mma { instruction, steps: 1 }) => format!("mma {} {operands}", instruction.name),
             OpKind::Mma(Mma { instruction, steps }) => format!("mma {} {operands} steps {steps}", instruction.name),
@@ -285,6 +290,9 @@ impl Program {
 impl fmt::Display for Program {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "ordinate {TEXT_VERSION}")?;
+        if let Some(pes) = self.pes() {
+            writeln!(f, "\npes {}{}", pes.count, if pes.is_spread { " spread" } else { "" })?;
+        }
         if self.strategy() != Strategy::default() {
             writeln!(f, "\nstrategy \"{}\"", self.strategy())?;
         }
@@ -295,6 +303,7 @@ impl fmt::Display for Program {
             match step {
                 Step::Copy(copy) => write!(f, "\n{}", self.copy_text(copy))?,
                 Step::Dft(dft) => write!(f, "\n{}", self.dft_text(dft))?,
+                Step::Collective(step) => write!(f, "\n{}", self.collective_text(&step.collective))?,
                 Step::Map(map) => {
                     write!(f, "\n{}", self.map_head(map))?;
                     self.write_block(f, &map.0.body, &ValueNames::of(&map.0), 0)?;

@@ -1,7 +1,9 @@
 //! Checks of the coordinate graph.
 
 use super::Findings;
-use crate::{CoordGraph, Dim, Expr, Formulas, Interval, Node, Origin, Stage, TransformId, TransformKind, limits};
+use crate::{
+    CoordGraph, Dim, Direction, Expr, Formulas, Interval, Node, Origin, Role, Stage, TransformId, TransformKind, limits,
+};
 use rustc_hash::FxHashSet;
 
 impl Findings {
@@ -18,7 +20,12 @@ impl Findings {
         }
         for dim in graph.dims() {
             let dimension = &graph[dim];
-            self.check_size(graph, &dimension.origin, &dimension.name, dimension.size);
+            let is_unused =
+                [Direction::Forward, Direction::Reverse].iter().all(|&way| graph.leaving(dim, way).next().is_none());
+            // An empty buffer may be handed through a program.
+            if !(dimension.role == Role::User && graph.exprs().value(dimension.size) == Some(0) && is_unused) {
+                self.check_size(graph, &dimension.origin, &dimension.name, dimension.size);
+            }
         }
         for id in graph.transforms() {
             self.check_transform(graph, id);

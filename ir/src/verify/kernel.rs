@@ -104,6 +104,12 @@ impl Scope<'_> {
         match &op.kind {
             OpKind::Exchange(exchange) => self.check_exchange(origin, exchange),
             OpKind::Load(view) | OpKind::Store(view) => self.check_mode(op, view),
+            OpKind::Collective(call, _) => {
+                self.findings.check_collective(program, origin, call);
+                let mut outer = [&call.source.path.from[..], &call.destination.path.from].concat();
+                outer.retain(|&dim| matches!(program[dim].role, Role::Workgroup(_) | Role::Loop));
+                self.check_starts(origin, &outer);
+            }
             OpKind::Mma(mma) => self.check_lanes(origin, mma.instruction.name, mma.instruction.lanes()),
             OpKind::Dft(..) | OpKind::Relabel(_) | OpKind::Contract(..) => {
                 self.findings.report(origin, "this operation belongs in a `map`, not in a kernel")
@@ -134,6 +140,7 @@ impl Scope<'_> {
     fn check_mode(&mut self, op: &Op, view: &View) {
         let is_lds = self.program.buffer(view.buffer).role == BufferRole::Lds;
         let loaded = op.results.first().map(|&value| self.kernel.type_of(value));
+        self.findings.check_remote(self.program, &op.origin, view, loaded.is_none());
         if view.mode == AccessMode::Async && !(is_lds && loaded.is_none()) {
             self.findings.report(&op.origin, "only a store to LDS can be `async`");
         }
@@ -199,9 +206,9 @@ impl Scope<'_> {
                         .then(|| format!("`{name}` has size {size}, but the block has {block} along its axis"))
                 }
                 Role::Loop => (!self.loops.contains(&dim)).then(|| format!("no enclosing loop runs over `{name}`")),
-                Role::Register | Role::Data => None,
+                Role::Register | Role::Data | Role::Pe => None,
                 Role::User | Role::Lds | Role::Linear => Some(format!(
-                    "a kernel has no index for `{name}`; its paths start at workgroup, workitem, loop, register and data dimensions"
+                    "a kernel has no index for `{name}`; its paths start at pe, workgroup, workitem, loop, register and data dimensions"
                 )),
             };
             if let Some(message) = message {

@@ -15,8 +15,10 @@
 //! - nothing writes an input, and a copy goes between two buffers in device memory;
 //! - values are defined before they are used, and operations are well typed;
 //! - a kernel's paths start only at its own grid, workgroup, enclosing loops and registers;
-//! - the whole workgroup reaches each barrier, exchange, shuffle and reduction.
+//! - the whole workgroup reaches each barrier, exchange, shuffle, reduction and collective;
+//! - a collective's team lies within the PEs, and its views suit its kind.
 
+mod collective;
 mod coords;
 mod kernel;
 mod tensor;
@@ -79,7 +81,8 @@ impl Findings {
             if let Some(message) = info.precondition.and_then(|precondition| unmeetable(program, info, precondition)) {
                 self.report(origin, format!("the precondition of `{name}` {message}"));
             }
-            for &size in &info.shape {
+            let may_be_empty = |size| info.role.is_visible() && program.exprs().value(size) == Some(0);
+            for &size in info.shape.iter().filter(|&&size| !may_be_empty(size)) {
                 self.check_size(program, origin, name, size);
             }
         }
@@ -108,6 +111,9 @@ impl Findings {
     }
 
     fn check_path(&mut self, program: &CoordGraph, origin: &Origin, from: &[Dim], to: &[Dim]) {
+        if let Some(&dim) = from.iter().chain(to).find(|&&dim| program.exprs().value(program[dim].size) == Some(0)) {
+            return self.report(origin, format!("`{}` is empty, so no path can use it", program[dim].name));
+        }
         let followed = program.route(from, to).and_then(|route| program.follow_symbolically(&route, &mut self.exprs));
         if let Err(error) = followed {
             self.report(origin, error.to_string());
@@ -202,6 +208,7 @@ impl Program {
     pub fn verify(&self) -> Result<(), InvalidProgram> {
         let mut findings = Findings::of(self);
         findings.check_buffers(self);
+        findings.check_pes(self);
         // Paths through a broken graph would only repeat its errors.
         if findings.diagnostics.is_empty() {
             findings.check_temps(self);
@@ -210,6 +217,7 @@ impl Program {
                     Step::Copy(copy) => findings.check_copy(self, copy),
                     Step::Dft(dft) => findings.check_dft(self, dft),
                     Step::Map(map) => findings.check_map(self, map),
+                    Step::Collective(step) => findings.check_collective_step(self, step),
                     Step::Kernel(kernel) => findings.check_kernel(self, kernel),
                 }
             }

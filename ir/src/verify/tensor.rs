@@ -2,8 +2,8 @@
 
 use super::Findings;
 use crate::{
-    AccessMode, BufferRole, ContractHints, DftDirection, Dim, OpKind, Origin, Program, Role, TensorDft, TensorMap,
-    Value, View, limits,
+    AccessMode, BufferRole, CollectiveStep, ContractHints, DftDirection, Dim, OpKind, Origin, Program, Role, TensorDft,
+    TensorMap, Value, View, limits,
 };
 use rustc_hash::FxHashMap;
 
@@ -22,9 +22,22 @@ impl Findings {
 
     pub(super) fn check_tensor_view(&mut self, program: &Program, origin: &Origin, view: &View, is_written: bool) {
         self.check_view(program, origin, view, is_written);
-        if program.buffer(view.buffer).role == BufferRole::Lds || view.mode != AccessMode::Plain {
+        if program.buffer(view.buffer).role == BufferRole::Lds {
             self.report(origin, "only a kernel can use LDS");
+        } else if view.mode != AccessMode::Plain || view.peer.is_some() {
+            self.report(origin, "only a kernel's view can have a mode, or name a PE");
         }
+    }
+
+    pub(super) fn check_collective_step(
+        &mut self,
+        program: &Program,
+        CollectiveStep { collective, origin }: &CollectiveStep,
+    ) {
+        self.check_collective(program, origin, collective);
+        [&collective.source, &collective.destination]
+            .iter()
+            .for_each(|view| self.check_tensor_dims(program, origin, &view.path.from, false));
     }
 
     fn check_constant(&mut self, program: &Program, origin: &Origin, dims: impl IntoIterator<Item = Dim>) {

@@ -10,6 +10,40 @@ pub(super) type Status = c_int;
 /// An opaque pointer of the driver's: a context, module, function, stream or event.
 pub(super) type Handle = *mut c_void;
 
+/// Both drivers give these the same numbers.
+const PINNED: c_int = 1;
+const ON_DEVICE: c_int = 1;
+const READ_WRITE: c_int = 3;
+
+/// `CUmemAllocationProp`, and `hipMemAllocationProp`.
+#[repr(C)]
+pub(super) struct AllocationProperties {
+    kind: c_int,
+    handle_kinds: c_int,
+    location: [c_int; 2],
+    unused: [u64; 2],
+}
+
+impl AllocationProperties {
+    pub fn on(device: c_int) -> Self {
+        Self { kind: PINNED, handle_kinds: 0, location: [ON_DEVICE, device], unused: [0; 2] }
+    }
+}
+
+/// `CUmemAccessDesc`, and `hipMemAccessDesc`.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+#[repr(C)]
+pub(super) struct AccessDescription {
+    location: [c_int; 2],
+    flags: c_int,
+}
+
+impl AccessDescription {
+    pub fn read_write(device: c_int) -> Self {
+        Self { location: [ON_DEVICE, device], flags: READ_WRITE }
+    }
+}
+
 /// The function `name`, which the caller says has type `F`.
 pub(super) unsafe fn function<F: Copy>(library: &Library, name: &str) -> Result<F, String> {
     // SAFETY: the caller vouches for the type.
@@ -60,4 +94,20 @@ api! {
     record_event: "cuEventRecord" | "hipEventRecord" (Handle, Handle);
     await_event: "cuEventSynchronize" | "hipEventSynchronize" (Handle);
     elapsed_ms: "cuEventElapsedTime" | "hipEventElapsedTime" (*mut f32, Handle, Handle);
+    device_attribute: "cuDeviceGetAttribute" | "hipDeviceGetAttribute" (*mut c_int, c_int, c_int);
+    occupancy: "cuOccupancyMaxActiveBlocksPerMultiprocessor" | "hipModuleOccupancyMaxActiveBlocksPerMultiprocessor"
+        (*mut c_int, Handle, c_int, usize);
+    finish: "cuCtxSynchronize" | "hipDeviceSynchronize" ();
+    create_stream: "cuStreamCreate" | "hipStreamCreateWithFlags" (*mut Handle, c_uint);
+    destroy_stream: "cuStreamDestroy_v2" | "hipStreamDestroy" (Handle);
+    can_access_peer: "cuDeviceCanAccessPeer" | "hipDeviceCanAccessPeer" (*mut c_int, c_int, c_int);
+    granularity: "cuMemGetAllocationGranularity" | "hipMemGetAllocationGranularity"
+        (*mut usize, *const AllocationProperties, c_int);
+    reserve: "cuMemAddressReserve" | "hipMemAddressReserve" (*mut u64, usize, usize, u64, u64);
+    free_addresses: "cuMemAddressFree" | "hipMemAddressFree" (u64, usize);
+    create_memory: "cuMemCreate" | "hipMemCreate" (*mut u64, usize, *const AllocationProperties, u64);
+    release_memory: "cuMemRelease" | "hipMemRelease" (u64);
+    map: "cuMemMap" | "hipMemMap" (u64, usize, usize, u64, u64);
+    unmap: "cuMemUnmap" | "hipMemUnmap" (u64, usize);
+    set_access: "cuMemSetAccess" | "hipMemSetAccess" (u64, usize, *const AccessDescription, usize);
 }

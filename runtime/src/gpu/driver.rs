@@ -23,6 +23,14 @@ impl Driver {
         }
     }
 
+    /// The number of the device's attribute that counts its compute units.
+    pub(super) fn compute_units_attribute(self) -> c_int {
+        match self {
+            Self::Hip => 63,
+            Self::Cuda => 16,
+        }
+    }
+
     pub(super) fn load_library(self) -> Result<Library, String> {
         let (variable, usual): (&str, &[&str]) = match self {
             Self::Hip => (

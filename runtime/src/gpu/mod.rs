@@ -3,8 +3,10 @@
 
 mod api;
 mod driver;
+mod group;
 
 pub use driver::Driver;
+pub use group::GpuGroup;
 
 use crate::{Device, Dispatch, ModuleId, RuntimeError};
 use api::{Api, Handle, Status};
@@ -29,13 +31,15 @@ fn describe(api: &Api, status: Status) -> String {
     format!("{} (status {status})", text.unwrap_or(c"unknown error").to_string_lossy())
 }
 
-/// The first GPU of a driver, in its primary context.
+/// One GPU of a driver, in its primary context.
 pub struct Gpu {
     driver: Driver,
     api: Api,
     own_api: OwnApi,
     device: c_int,
     context: Handle,
+    /// Its own, unless it is the default one.
+    stream: Handle,
     name: String,
     processor: String,
     /// The loaded modules, so that a stale or foreign id is refused and never reaches the driver.
@@ -45,10 +49,15 @@ pub struct Gpu {
 impl Gpu {
     /// Loads the driver and opens its first device, or says which of the two is missing.
     pub fn open(driver: Driver) -> Result<Self, RuntimeError> {
-        Self::try_open(driver).map_err(|reason| RuntimeError::Unavailable { driver: driver.name(), reason })
+        Self::open_numbered(driver, 0)
     }
 
-    fn try_open(driver: Driver) -> Result<Self, String> {
+    fn open_numbered(driver: Driver, ordinal: u32) -> Result<Self, RuntimeError> {
+        Self::try_open(driver, ordinal.cast_signed())
+            .map_err(|reason| RuntimeError::Unavailable { driver: driver.name(), reason })
+    }
+
+    fn try_open(driver: Driver, ordinal: c_int) -> Result<Self, String> {
         // Drivers start threads of their own, so their libraries must never be unloaded.
         let library = ManuallyDrop::new(driver.load_library()?);
         let (api, own_api) = (Api::resolve(&library, driver)?, OwnApi::resolve(&library, driver)?);
@@ -61,13 +70,23 @@ impl Gpu {
         // SAFETY: each pointer is to a local of the type and length that the function fills.
         unsafe {
             check((api.init)(0))?;
-            check((api.device)(&mut device, 0))?;
+            check((api.device)(&mut device, ordinal))?;
             check((api.device_name)(name.as_mut_ptr().cast(), name.len() as c_int - 1, device))?;
             check((api.retain_context)(&mut context, device))?;
         }
         let name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned();
         let processor = own_api.processor(device).ok_or("the device does not tell its architecture")?;
-        Ok(Self { driver, api, own_api, device, context, name, processor, modules: RefCell::default() })
+        Ok(Self {
+            driver,
+            api,
+            own_api,
+            device,
+            context,
+            stream: DEFAULT_STREAM,
+            name,
+            processor,
+            modules: RefCell::default(),
+        })
     }
 
     /// Makes the context current, since the thread may have used another, and then runs `call`.
@@ -91,6 +110,24 @@ impl Gpu {
             .get(&id)
             .copied()
             .ok_or_else(|| RuntimeError::Request("the module is not loaded".to_owned()))
+    }
+
+    /// The kernel of a launch, made ready for it.
+    fn function(&self, id: ModuleId, Dispatch { kernel, dynamic_lds, .. }: &Dispatch) -> Result<Handle, RuntimeError> {
+        let symbol = CString::new(kernel.as_str())
+            .map_err(|_| RuntimeError::Request("a kernel's name holds a zero byte".to_owned()))?;
+        let (module, mut function) = (self.module(id)?, null_mut());
+        // SAFETY: the module is loaded, the name is a C string, and the pointer is to a local.
+        self.attempt(&format!("find `{kernel}`"), |api| unsafe {
+            (api.find_function)(&mut function, module, symbol.as_ptr())
+        })?;
+        if *dynamic_lds > 0 {
+            // SAFETY: the function was just found.
+            self.attempt(&format!("give `{kernel}` {dynamic_lds} bytes of LDS"), |_| unsafe {
+                self.own_api.allow_dynamic_lds(function, *dynamic_lds)
+            })?;
+        }
+        Ok(function)
     }
 
     /// Starts the driver's own copy within device memory.
@@ -153,6 +190,10 @@ impl Drop for Events<'_> {
 
 impl Drop for Gpu {
     fn drop(&mut self) {
+        if !self.stream.is_null() {
+            // SAFETY: the stream is its own, and is not used again.
+            unsafe { (self.api.destroy_stream)(self.stream) };
+        }
         // SAFETY: this balances the one retain in `try_open`.
         unsafe { (self.api.release_context)(self.device) };
     }
@@ -224,21 +265,29 @@ impl Device for Gpu {
         })
     }
 
-    fn launch(&self, id: ModuleId, dispatch: &Dispatch) -> Result<(), RuntimeError> {
-        let Dispatch { kernel, grid: [gx, gy, gz], block: [bx, by, bz], dynamic_lds, arguments } = dispatch;
-        let symbol = CString::new(kernel.as_str())
-            .map_err(|_| RuntimeError::Request("a kernel's name holds a zero byte".to_owned()))?;
-        let (module, mut function) = (self.module(id)?, null_mut());
-        // SAFETY: the module is loaded, the name is a C string, and the pointer is to a local.
-        self.attempt(&format!("find `{kernel}`"), |api| unsafe {
-            (api.find_function)(&mut function, module, symbol.as_ptr())
+    fn finish(&self) -> Result<(), RuntimeError> {
+        // SAFETY: it takes no arguments.
+        self.attempt("finish its work", |api| unsafe { (api.finish)() })
+    }
+
+    fn resident_workgroups(&self, id: ModuleId, dispatch: &Dispatch) -> Result<u64, RuntimeError> {
+        let (function, workitems) =
+            (self.function(id, dispatch)?, dispatch.block.into_iter().fold(1, u32::saturating_mul));
+        let (mut on_each, mut units) = (0, 0);
+        // SAFETY: the function is loaded, and the pointer is to a local.
+        self.attempt("tell a kernel's occupancy", |api| unsafe {
+            (api.occupancy)(&mut on_each, function, workitems.cast_signed(), dispatch.dynamic_lds as usize)
         })?;
-        if *dynamic_lds > 0 {
-            // SAFETY: the function was just found.
-            self.attempt(&format!("give `{kernel}` {dynamic_lds} bytes of LDS"), |_| unsafe {
-                self.own_api.allow_dynamic_lds(function, *dynamic_lds)
-            })?;
-        }
+        // SAFETY: the pointer is to a local.
+        self.attempt("count its compute units", |api| unsafe {
+            (api.device_attribute)(&mut units, self.driver.compute_units_attribute(), self.device)
+        })?;
+        Ok(u64::from(on_each.unsigned_abs()) * u64::from(units.unsigned_abs()))
+    }
+
+    fn launch(&self, id: ModuleId, dispatch: &Dispatch) -> Result<(), RuntimeError> {
+        let Dispatch { kernel, grid: [gx, gy, gz], block: [bx, by, bz], dynamic_lds, arguments, .. } = dispatch;
+        let function = self.function(id, dispatch)?;
         let mut pointers: Vec<*mut c_void> = arguments.iter().map(|bytes| bytes.as_ptr().cast_mut().cast()).collect();
         // SAFETY: the driver copies each argument before it returns. It takes their number and
         // sizes from the kernel, and the manifest that came with the module lists the same.
@@ -252,7 +301,7 @@ impl Device for Gpu {
                 *by,
                 *bz,
                 *dynamic_lds,
-                DEFAULT_STREAM,
+                self.stream,
                 pointers.as_mut_ptr(),
                 null_mut(),
             )

@@ -2,6 +2,7 @@
 
 mod cache;
 mod chart;
+mod collective;
 mod cub;
 mod exchange;
 mod fft;
@@ -33,6 +34,8 @@ pub enum Suite {
     Fft(Box<fft::Transforms>),
     /// Matrix products, beside cuBLAS, with workgroup mapping and without
     Gemm(gemm::Products),
+    /// The on-stream collectives of several PEs on one GPU, beside a device copy
+    Collective(collective::Collectives),
     /// Modelled L2 misses of a matrix product under each workgroup remap, on the emulator
     Cache(cache::Orders),
     /// Draws the results that a suite saved, as SVG
@@ -46,6 +49,7 @@ impl Suite {
             Self::Exchange(exchange) => exchange.execute(),
             Self::Fft(transforms) => transforms.execute(),
             Self::Gemm(products) => products.execute(),
+            Self::Collective(collectives) => collectives.execute(),
             Self::Cache(orders) => orders.execute(),
             Self::Chart(chart) => chart.execute(),
         }

@@ -1,11 +1,14 @@
 //! Lowering: from the paths of a kernel to the addresses, guards and vectors that a back end emits.
 
+mod heap;
 mod paths;
 mod recipes;
 mod reciprocal;
 mod resources;
 mod shuffles;
 mod vectorize;
+
+pub use heap::pe_bytes;
 
 use crate::simplify::Normalizer;
 use crate::{Machine, Prover, Simplifier};
@@ -33,6 +36,10 @@ pub enum Input {
     Data(Dim, usize),
     /// 1 if that index is in range, else 0.
     DataInRange(Dim, usize),
+    /// The PE: the workgroup's id along z, plus any [`Argument::FirstPe`].
+    Pe,
+    /// The value of [`Argument::PeStride`].
+    PeStride(Buffer),
 }
 
 /// One argument of a kernel.
@@ -43,6 +50,10 @@ pub enum Argument {
     Buffer(Buffer),
     /// The value of an expression that the host computes from the run-time sizes, as an `i64`.
     Size(Expr),
+    /// In a spread program: the bytes from one PE's copy of a buffer to the next's, a multiple of 16, as an `i64`.
+    PeStride(Buffer),
+    /// In a spread program: the first PE of the device, as an `i64`.
+    FirstPe,
 }
 
 /// The end of a path, for one element of a value.
@@ -101,6 +112,20 @@ pub fn lower_with<'p>(
     machine: &Machine,
     simplifier: &Simplifier,
 ) -> Result<Vec<LoweredKernel<'p>>, Diagnostic> {
+    lower_steps(program, machine, simplifier, MOST_ARGUMENTS)
+}
+
+/// Like [`lower`], for kernels that other device code will call. No host computes anything for them.
+pub fn lower_function<'p>(program: &'p Program, machine: &Machine) -> Result<Vec<LoweredKernel<'p>>, Diagnostic> {
+    lower_steps(program, machine, &Simplifier::default(), 0)
+}
+
+fn lower_steps<'p>(
+    program: &'p Program,
+    machine: &Machine,
+    simplifier: &Simplifier,
+    most_arguments: usize,
+) -> Result<Vec<LoweredKernel<'p>>, Diagnostic> {
     let mut symbols = FxHashSet::default();
     let mut prover = Prover::new(program).map_err(|error| Diagnostic::new(None, error.to_string()))?;
     let lower_step = |step: &'p Step| match step {
@@ -111,6 +136,7 @@ pub fn lower_with<'p>(
             machine,
             simplifier,
             &mut prover,
+            most_arguments,
         ),
         _ => Err(Diagnostic::new(step.origin().position, "a tensor operation is left; run the standard passes")),
     };
@@ -135,6 +161,7 @@ impl<'p> LoweredKernel<'p> {
         machine: &Machine,
         simplifier: &Simplifier,
         prover: &mut Prover<'_>,
+        most_arguments: usize,
     ) -> Result<Self, Diagnostic> {
         let mut lowered = Self {
             program,
@@ -160,6 +187,7 @@ impl<'p> LoweredKernel<'p> {
             match op.kind {
                 OpKind::Exchange(_) => return Err(fail("an exchange is left; run `lower-exchanges`".to_owned())),
                 OpKind::Reduce(_) => return Err(fail("a reduction is left; run `lower-reductions`".to_owned())),
+                OpKind::Collective(..) => return Err(fail("a collective is left; run `lower-collectives`".to_owned())),
                 OpKind::Mma(Mma { instruction, .. })
                     if instruction.lanes() > 1 && !machine.matrix_instructions.contains(&instruction) =>
                 {
@@ -179,9 +207,13 @@ impl<'p> LoweredKernel<'p> {
             }
             if let Some(key) = lowered.view_key(op).filter(|key| !lowered.transfers.contains_key(key)) {
                 let bytes = program.buffer(key.0.buffer).scalar.bytes();
-                let widest =
-                    machine.vector_elements(bytes).min(key.0.max_vector.map_or(usize::MAX, |most| most as usize));
-                let transfers = vectorize::transfers(lowered.elements(op), bytes, widest, &mut normalizer);
+                let most = if key.0.mode.synchronises() { Some(1) } else { key.0.max_vector };
+                let widest = machine.vector_elements(bytes).min(most.map_or(usize::MAX, |most| most as usize));
+                let mut elements = lowered.elements(op).to_vec();
+                lowered
+                    .place_in_heap(&key, &mut elements, &mut normalizer, prover)
+                    .map_err(|error| fail(error.to_string()))?;
+                let transfers = vectorize::transfers(&elements, bytes, widest, &mut normalizer);
                 let is_row = |(transfer, first): (&Transfer, usize)| {
                     transfer.elements.iter().copied().eq(first..first + 8)
                         && normalizer.exprs.value(transfer.guard) == Some(1)
@@ -200,14 +232,14 @@ impl<'p> LoweredKernel<'p> {
         let buffers =
             lowered.buffers().filter(|&buffer| program.buffer(buffer).role != BufferRole::Lds).map(Argument::Buffer);
         let sizes = program.parameters().iter().map(|parameter| Argument::Size(parameter.expr));
-        lowered.arguments = buffers.chain(sizes).collect();
+        lowered.arguments = buffers.chain(lowered.heap_arguments()).chain(sizes).collect();
         roots.extend(kernel.body.all_ops().filter_map(|op| match op.kind {
             OpKind::For(dim, _) => Some(program[dim].size),
             _ => None,
         }));
         let data = kernel.body.all_ops().flat_map(|op| program.data_dims(op.kind.starts()));
         roots.extend(data.map(|dim| program[dim].size));
-        let recipes = Recipes::new(&mut exprs, &roots, MOST_ARGUMENTS.saturating_sub(lowered.arguments.len()));
+        let recipes = Recipes::new(&mut exprs, &roots, most_arguments.saturating_sub(lowered.arguments.len()));
         lowered.arguments.extend(recipes.arguments.into_iter().map(Argument::Size));
         (lowered.exprs, lowered.recipes) = (exprs, recipes.formulas);
         Ok(lowered)
@@ -290,7 +322,7 @@ impl<'p> LoweredKernel<'p> {
         self.recipes.get(&expr).copied()
     }
 
-    /// The kernel's arguments, in order: buffers, run-time sizes, then what the host computes from those.
+    /// The kernel's arguments, in order: buffers, their strides and the first PE, run-time sizes, then what the host computes from those.
     pub fn arguments(&self) -> &[Argument] {
         &self.arguments
     }

@@ -16,6 +16,7 @@ impl LoweredKernel<'_> {
         let input = match self.program[dim].role {
             Role::Workgroup(axis) => Input::Workgroup(axis),
             Role::Workitem(axis) => Input::Workitem(axis),
+            Role::Pe => Input::Pe,
             Role::Loop => Input::Loop(dim),
             _ => return exprs.variable(&format!("{dim:?}"), range),
         };

@@ -55,7 +55,7 @@ impl Vacancy {
             step.accesses().iter().any(|access| program.memory_of(access.0.buffer) == memory && access.1 == is_write)
         };
         if !program.buffer(view.buffer).role.is_visible()
-            || matches!(steps[last], Step::Kernel(_))
+            || matches!(steps[last], Step::Kernel(_) | Step::Collective(_))
             || !program.data_dims(&view.path.from).is_empty()
             || touches(&steps[last], false)
         {
@@ -222,8 +222,12 @@ fn assign(program: &mut Program, steps: &mut [Step]) -> Result<(), MapError> {
     for (buffer, info) in program.buffers().filter(|(_, info)| info.role == BufferRole::Temp && info.alias.is_none()) {
         let mut users =
             (0..steps.len()).filter(|&number| steps[number].accesses().iter().any(|access| access.0.buffer == buffer));
-        let is_free =
-            program.static_size(info.dim).is_some() && program.buffers().all(|(_, other)| other.alias != Some(buffer));
+        // A peer's access may come at any time.
+        let is_remote =
+            |step: &Step| step.accesses().iter().any(|access| access.0.buffer == buffer && access.0.peer.is_some());
+        let is_free = program.static_size(info.dim).is_some()
+            && !steps.iter().any(is_remote)
+            && program.buffers().all(|(_, other)| other.alias != Some(buffer));
         if let Some(first) = users.next().filter(|_| is_free) {
             lives.push(Life { buffer, first, last: users.next_back().unwrap_or(first) });
         }

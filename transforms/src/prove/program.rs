@@ -4,8 +4,8 @@ use super::collisions::{Coordinate, Rivalry};
 use super::walk::Key;
 use super::{Counterexample, Finding, Property, Prover, Verdict};
 use ordinate_ir::{
-    Axis, Block, BufferRole, Dim, Exchange, Kernel, MapError, Op, OpKind, Origin, Program, Role, Sizes, Step,
-    TransformKind, View,
+    Axis, Block, BufferRole, Collective, Dim, Exchange, Kernel, MapError, Op, OpKind, Origin, Program, Role, Sizes,
+    Step, TransformKind, View,
 };
 use std::ops::RangeInclusive;
 
@@ -77,7 +77,7 @@ pub fn prove(program: &Program) -> Result<Vec<Finding>, MapError> {
     for step in program.steps() {
         match step {
             Step::Kernel(kernel) => audit.kernel(kernel)?,
-            Step::Copy(_) | Step::Dft(_) | Step::Map(_) => audit.tensor_operation(step)?,
+            Step::Copy(_) | Step::Dft(_) | Step::Map(_) | Step::Collective(_) => audit.tensor_operation(step)?,
             other => audit.record(
                 Property::Bounds,
                 "a step that the prover does not know".to_owned(),
@@ -169,11 +169,17 @@ impl Audit<'_> {
                 self.path(subject, from, to, origin, site.is_conditional)
             };
             kind.path().map_or(Ok(()), |ends| path(&ends.from, &[ends.to]))?;
-            if let OpKind::Exchange(exchange) = kind {
+            kind.view().and_then(|view| Some(path(&view.path.from, &[view.peer?]))).transpose()?;
+            if let OpKind::Collective(call, _) = kind {
+                self.collective(kernel, call, site)?;
+            } else if let OpKind::Exchange(exchange) = kind {
                 path(&exchange.source, &exchange.tile).and_then(|()| path(&exchange.target, &exchange.tile))?;
                 self.exchange(kernel, exchange, origin)?;
             }
             let OpKind::Store(view) = kind else { continue };
+            if view.mode.synchronises() {
+                continue;
+            }
             stores.push((site, view));
             let rivals: Vec<_> = stores
                 .iter()
@@ -187,6 +193,28 @@ impl Audit<'_> {
             }
             self.record(Property::NoCollision, program.view_text(view), origin, verdict);
         }
+        Ok(())
+    }
+
+    /// Each iteration of a loop is a call of its own, so only workgroups and points are rivals.
+    fn collective(&mut self, kernel: &Kernel, call: &Collective, site: &Site<'_>) -> Result<(), MapError> {
+        let (program, origin, written) = (self.prover.program, &site.op.origin, &call.destination);
+        for view in [&call.source, written] {
+            self.path(program.view_text(view), &view.path.from, &[view.path.to], origin, site.is_conditional)?;
+        }
+        let [mut apart, _] = self.hardware(kernel);
+        apart.extend(call.points(program).into_iter().chain(call.blocks).map(|dim| self.prover.coordinate(dim)));
+        let loops = written.path.from.iter().filter(|&&dim| program[dim].role == Role::Loop);
+        let shared: Vec<Coordinate> = loops.map(|&dim| self.prover.coordinate(dim)).collect();
+        let route = program.route(&written.path.from, &[written.path.to])?;
+        let verdict =
+            self.prover.no_collision([&route, &route], &Rivalry { apart: &apart, shared: &shared, ahead: None })?;
+        self.record(
+            Property::NoCollision,
+            program.view_text(written),
+            origin,
+            unless_uncertain(verdict, site.is_conditional),
+        );
         Ok(())
     }
 
@@ -240,6 +268,13 @@ impl Audit<'_> {
         has_uncounted_barrier: bool,
     ) -> Result<Verdict, MapError> {
         let program = self.prover.program;
+        if earlier.1.peer.is_some() || later.1.peer.is_some() {
+            return Ok(Verdict::Unknown);
+        }
+        let starts = earlier.1.path.from.iter().chain(&later.1.path.from);
+        let pe = Vec::from_iter(
+            starts.copied().find(|&dim| program[dim].role == Role::Pe).map(|dim| self.prover.coordinate(dim)),
+        );
         let [workgroups, workitems] = self.hardware(kernel);
         let route = |view: &View| program.route(&view.path.from, &[view.path.to]);
         let (first, second) = (route(earlier.1)?, route(later.1)?);
@@ -251,7 +286,7 @@ impl Audit<'_> {
         if program.buffer(later.1.buffer).role != BufferRole::Lds {
             verdict = unless_uncertain(
                 self.prover
-                    .no_collision([&first, &second], &Rivalry { apart: &workgroups, shared: &[], ahead: None })?,
+                    .no_collision([&first, &second], &Rivalry { apart: &workgroups, shared: &pe, ahead: None })?,
                 is_conditional,
             );
         }
@@ -260,7 +295,7 @@ impl Audit<'_> {
         let is_uncertain =
             is_conditional || has_uncounted_barrier || earlier.0.loops.len().max(later.0.loops.len()) > common.len();
         let iterations = common.iter().map(|&&(dim, _)| self.prover.coordinate(dim));
-        let shared: Vec<Coordinate> = workgroups.iter().cloned().chain(iterations).collect();
+        let shared: Vec<Coordinate> = workgroups.iter().cloned().chain(pe).chain(iterations).collect();
         let mut within = |shared: &[Coordinate], ahead: Option<Key>, is_uncertain: bool| {
             if !same_elements {
                 return Ok(Verdict::Unknown);

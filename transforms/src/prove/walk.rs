@@ -63,7 +63,7 @@ impl Prover<'_> {
 
     pub(super) fn key_of(&self, dim: Dim) -> Key {
         match self.program[dim].role {
-            role @ (Role::Workgroup(_) | Role::Workitem(_)) => Key::Hardware(role),
+            role @ (Role::Workgroup(_) | Role::Workitem(_) | Role::Pe) => Key::Hardware(role),
             _ => Key::Dim(dim),
         }
     }

@@ -1,5 +1,6 @@
 //! Fusion: removing temporaries, by joining the steps that write them with those that read them.
 
+mod collective;
 mod rules;
 
 use super::tensor::{LAUNCH, Outline, build_map, common_domain, is_open_ended};
@@ -137,6 +138,7 @@ fn name_of(step: &Step) -> &str {
         Step::Map(map) => map.name(),
         Step::Kernel(kernel) => &kernel.name,
         Step::Copy(_) => "copy",
+        Step::Collective(step) => step.collective.kind.name(),
         _ => "dft",
     }
 }
@@ -294,6 +296,11 @@ impl Fuser<'_> {
         for &stays in staying {
             let (earlier, later) = (going.min(stays), going.max(stays));
             self.check_order(going, earlier + 1..later, temp)?;
+            if let Step::Collective(step) = &self.steps[stays] {
+                // That costs the collective nothing, and saves the copy.
+                fused.push(collective::relabel(self.program, step, (temp, rule), &gone)?);
+                continue;
+            }
             let stayer = self.as_map(stays)?;
             // In one map all loads come before all stores, so the later step must not read what the earlier wrote.
             let others = |number: usize, is_write: bool| -> Vec<Buffer> {
@@ -322,13 +329,13 @@ impl Fuser<'_> {
             }?;
             (before, after) = (before + self.time(&stayer)?, after + self.time(&map)?);
             is_relabel &= rule != FusionRule::OnChip;
-            fused.push(map);
+            fused.push(self.as_step(map));
         }
         if after > before {
             return refuse(format!("the cost model makes it {:.2} times as slow", after / before));
         }
-        for (&stays, map) in staying.iter().zip(fused) {
-            self.steps[stays] = self.as_step(map);
+        for (&stays, step) in staying.iter().zip(fused) {
+            self.steps[stays] = step;
         }
         self.steps.remove(going);
         Ok(if is_relabel { FusionRule::Relabel } else { rule })

@@ -1,0 +1,149 @@
+//! Programs for several PEs.
+
+use super::{Precision, verified};
+use crate::Error;
+use ordinate_ir::{
+    Buffer, BufferRole, Collective, CollectiveKind, DftDirection, Dim, Path, Pes, Program, Role, Scalar, Scope, Team,
+    View,
+};
+
+/// One collective from `source` to `dest`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct CollectiveProblem {
+    /// What it does.
+    pub kind: CollectiveKind,
+    /// The PEs that run the program.
+    pub pes: Pes,
+    /// Those of them that take part.
+    pub team: Team,
+    /// The elements of one block, or of the whole if it has no blocks. With none, the program has no step.
+    pub count: u64,
+    /// The type of the elements.
+    pub scalar: Scalar,
+    /// Who carries it out in a kernel. Without that it is a step of its own.
+    pub scope: Option<Scope>,
+    /// Whether `dest` is the memory of `source`.
+    pub in_place: bool,
+}
+
+impl CollectiveProblem {
+    /// A step of its own, of all the PEs.
+    pub fn new(kind: CollectiveKind, pes: Pes, count: u64, scalar: Scalar) -> Self {
+        Self { kind, pes, team: Team::world(pes.count), count, scalar, scope: None, in_place: false }
+    }
+
+    /// The elements of `source` and of `dest` on each PE.
+    pub fn lengths(&self) -> [u64; 2] {
+        let all = self.count.saturating_mul(self.team.size.into());
+        [self.kind == CollectiveKind::Alltoall, self.kind.has_blocks()]
+            .map(|has_blocks| if has_blocks { all } else { self.count })
+    }
+
+    fn buffers(&self) -> (Program, [Buffer; 2]) {
+        let (mut program, [read, written]) = (Program::new(), self.lengths());
+        program.set_pes(self.pes);
+        let source = program.add_buffer(
+            "source",
+            if self.in_place { BufferRole::InOut } else { BufferRole::Input },
+            self.scalar,
+            [read],
+        );
+        let dest = program.output("dest", self.scalar, [written]);
+        if self.in_place {
+            program.alias(dest, source);
+        }
+        (program, [source, dest])
+    }
+
+    /// The program.
+    pub fn program(&self) -> Result<Program, Error> {
+        if self.in_place && self.kind.has_blocks() {
+            return Err(Error::Argument(format!("`{}` cannot work in place", self.kind.name())));
+        }
+        if self.pes.count > 0 && Team::world(self.pes.count).split(self.team).is_none() {
+            return Err(Error::Argument(format!(
+                "the team ({}) does not lie within the {} PEs",
+                self.team, self.pes.count
+            )));
+        }
+        let (mut program, [source, dest]) = self.buffers();
+        program.verify()?;
+        if self.count == 0 {
+            // Whatever is wrong with a call that moves one element is wrong with this one.
+            return Self { count: 1, ..*self }.program().map(|_| program);
+        }
+        let (blocks, point) =
+            (self.kind.has_blocks().then(|| program.dim("block", self.team.size)), program.dim("i", self.count));
+        let dims = |blocks: Option<Dim>| Vec::from_iter(blocks.into_iter().chain([point]));
+        let source = program.row_major(source, dims(blocks.filter(|_| self.kind == CollectiveKind::Alltoall)));
+        let dest = if self.in_place { source.clone() } else { program.row_major(dest, dims(blocks)) };
+        let collective = Collective::new(self.kind, self.team, [source, dest], blocks);
+        match self.scope {
+            None => program.collective(collective),
+            Some(scope) => program.kernel(self.kind.name(), 1, 256, |kernel| kernel.collective_in(scope, collective)),
+        }
+        verified(program)
+    }
+}
+
+/// A view with an end of its own, so that one buffer can be seen in several ways.
+fn seen(program: &mut Program, buffer: Buffer, dims: &[Dim]) -> View {
+    let elements = program.buffer(buffer).dim;
+    let end = program.dim_like(elements);
+    program.set_role(end, Role::User);
+    program.flatten(dims, end);
+    View::new(buffer, Path::new(dims, end))
+}
+
+/// A complex 3D transform from `x` to `y`, which are cut into a slab for each PE along their slowest axis.
+///
+/// Each PE transforms its planes. An `alltoall` then gives it whole columns of the slowest axis, and another returns
+/// them. The first two lengths are multiples of the number of PEs.
+pub fn slab_fft(lengths: [u64; 3], pes: Pes, precision: Precision, direction: DftDirection) -> Result<Program, Error> {
+    let ([planes, rows, columns], count, scalar) = (lengths, u64::from(pes.count), precision.scalars()[1]);
+    if count == 0 || !planes.is_multiple_of(count) || !rows.is_multiple_of(count) {
+        return Err(Error::Argument(format!(
+            "the first two lengths, {planes} and {rows}, must be multiples of the {count} PEs"
+        )));
+    }
+    let (mut program, shape) = (Program::new(), [planes / count, rows, columns]);
+    program.set_pes(pes);
+    let (x, y) = (program.input("x", scalar, shape), program.output("y", scalar, shape));
+    program.verify()?;
+    let [plane, row, column, peer, own_plane, own_row] = [
+        ("plane", planes),
+        ("row", rows),
+        ("column", columns),
+        ("peer", count),
+        ("own.plane", planes / count),
+        ("own.row", rows / count),
+    ]
+    .map(|(name, size)| program.dim(name, size));
+    let [by_planes, columns_in, columns_out] =
+        ["by.planes", "columns", "by.columns"].map(|name| program.temp(name, scalar, shape));
+    let (slab, pencils) = ([own_plane, peer, own_row, column], [own_row, peer, own_plane, column]);
+    let transpose = |program: &mut Program, name: &str, from: (Buffer, [Dim; 4]), to: (Buffer, [Dim; 4])| {
+        let blocks = [peer, own_plane, own_row, column];
+        let [sent, received] =
+            ["sent", "received"].map(|stage| program.temp(&format!("{name}.{stage}"), scalar, shape));
+        let [source, sent, received, destination] =
+            [from, (sent, blocks), (received, blocks), to].map(|(buffer, dims)| seen(program, buffer, &dims));
+        program.copy(source, sent.clone());
+        program.collective(Collective::new(
+            CollectiveKind::Alltoall,
+            Team::world(pes.count),
+            [sent, received.clone()],
+            Some(peer),
+        ));
+        program.copy(received, destination);
+    };
+    let [source, destination] = [x, by_planes].map(|buffer| program.row_major(buffer, [own_plane, row, column]));
+    program.dft(direction, source, destination, [[row; 2], [column; 2]]);
+    transpose(&mut program, "there", (by_planes, slab), (columns_in, pencils));
+    let [source, destination] =
+        [columns_in, columns_out].map(|buffer| program.row_major(buffer, [own_row, plane, column]));
+    program.dft(direction, source, destination, [[plane; 2]]);
+    transpose(&mut program, "back", (columns_out, pencils), (y, slab));
+    verified(program)
+}
