@@ -56,6 +56,7 @@ pub use world::{CollectiveCall, Communicator, World};
 /// The manual's Rust examples run as tests.
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/collectives.md")]
 #[doc = include_str!("../docs/coordinates.md")]
 #[doc = include_str!("../docs/passes.md")]
 #[doc = include_str!("../docs/prover.md")]

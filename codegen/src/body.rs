@@ -108,7 +108,7 @@ impl<'a, 'c> Body<'a, 'c> {
     fn store(&mut self, op: &Op, view: &View, previous: Option<&Op>) -> Result<(), CodegenError> {
         let (access, is_async) = (self.access(op, view), view.mode == AccessMode::Async);
         if view.mode.synchronises() {
-            return access.synchronise(view.mode, &self.elements_of(&op.operands[..1]), &mut self.indices);
+            return access.synchronise(self.target, view.mode, &self.elements_of(&op.operands[..1]), &mut self.indices);
         }
         let is_copy = |load: &&Op| {
             is_async && self.machine.has_async_copies && load.results == op.operands && load.operands.is_empty()

@@ -180,13 +180,14 @@ impl<'c> Access<'_, 'c> {
 
     pub fn synchronise(
         &self,
+        target: &dyn Target,
         mode: AccessMode,
         amounts: &[Element<'c>],
         indices: &mut Indices<'_, 'c>,
     ) -> Result<(), CodegenError> {
         let action = if mode == AccessMode::Signal { Emitter::signal } else { Emitter::wait };
         let act = |&(transfer, semaphore): &Addressed<'_, 'c>| {
-            action(self.emitter, semaphore, amounts[transfer.elements[0]].into_int_value())
+            action(self.emitter, target, semaphore, amounts[transfer.elements[0]].into_int_value())
         };
         for (guard, members) in self.by_guard(indices)? {
             self.guarded(guard, indices, || members.iter().try_for_each(act))?;

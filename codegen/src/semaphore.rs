@@ -1,21 +1,27 @@
 //! Signalling and waiting, at the scope of the whole system.
 
-use crate::{CodegenError, Emitter};
+use crate::{CodegenError, Emitter, Target};
 use inkwell::values::{BasicValue, IntValue, PointerValue};
-use inkwell::{AtomicOrdering, AtomicRMWBinOp, IntPredicate};
+use inkwell::{AtomicOrdering, IntPredicate};
 
 impl<'c> Emitter<'_, 'c> {
-    fn add_atomically(&self, semaphore: PointerValue<'c>, amount: IntValue<'c>) -> Result<(), CodegenError> {
-        Ok(self.builder.build_atomicrmw(AtomicRMWBinOp::Add, semaphore, amount, AtomicOrdering::Monotonic).map(drop)?)
-    }
-
-    pub(crate) fn signal(&self, semaphore: PointerValue<'c>, amount: IntValue<'c>) -> Result<(), CodegenError> {
+    pub(crate) fn signal(
+        &self,
+        target: &dyn Target,
+        semaphore: PointerValue<'c>,
+        amount: IntValue<'c>,
+    ) -> Result<(), CodegenError> {
         self.builder.build_fence(AtomicOrdering::Release, false, "")?;
-        self.add_atomically(semaphore, amount)
+        target.add_atomically(self, semaphore, amount)
     }
 
     /// With one waiter, what it has seen cannot be gone before it takes it.
-    pub(crate) fn wait(&self, semaphore: PointerValue<'c>, amount: IntValue<'c>) -> Result<(), CodegenError> {
+    pub(crate) fn wait(
+        &self,
+        target: &dyn Target,
+        semaphore: PointerValue<'c>,
+        amount: IntValue<'c>,
+    ) -> Result<(), CodegenError> {
         let (builder, [spin, after]) = (&self.builder, self.new_blocks(["spin", "signalled"])?);
         builder.build_unconditional_branch(spin)?;
         builder.position_at_end(spin);
@@ -29,7 +35,7 @@ impl<'c> Emitter<'_, 'c> {
             after,
         )?;
         builder.position_at_end(after);
-        self.add_atomically(semaphore, builder.build_int_neg(amount, "")?)?;
+        target.add_atomically(self, semaphore, builder.build_int_neg(amount, "")?)?;
         Ok(builder.build_fence(AtomicOrdering::Acquire, false, "").map(drop)?)
     }
 }

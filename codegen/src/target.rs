@@ -1,7 +1,6 @@
 //! What a back end supplies, and what it is given to do so.
 
 use crate::LaneRead;
-use inkwell::OptimizationLevel;
 use inkwell::attributes::AttributeLoc;
 use inkwell::builder::{Builder, BuilderError};
 use inkwell::context::Context;
@@ -11,6 +10,7 @@ use inkwell::support::LLVMString;
 use inkwell::targets::{self, CodeModel, FileType, RelocMode, TargetMachine, TargetTriple};
 use inkwell::types::BasicTypeEnum;
 use inkwell::values::{BasicMetadataValueEnum, BasicValueEnum, FunctionValue, IntValue, PointerValue, VectorValue};
+use inkwell::{AtomicOrdering, AtomicRMWBinOp, OptimizationLevel};
 use ordinate_ir::{Axis, Diagnostic, MatrixInstruction};
 use ordinate_transforms::{LoweredKernel, Machine};
 use rustc_hash::FxHashMap;
@@ -114,6 +114,16 @@ pub trait Target: Send + Sync {
 
     /// Emits a barrier that orders the memory accesses of one wave.
     fn wave_barrier(&self, emitter: &Emitter<'_, '_>) -> Result<(), CodegenError>;
+
+    /// Emits a relaxed addition to an `i32` in global memory, which is atomic for the whole system.
+    fn add_atomically<'c>(
+        &self,
+        emitter: &Emitter<'_, 'c>,
+        place: PointerValue<'c>,
+        amount: IntValue<'c>,
+    ) -> Result<(), CodegenError> {
+        Ok(emitter.builder.build_atomicrmw(AtomicRMWBinOp::Add, place, amount, AtomicOrdering::Monotonic).map(drop)?)
+    }
 
     /// Emits the read of an `i32` from another lane.
     fn shuffle<'c>(

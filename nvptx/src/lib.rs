@@ -83,6 +83,19 @@ impl Target for Nvptx {
         emitter.call("llvm.nvvm.bar.warp.sync", &[], &[emitter.word(u32::MAX).into()]).map(drop)
     }
 
+    /// LLVM 22 gives an `atomicrmw` the scope of one GPU, whatever it asks for.
+    fn add_atomically<'c>(
+        &self,
+        emitter: &Emitter<'_, 'c>,
+        place: PointerValue<'c>,
+        amount: IntValue<'c>,
+    ) -> Result<(), CodegenError> {
+        let ty = emitter.context.void_type().fn_type(&[place.get_type().into(), amount.get_type().into()], false);
+        let [text, constraints] = ["red.relaxed.sys.global.add.u32 [$0], $1;", "l,r,~{memory}"].map(str::to_owned);
+        let code = emitter.context.create_inline_asm(ty, text, constraints, true, false, None, false);
+        Ok(emitter.builder.build_indirect_call(ty, code, &[place.into(), amount.into()], "").map(drop)?)
+    }
+
     /// Only a constant that is in range reaches the instruction, which keeps five bits of its operand.
     fn shuffle<'c>(
         &self,

@@ -102,10 +102,11 @@ impl Explain {
             .iter()
             .flat_map(|plan| plan.to_string().lines().map(|line| format!("  {line}\n")).collect::<Vec<_>>())
             .collect();
+        let on_pes = program.pes().map(|pes| format!(", on each of {} PEs", pes.count)).unwrap_or_default();
         let sections = [
             ("plan", plan_lines),
             ("fusions", fusion_lines),
-            (&format!("launches on {target}: {}", kernels.len()), kernel_lines),
+            (&format!("launches on {target}: {}{on_pes}", kernels.len()), kernel_lines),
         ];
         let mut text: String = sections
             .iter()

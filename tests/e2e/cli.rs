@@ -44,6 +44,10 @@ impl Shell {
         Finished { status: output.status.code().unwrap(), stdout, stderr }
     }
 
+    pub fn path(&self, name: &str) -> std::path::PathBuf {
+        self.0.path().join(name)
+    }
+
     pub fn generate(&self, arguments: &str) -> String {
         self.run(&format!("gen {arguments}"), "").stdout
     }

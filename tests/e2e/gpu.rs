@@ -1,4 +1,5 @@
-//! `cargo test --release --test e2e -- --ignored gpu::` runs these.
+//! `cargo test --release --test e2e -- --ignored --test-threads 1 gpu::` runs these. Loading a module can stall every
+//! stream of a GPU, which would deadlock another thread's group.
 
 use crate::{exchanges, fft, gemm, kernels, permute, reductions, run_checked, shuffles, transforms, xcc};
 use ordinate::generate::Precision;
@@ -141,4 +142,34 @@ fn matrix_products_of_run_time_size_and_random_data() {
     let gpu = gpu();
     gemm::check_run_time_sizes(&gpu);
     gemm::check_random_data(&gpu);
+}
+
+fn check_collectives(device: &dyn ordinate::runtime::Device, fits: impl Fn(u32) -> bool) {
+    use crate::collectives::{FORMS, check, problems, programs, world};
+    let cases = problems()
+        .into_iter()
+        .filter(|problem| fits(problem.pes.count))
+        .flat_map(|problem| FORMS.map(|form| (problem, form)));
+    for (_, (problem, form)) in cases.enumerate().filter(|case| crate::is_sampled(case.0, 200)) {
+        check(problem, form, &[device]);
+    }
+    programs::check_rounds(device);
+    programs::check_two_teams(device);
+    world::check_queued_calls(device);
+    for (lengths, pes) in [([128, 128, 128], 8), ([60, 36, 67], 4)] {
+        programs::check_slabs(lengths, ordinate::ir::Pes::spread(pes), Default::default(), device);
+    }
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn collectives_on_one_gpu() {
+    check_collectives(&gpu(), |_| true);
+}
+
+/// Two streams and two parts of a mapped range stand in for two GPUs.
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn collectives_in_a_group_that_has_one_gpu_twice() {
+    check_collectives(&ordinate::runtime::GpuGroup::open(Driver::Cuda, &[0, 0]).unwrap(), |pes| pes.is_multiple_of(2));
 }

@@ -6,6 +6,7 @@ mod addresses;
 mod cache;
 mod checking;
 mod cli;
+mod collectives;
 mod division;
 mod emulate;
 mod examples;
