@@ -1,7 +1,8 @@
 //! `ordinate header`
 
+use super::arguments::create_folder;
 use super::report::{Failure, Report};
-use ordinate::runtime::{RuntimeError, write_atomically};
+use ordinate::runtime::write_atomically;
 use ordinate::{Target, library};
 use serde_json::json;
 use std::path::PathBuf;
@@ -23,7 +24,7 @@ impl Header {
             ("ordinate.h".to_owned(), library::header().into_bytes()),
             (format!("ordinate-{}.bc", self.target), library::bitcode(self.target)?),
         ];
-        std::fs::create_dir_all(&folder).map_err(|source| RuntimeError::File { path: folder.clone(), source })?;
+        create_folder(&folder)?;
         files.iter().try_for_each(|(name, bytes)| write_atomically(&folder.join(name), &[bytes]))?;
         let names = files.map(|(name, _)| name);
         let text = format!("wrote {} in {}\n", names.join(", "), folder.display());

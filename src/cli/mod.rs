@@ -23,7 +23,7 @@ mod simplify;
 mod source;
 mod svg;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use report::{Failure, Report};
 use std::process::ExitCode;
 
@@ -77,6 +77,8 @@ enum Verb {
     Bench(bench::Suite),
     /// List what can run here
     Devices,
+    /// Print a script that completes this command in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 impl Verb {
@@ -96,6 +98,11 @@ impl Verb {
             Self::Header(header) => header.execute(),
             Self::Bench(suite) => suite.execute(),
             Self::Devices => Ok(devices::list()),
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "ordinate", &mut script);
+                Ok(Report::document("script", String::from_utf8_lossy(&script).into_owned()))
+            }
         }
     }
 }

@@ -17,6 +17,7 @@ mod fft_tables;
 mod fusion;
 mod gemm;
 mod gpu;
+mod inputs;
 mod kernels;
 mod manifests;
 mod permute;

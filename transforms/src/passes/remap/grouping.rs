@@ -186,16 +186,32 @@ impl Pass for WorkgroupMap {
 
     fn run(&self, program: &mut Program, _: &Machine) -> Result<(), Diagnostic> {
         let group = self.group.declare(program);
-        remap_program(program, |graph, workgroups| {
-            let shape = match *workgroups {
-                [flat] => tiles_of(graph, flat).ok_or_else(|| {
-                    format!("`{}` does not count tiles along two axes, so there is nothing to group", graph[flat].name)
-                })?,
-                _ => workgroups.iter().map(|&dim| graph[dim].size).collect(),
-            };
-            Ok(permute_workgroups(graph, workgroups, |graph, started, placed| {
-                in_groups(graph, started, placed, &shape, self.axis, group)
-            }))
+        remap_tiles(program, |graph, [started, placed], shape| {
+            Ok(in_groups(graph, started, placed, shape, self.axis, group))
         })
     }
+}
+
+/// Reorders the tiles of every kernel, for a pass of your own. It claims the order a bijection, for the prover to test.
+///
+/// `order` is given two dimensions and the sizes of the tiles' axes, slowest first, of which there are at least two.
+/// It returns the transforms from the first dimension, which counts workgroups as they start, to the second, which is
+/// a tile's row-major index. They must be new: this adds them to the graph, in whichever direction that needs.
+pub fn remap_tiles(
+    program: &mut Program,
+    mut order: impl FnMut(&mut CoordGraph, [Dim; 2], &[Expr]) -> Result<Vec<Transform>, String>,
+) -> Result<(), Diagnostic> {
+    remap_program(program, |graph, workgroups| {
+        let shape = match *workgroups {
+            [flat] => tiles_of(graph, flat).ok_or_else(|| {
+                format!("`{}` does not count tiles along two axes, so there is nothing to group", graph[flat].name)
+            })?,
+            _ => workgroups.iter().map(|&dim| graph[dim].size).collect(),
+        };
+        let mut refusal = None;
+        let new = permute_workgroups(graph, workgroups, |graph, started, placed| {
+            order(graph, [started, placed], &shape).map_err(|message| refusal = Some(message)).unwrap_or_default()
+        });
+        refusal.map_or(Ok(new), Err)
+    })
 }

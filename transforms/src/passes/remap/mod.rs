@@ -7,7 +7,7 @@ mod grouping;
 mod xcc;
 
 pub(crate) use grouping::group_tiles;
-pub use grouping::{GroupAxis, GroupSize, WorkgroupMap, map_workgroups};
+pub use grouping::{GroupAxis, GroupSize, WorkgroupMap, map_workgroups, remap_tiles};
 pub use xcc::{XccRemap, remap_xcc, remap_xcc_chunked};
 
 use indexmap::IndexMap;

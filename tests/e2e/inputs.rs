@@ -1,0 +1,126 @@
+//! Files as people save them, and as earlier releases wrote them.
+
+use crate::cli::Shell;
+use crate::{run_checked, words};
+use ordinate::ir::{Program, Sizes};
+use ordinate::runtime::{Manifest, Session};
+use ordinate::{Emulator, Inputs, Target};
+use std::io::Read;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+fn saved_forms(clean: &str) -> [String; 6] {
+    [
+        clean.replace('\n', "\r\n"),
+        format!("\u{feff}{clean}"),
+        clean.replace(' ', "\t"),
+        format!("\n{}", clean.replace('\n', "\n \n")),
+        clean.trim_end().to_owned(),
+        format!("\u{feff}\r\n{}", clean.trim_end().replace(' ', " \t").replace('\n', "\t\r\n\r\n")),
+    ]
+}
+
+#[test]
+fn a_program_reads_the_same_however_it_was_saved() {
+    let (shell, clean) = (Shell::new(), include_str!("../../graphs/row_sums.ord").replace("sums", "größe_和"));
+    let expected = clean.parse::<Program>().unwrap().to_string();
+    assert!(expected.contains("größe_和"));
+    for text in saved_forms(&clean) {
+        assert_eq!(text.parse::<Program>().unwrap().to_string(), expected);
+        std::fs::write(shell.path("программа.ord"), &text).unwrap();
+        assert_eq!(shell.run("run программа.ord --out größe_和=和.npy", "").status, 0, "{text:?}");
+    }
+}
+
+/// Cases are read before a GPU is looked for, so its absence shows that all were accepted.
+#[test]
+fn a_table_of_cases_reads_the_same_however_it_was_saved() {
+    let shell = Shell::new();
+    for text in saved_forms("Shape, axes, TYPE\n256X256, 1 0, F32\n\"64,32\", 1 0, u8\n") {
+        assert!(shell.run("bench permute -", &text).stderr.contains("timing needs a GPU"), "{text:?}");
+        assert!(
+            shell.run("bench permute -", &text.replace("u8", "u7")).stderr.contains("unknown type `u7`"),
+            "{text:?}"
+        );
+    }
+}
+
+#[test]
+fn shapes_and_types_may_be_typed_in_several_ways() {
+    let shell = Shell::new();
+    let generate =
+        |(shape, scalar): (&str, &str)| shell.generate(&format!("permute --shape {shape} --axes 1,0 --type {scalar}"));
+    let [first, others @ ..] = [("256x128", "bf16"), ("256X128", "BF16"), ("256,128", "Bf16")].map(generate);
+    assert!(first.contains("bf16[256, 128]") && others.iter().all(|other| *other == first));
+}
+
+#[test]
+fn every_version_of_the_npy_header_is_read() {
+    let shell = Shell::new();
+    let (header, transpose) = (
+        "{'descr': '>u2', 'fortran_order': True, 'shape': (2, 3)}\n",
+        shell.generate("permute --shape 2x3 --axes 1,0 --type u16"),
+    );
+    for (version, length_bytes) in [(1, 2), (2, 4), (3, 4)] {
+        let (length, data) = ((header.len() as u32).to_le_bytes(), [1u16, 2, 3, 4, 5, 6].map(u16::to_be_bytes));
+        let file =
+            [b"\x93NUMPY", &[version, 0][..], &length[..length_bytes], header.as_bytes(), data.as_flattened()].concat();
+        std::fs::write(shell.path("x.npy"), file).unwrap();
+        assert_eq!(shell.run("run - --in x=x.npy --out y=y.npy", &transpose).status, 0);
+        assert_eq!(shell.load("y.npy"), (vec![3, 2], vec![1u16, 2, 3, 4, 5, 6]));
+    }
+}
+
+#[test]
+fn a_closed_pipe_ends_the_command_quietly() {
+    let arguments = ["eval", "graphs/transpose.ord", "--from", "i,j", "--to", "x,y", "--all"];
+    let mut command = Command::new(env!("CARGO_BIN_EXE_ordinate"));
+    let mut child = command.args(arguments).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    child.stdout.take().unwrap().read_exact(&mut [0]).unwrap();
+    let output = child.wait_with_output().unwrap();
+    assert_eq!((output.status.code(), &output.stderr[..]), (Some(0), &[][..]));
+}
+
+#[test]
+fn completions_know_the_verbs_and_help_has_no_colour_in_a_pipe() {
+    let shell = Shell::new();
+    for name in ["bash", "zsh", "fish"] {
+        let script = shell.run(&format!("completions {name}"), "").stdout;
+        assert!(["emulate", "cache-model", "slab-fft"].iter().all(|word| script.contains(word)), "{name}");
+    }
+    let help = shell.run("--help", "").stdout;
+    assert!(help.contains("Examples:") && !help.contains('\x1b'));
+}
+
+/// The files in `tests/formats` are never edited. A new version of a format adds a folder.
+fn fixture(name: &str) -> String {
+    std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/formats").join(name)).unwrap()
+}
+
+#[test]
+fn programs_of_every_format_open_whole() {
+    for name in ["transforms", "tensors", "kernels", "product", "pes"] {
+        let text = fixture(&format!("1/{name}.ord"));
+        let program: Program = text.parse().unwrap();
+        assert_eq!(program.to_string(), text, "{name}");
+        let sizes = program.parameters().iter().fold(Inputs::default(), |inputs, size| inputs.size(&size.name, 24));
+        run_checked(&program, &Emulator::new(), sizes);
+    }
+}
+
+#[test]
+fn manifests_of_every_format_open_whole() {
+    for name in ["tensors", "pes"] {
+        let text = fixture(&format!("1/{name}.json"));
+        let as_json = |text: &str| serde_json::from_str::<serde_json::Value>(text).unwrap();
+        assert_eq!(as_json(&Manifest::from_json(&text).unwrap().to_json()), as_json(&text), "{name}");
+    }
+    // No module is kept, so this manifest is given that of a kernel with the same name and arguments.
+    let iota = crate::program(
+        "param N: 1..=64\noutput y: u32[N]\nworkitem i: 64\nflatten i -> y\nkernel iota grid (1) block (64) {\n%i = coordinate u32 i[i]\nstore %i -> y[i]\n}",
+    );
+    let (mut executable, emulator) = (ordinate::compile(&iota, Target::default()).unwrap(), Emulator::new());
+    executable.manifest = Manifest::from_json(&fixture("1/iota.json")).unwrap();
+    let session = Session::new(&emulator, &executable, &Sizes::from([("N".to_owned(), 3)])).unwrap();
+    assert_eq!(words(&session.launch().and_then(|()| session.read("y")).unwrap()), [0, 1, 2]);
+}
