@@ -104,7 +104,9 @@ impl Target for Amdgpu {
     fn llvm_machine(&self) -> Result<TargetMachine, CodegenError> {
         static INITIALISE: Once = Once::new();
         INITIALISE.call_once(|| inkwell::targets::Target::initialize_amd_gpu(&InitializationConfig::default()));
-        target_machine("amdgcn-amd-amdhsa", self.processor, "")
+        // With 16-bit register halves, LLVM 22 makes copies between them and whole registers that overwrite a neighbour.
+        let features = if self.generation.is_rdna() { "-real-true16" } else { "" };
+        target_machine("amdgcn-amd-amdhsa", self.processor, features)
     }
 
     fn annotate_kernel<'c>(

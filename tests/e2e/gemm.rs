@@ -140,6 +140,19 @@ proptest! {
     }
 }
 
+/// Ragged tiles of 16-bit elements load one half of a register and clear the other.
+#[test]
+fn halves_of_registers_do_not_overwrite_each_other() {
+    for (sizes, tile) in [([5, 5, 5], None), ([2, 16, 5], Some([32, 16, 16]))] {
+        let mut case = Case::new(sizes, Scalar::F16);
+        (case.gemm.waves, case.gemm.tile) = (Some([2, 2]), tile);
+        for target in ["gfx1100", "gfx1201"].map(|name| name.parse().unwrap()) {
+            case.check(&Emulator::with_target(target));
+            assert!(machine_code(&case.gemm.program().unwrap(), target).contains("s_endpgm"));
+        }
+    }
+}
+
 /// The reference evaluator runs the kernel itself here, with the copies landing only when they are awaited.
 #[test]
 fn nvidia_kernels_equal_the_definition_on_the_reference_evaluator() {

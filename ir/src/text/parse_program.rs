@@ -84,6 +84,9 @@ fn statement(cursor: &mut Cursor<'_>, program: &mut Program) -> Parsed<()> {
         program.set_pes(if cursor.eat("spread") { Pes::spread(count) } else { Pes::together(count) });
     } else if keyword == "collective" {
         let collective = collective::parse(cursor, program)?;
+        if cursor.at("wave") {
+            return cursor.expected("the end of the line: only a collective in a kernel has a `wave`");
+        }
         program.collective(collective);
     } else if keyword == "map" {
         parse_kernel::map(cursor, program)?;

@@ -53,6 +53,8 @@ pub(super) fn hints(cursor: &mut Cursor<'_>, program: &mut Program) -> Parsed<Co
             hints.group = Some(size(cursor, program)?);
         } else if hints.dies.is_none() && cursor.eat("dies") {
             hints.dies = Some(cursor.natural()?);
+        } else if ["tile", "waves", "stages", "instruction", "group", "dies"].iter().any(|hint| cursor.at(hint)) {
+            return cursor.expected("each hint at most once");
         } else {
             return Ok(hints);
         }

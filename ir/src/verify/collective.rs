@@ -111,7 +111,7 @@ fn check_views(
         ));
     }
     match program.memory_of(source.buffer) == program.memory_of(destination.buffer) {
-        true if kind.has_blocks() => Err(format!("`{name}` cannot work in place")),
+        true if kind.has_blocks() => Err(format!("`{name}` cannot work in place, or between parts of one buffer")),
         true if source != destination => Err(format!("in place, `{name}` must read and write the same view")),
         _ => Ok(()),
     }

@@ -193,6 +193,21 @@ fn packing_and_unpacking_are_folded_into_their_neighbours() {
 }
 
 #[test]
+fn a_temporary_is_reduced_in_place_wherever_it_is_put() {
+    for call in ["reduce add", "broadcast 1"] {
+        let text = format!(
+            "pes 2\ninput x: i32[8]\ntemp t: i32[8]\noutput y: i32[8]\ndim i: 8\nflatten i -> x\nflatten i -> t\nflatten i -> y\ncopy x[i] -> t[i]
+             collective {call} t[i] -> t[i]\nmap m {{\n%a = load t[i]\n%b = neg %a\nstore %b -> y[i]\n}}"
+        );
+        let contents = run_checked(&program(&text), &Emulator::new(), Inputs::default());
+        let x = words(&contents["x"]);
+        let expected = (0..16)
+            .map(|at| x[8 + at % 8].wrapping_add(if call == "reduce add" { x[at % 8] } else { 0 }).wrapping_neg());
+        assert_eq!(words(&contents["y"]), Vec::from_iter(expected));
+    }
+}
+
+#[test]
 fn copies_beside_each_kind_keep_their_meaning() {
     let head = "pes 3\ndim r: 3\ndim i: 4\ndim j: 5\ndim k: 6\ninput x: i32[3, 4, 5]\ntemp t: i32[3, 5, 4]\ntemp u: i32[3, 5, 4]\noutput y: i32[4, 3, 5]
                 flatten (r, i, j) -> x\nflatten (r, j, i) -> t\nflatten (r, j, i) -> u\nflatten (i, r, j) -> y\ncopy x[r, i, j] -> t[r, i, j]\n";

@@ -268,10 +268,16 @@ fn assign(program: &mut Program, steps: &mut [Step]) -> Result<(), MapError> {
         };
         let mut outcome = Ok(());
         for step in &mut steps[life.first..=life.last] {
-            step.edit_views(|view| {
-                if view.buffer == life.buffer && outcome.is_ok() {
-                    outcome = vacancy.host(program, view).map(|hosted| *view = hosted);
+            // A collective in place must keep one view for both its sides.
+            let mut last: Option<[View; 2]> = None;
+            step.edit_views(|view| match &last {
+                Some([old, hosted]) if old == view => *view = hosted.clone(),
+                _ if view.buffer == life.buffer && outcome.is_ok() => {
+                    outcome = vacancy
+                        .host(program, view)
+                        .map(|hosted| last = Some([std::mem::replace(view, hosted.clone()), hosted]));
                 }
+                _ => {}
             });
         }
         outcome?;

@@ -94,7 +94,10 @@ fn remap_program(
         );
     }
     if replacements.is_empty() {
-        return Err(Diagnostic::new(None, "the program has no workgroup dimension to remap; run `tile-copy` first"));
+        return Err(Diagnostic::new(
+            None,
+            "the program has no workgroup dimension to remap; first run the pass that makes its kernels, such as `tile-copy`",
+        ));
     }
     for (&(grid, ids), (old, new)) in &mut replacements {
         let position = ids.iter().flatten().next().and_then(|&dim| program[dim].origin.position);
