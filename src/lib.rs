@@ -61,4 +61,5 @@ pub use world::{CollectiveCall, Communicator, World};
 #[doc = include_str!("../docs/passes.md")]
 #[doc = include_str!("../docs/prover.md")]
 #[doc = include_str!("../docs/simplifier.md")]
+#[doc = include_str!("../docs/tutorial.md")]
 struct Manual;

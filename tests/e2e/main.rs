@@ -20,6 +20,7 @@ mod gpu;
 mod inputs;
 mod kernels;
 mod manifests;
+mod manual;
 mod permute;
 mod reductions;
 mod rocm;
