@@ -101,6 +101,9 @@ impl Route {
     }
 }
 
+/// The transforms that a search looks at before it tries the other side.
+const FIRST_BUDGET: usize = 64;
+
 /// All that follows from some given dimensions.
 struct Flood<'g> {
     graph: &'g CoordGraph,
@@ -112,7 +115,13 @@ struct Flood<'g> {
 }
 
 impl<'g> Flood<'g> {
-    fn new(graph: &'g CoordGraph, from: &[Dim], directions: &[Direction]) -> Self {
+    /// It crosses only the transforms that `leaving` offers, and gives up after looking at `budget` of them.
+    fn new<I: Iterator<Item = TransformId>>(
+        graph: &'g CoordGraph,
+        (from, directions): (&[Dim], &[Direction]),
+        leaving: impl Fn(Dim, Direction) -> I,
+        mut budget: usize,
+    ) -> Option<Self> {
         let source = from.iter().map(|&dim| (dim, None)).collect();
         let mut flood = Self { graph, source, steps: Vec::new(), rivals: Vec::new() };
         let mut crossed = FxHashSet::default();
@@ -123,7 +132,8 @@ impl<'g> Flood<'g> {
                 continue;
             }
             for &direction in directions {
-                for id in graph.leaving(dim, direction) {
+                for id in leaving(dim, direction) {
+                    budget = budget.checked_sub(1)?;
                     let (near, _) = graph[id].sides(direction);
                     if near.iter().all(|dim| flood.source.contains_key(dim)) && crossed.insert(id) {
                         flood.cross(id, direction, &mut pending);
@@ -131,7 +141,7 @@ impl<'g> Flood<'g> {
                 }
             }
         }
-        flood
+        Some(flood)
     }
 
     fn cross(&mut self, id: TransformId, direction: Direction, pending: &mut VecDeque<Dim>) {
@@ -218,6 +228,42 @@ impl CoordGraph {
         if let Some(&dim) = from.iter().find(|&&dim| !given.insert(dim)) {
             return Err(MapError::Repeated(self[dim].name.clone()));
         }
-        Flood::new(self, from, directions).route(from, to)
+        // Many paths may share a start or an end, so the search takes whichever side proves the smaller.
+        let mut budget = FIRST_BUDGET;
+        loop {
+            let outward = Flood::new(self, (from, directions), |dim, direction| self.leaving(dim, direction), budget);
+            let inward = || {
+                let &[direction] = directions else { return None };
+                let useful = self.leading_to(to, direction, budget)?;
+                Flood::new(
+                    self,
+                    (from, directions),
+                    |dim, _| useful.get(&dim).into_iter().flatten().copied(),
+                    usize::MAX,
+                )
+            };
+            match outward.or_else(inward) {
+                Some(flood) => return flood.route(from, to),
+                None => budget *= 4,
+            }
+        }
+    }
+
+    /// The transforms from which `to` can be reached, by the dimensions that they leave, unless there are more than `budget`.
+    fn leading_to(&self, to: &[Dim], direction: Direction, budget: usize) -> Option<FxHashMap<Dim, Vec<TransformId>>> {
+        let (mut useful, mut seen, mut pending) =
+            (FxHashMap::<Dim, Vec<_>>::default(), FxHashSet::default(), to.to_vec());
+        while let Some(dim) = pending.pop() {
+            for id in self.leaving(dim, direction.opposite()) {
+                (seen.len() < budget).then_some(())?;
+                for &near in if seen.insert(id) { self[id].sides(direction).0 } else { &[] } {
+                    pending.extend((!useful.contains_key(&near)).then_some(near));
+                    useful.entry(near).or_default().push(id);
+                }
+            }
+        }
+        // Newest first, as `leaving` has them, so that both searches give one route.
+        useful.values_mut().for_each(|ids| ids.sort_unstable_by_key(|&id| std::cmp::Reverse(id)));
+        Some(useful)
     }
 }

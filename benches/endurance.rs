@@ -1,0 +1,101 @@
+//! Whether memory grows over many compilations, and how time grows with a program: `cargo bench --bench endurance`.
+
+use ordinate::ir::{Program, Scalar};
+use ordinate::{Target, generate};
+use std::error::Error;
+use std::time::Instant;
+
+type Outcome<T> = Result<T, Box<dyn Error>>;
+type Generator = fn(usize) -> String;
+
+/// The allocators keep some of what is freed, so the first compilations do not count.
+const WARM_UP: u64 = 100;
+const PROGRAMS: u64 = 1000;
+const MOST_GROWTH_KIB: u64 = 2048;
+const MOST_RATIO: f64 = 15.0;
+
+fn resident_kib() -> Outcome<u64> {
+    let status = std::fs::read_to_string("/proc/self/status")?;
+    let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).ok_or("the system gives no RssAnon")?;
+    Ok(line.trim_end_matches("kB").trim().parse()?)
+}
+
+fn lines(count: usize, line: impl Fn(usize, usize) -> String) -> String {
+    (0..count).map(|number| line(number, number + 1) + "\n").collect()
+}
+
+fn kernel(declarations: &str, body: &str, count: usize) -> String {
+    format!(
+        "input x: f32[{}]\noutput y: f32[64]\nworkitem lane: 64\nflatten lane -> y\nslice lane -> x offset 0\n{declarations}\
+         kernel k grid (1) block (64) {{\n%v0 = load x[lane]\n{body}store %v{count} -> y[lane]\n}}",
+        64 * count
+    )
+}
+
+fn arithmetic(count: usize) -> String {
+    let line = |this: usize, next: usize| {
+        format!("%v{next} = {} %v{this}, %v{}", ["add", "mul"][this % 2], this.saturating_sub(3))
+    };
+    kernel("", &lines(count, line), count)
+}
+
+fn loads(count: usize) -> String {
+    let paths =
+        lines(count, |this, _| format!("user a{this}: {}\nslice lane -> a{this} offset {}", 64 * count, 64 * this));
+    let line =
+        |this: usize, next: usize| format!("%l{this} = load x[lane] via a{this}\n%v{next} = add %v{this}, %l{this}");
+    kernel(&paths, &lines(count, line), count)
+}
+
+fn copies(count: usize) -> String {
+    let line = |this: usize, _| format!("output y{this}: f32[256]\nflatten i -> y{this}\ncopy x[i] -> y{this}[i]");
+    format!("input x: f32[256]\ndim i: 256\nflatten i -> x\n{}", lines(count, line))
+}
+
+fn fused_maps(count: usize) -> String {
+    let line = |this: usize, next: usize| {
+        let role = if next == count { "output" } else { "temp" };
+        format!(
+            "{role} t{next}: f32[256]\nflatten i -> t{next}\nmap m {{\n%a = load t{this}[i]\n%b = mul %a, %a\nstore %b -> t{next}[i]\n}}"
+        )
+    };
+    format!("input t0: f32[256]\ndim i: 256\nflatten i -> t0\n{}", lines(count, line))
+}
+
+/// The least of five.
+fn seconds(body: &str) -> Outcome<f64> {
+    let program: Program = format!("ordinate 1\n{body}").parse()?;
+    (0..5).try_fold(f64::INFINITY, |least, _| {
+        let start = Instant::now();
+        ordinate::compile(&program, Target::default())?;
+        Ok(start.elapsed().as_secs_f64().min(least))
+    })
+}
+
+fn main() -> Outcome<()> {
+    let (targets, mut resident) = (Vec::from_iter(Target::all()), Vec::new());
+    for number in 0..WARM_UP + PROGRAMS {
+        let program = generate::permute(&[33 + number, 70], &[1, 0], Scalar::F32)?;
+        ordinate::compile(&program, targets[number as usize % targets.len()])?;
+        resident.push(resident_kib()?);
+    }
+    let (before, after) = (resident[WARM_UP as usize - 1], resident[resident.len() - 1]);
+    println!("resident memory: {before} KiB before {PROGRAMS} programs, and {after} KiB after");
+    let mut is_within = after <= before + MOST_GROWTH_KIB;
+    let kinds: [(&str, Generator, usize); 4] = [
+        ("arithmetic", arithmetic, 1000),
+        ("loads", loads, 100),
+        ("copies", copies, 20),
+        ("fused maps", fused_maps, 20),
+    ];
+    for (name, generator, count) in kinds {
+        let (small, large) = (seconds(&generator(count))?, seconds(&generator(10 * count))?);
+        println!(
+            "{name}: {:.1} ms for {count}, and {:.1} times as long for ten times as many",
+            1e3 * small,
+            large / small
+        );
+        is_within &= large / small <= MOST_RATIO;
+    }
+    if is_within { Ok(()) } else { Err("a bound is exceeded".into()) }
+}
