@@ -171,7 +171,7 @@ fn opencl_kernels_get_what_the_definitions_say() {
                     && (problem.kind == kind || kind == BROADCAST && problem.kind.name() == "broadcast")
             };
             for (number, problem) in
-                problems.iter().enumerate().filter(|own| is_own(&own.1) && is_sampled(own.0 + which, 12))
+                problems.iter().enumerate().filter(|own| is_own(&own.1)).skip(which % 11).step_by(11)
             {
                 let statuses =
                     call(&code, &Emulator::with_target(target).with_schedule(number as u64), which, problem, false)

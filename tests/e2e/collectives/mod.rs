@@ -179,7 +179,7 @@ pub fn problems() -> Vec<CollectiveProblem> {
                     if let CollectiveKind::Broadcast { root, .. } = &mut problem.kind {
                         *root = pick / 8 % team.size;
                     }
-                    (problem.team, problem.in_place) = (team, !kind.has_blocks() && pick / 2 % 3 == 0);
+                    (problem.team, problem.in_place) = (team, !kind.has_blocks() && (pick / 2).is_multiple_of(3));
                     all.push(problem);
                 }
             }
