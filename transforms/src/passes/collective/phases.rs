@@ -119,7 +119,7 @@ impl Call<'_> {
     /// The points that one member shares among its workers: all, or where each takes a segment, that.
     fn own_count(&self, program: &mut Program) -> Expr {
         let terms = program.exprs_mut().terms();
-        // Whole lines, so that no two members write to one.
+        // With full vectors these are whole cache lines, so that no two members write to one.
         let grain = self.vector * 8;
         let segment = terms.of(self.count).div_ceil(terms.of(self.members.size) * grain) * grain;
         if self.collective.kind.has_blocks() { self.count } else { segment.expr() }
