@@ -1,6 +1,6 @@
 //! What differs between HIP and CUDA: where the library is, and the functions that only one has.
 
-use super::api::{Handle, Status, function};
+use super::api::{Api, Handle, Status, function};
 use libloading::Library;
 use std::ffi::{CStr, OsString, c_int};
 
@@ -63,13 +63,8 @@ pub(super) struct HipProperties {
 
 /// The functions that have no counterpart in the other driver.
 pub(super) enum OwnApi {
-    Hip {
-        properties: unsafe extern "C" fn(*mut HipProperties, c_int) -> Status,
-    },
-    Cuda {
-        device_attribute: unsafe extern "C" fn(*mut c_int, c_int, c_int) -> Status,
-        set_function_attribute: unsafe extern "C" fn(Handle, c_int, c_int) -> Status,
-    },
+    Hip { properties: unsafe extern "C" fn(*mut HipProperties, c_int) -> Status },
+    Cuda { set_function_attribute: unsafe extern "C" fn(Handle, c_int, c_int) -> Status },
 }
 
 impl OwnApi {
@@ -79,16 +74,13 @@ impl OwnApi {
         unsafe {
             Ok(match driver {
                 Driver::Hip => Self::Hip { properties: function(library, "hipGetDevicePropertiesR0600")? },
-                Driver::Cuda => Self::Cuda {
-                    device_attribute: function(library, "cuDeviceGetAttribute")?,
-                    set_function_attribute: function(library, "cuFuncSetAttribute")?,
-                },
+                Driver::Cuda => Self::Cuda { set_function_attribute: function(library, "cuFuncSetAttribute")? },
             })
         }
     }
 
     /// The processor of `device`, such as `gfx942` or `sm_90`.
-    pub fn processor(&self, device: c_int) -> Option<String> {
+    pub fn processor(&self, api: &Api, device: c_int) -> Option<String> {
         const COMPUTE_CAPABILITY_MAJOR: c_int = 75;
         const COMPUTE_CAPABILITY_MINOR: c_int = 76;
         match self {
@@ -100,11 +92,11 @@ impl OwnApi {
                 // Features follow the name, as in `gfx942:sramecc+:xnack-`.
                 name.to_str().ok()?.split(':').next().map(str::to_owned)
             }
-            Self::Cuda { device_attribute, .. } => {
+            Self::Cuda { .. } => {
                 let attribute = |which: c_int| {
                     let mut value = 0;
                     // SAFETY: the pointer is to an integer that outlives the call.
-                    (unsafe { device_attribute(&mut value, which, device) } == 0).then_some(value)
+                    (unsafe { (api.device_attribute)(&mut value, which, device) } == 0).then_some(value)
                 };
                 Some(format!("sm_{}{}", attribute(COMPUTE_CAPABILITY_MAJOR)?, attribute(COMPUTE_CAPABILITY_MINOR)?))
             }

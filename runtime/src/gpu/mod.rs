@@ -75,7 +75,7 @@ impl Gpu {
             check((api.retain_context)(&mut context, device))?;
         }
         let name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned();
-        let processor = own_api.processor(device).ok_or("the device does not tell its architecture")?;
+        let processor = own_api.processor(&api, device).ok_or("the device does not tell its architecture")?;
         Ok(Self {
             driver,
             api,

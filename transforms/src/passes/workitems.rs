@@ -2,6 +2,18 @@
 
 use ordinate_ir::{Axis, Dim, KernelBuilder, Path, Program, Role, Scalar, Term, Value};
 
+/// Gives `to` the index that `formula` makes of those of `from`. Its second term says where that is valid.
+pub(super) fn define(
+    program: &mut Program,
+    from: &[Dim],
+    to: Dim,
+    formula: impl for<'a> FnOnce(&[Term<'a>]) -> [Term<'a>; 2],
+) {
+    let mut formulas = program.formulas(from, |indices| formula(indices).to_vec());
+    formulas.valid = formulas.values.remove(1);
+    program.custom(from, [to], formulas, None);
+}
+
 /// New dimensions for a kernel's workitems, which no path of the author's can meet.
 pub(super) struct Workitems {
     /// One for each axis that the workgroup extends along.
@@ -30,9 +42,7 @@ impl Workitems {
         to: Dim,
         formula: impl for<'a> FnOnce(Term<'a>) -> [Term<'a>; 2],
     ) -> Path {
-        let mut formulas = program.formulas([self.flat], |id| formula(id[0]).to_vec());
-        formulas.valid = formulas.values.remove(1);
-        program.custom([self.flat], [to], formulas, None);
+        define(program, &[self.flat], to, |id| formula(id[0]));
         Path::new(&self.starts, to)
     }
 

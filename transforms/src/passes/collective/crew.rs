@@ -1,18 +1,17 @@
 //! The workitems that carry out a collective on one PE, and how they share its points.
 
-use crate::passes::workitems::Workitems;
+use crate::passes::workitems::{Workitems, define};
 use ordinate_ir::{Axis, Dim, Expr, IntoExpr, KernelBuilder, MapError, Program, Role, Term};
 
-/// A new dimension, whose index `formula` makes of those of `from`. Its second term says where that is valid.
+/// A new dimension, which `formula` [defines](define).
 pub(super) fn derive(
     program: &mut Program,
     (name, size): (&str, impl IntoExpr),
     from: &[Dim],
     formula: impl for<'a> FnOnce(&[Term<'a>]) -> [Term<'a>; 2],
 ) -> Dim {
-    let (to, mut formulas) = (program.dim(name, size), program.formulas(from, |indices| formula(indices).to_vec()));
-    formulas.valid = formulas.values.remove(1);
-    program.custom(from, [to], formulas, None);
+    let to = program.dim(name, size);
+    define(program, from, to, formula);
     to
 }
 

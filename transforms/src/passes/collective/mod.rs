@@ -57,6 +57,7 @@ fn prepare<'c>(
     let range = program.exprs().range(count);
     let outer: Vec<Expr> =
         workgroups.into_iter().rev().filter(|&size| program.exprs().value(size) != Some(1)).collect();
+    let pes = program.pe_count().into();
     let mut scratch = |name: &str, scalar: Scalar, length: u64| {
         let shape = [&outer[..], &[program.exprs_mut().constant(length.into())]].concat();
         program.add_buffer(name, BufferRole::Scratch, scalar, shape)
@@ -65,10 +66,7 @@ fn prepare<'c>(
     let may_be_direct = matches!(collective.kind, CollectiveKind::Reduce(_)) && range.lo <= direct.into();
     let partials =
         may_be_direct.then(|| scratch("partials", scalar, range.hi.min(direct.into()) as u64 * u64::from(team.size)));
-    let pes = program.pe_count().into();
-    let shape = [&outer[..], &[program.exprs_mut().constant(pes)]].concat();
-    let state =
-        State { semaphores: program.add_buffer("sync", BufferRole::Scratch, Scalar::U32, shape), partials, workgroups };
+    let state = State { semaphores: scratch("sync", Scalar::U32, pes), partials, workgroups };
     let divisor = points.last().map_or(1, |&dim| program.exprs().facts(program[dim].size).divisor);
     let vector = (machine.vector_elements(scalar.bytes()) as u64).min(1 << divisor.trailing_zeros().min(8));
     Call { collective, members: Members { start, stride, size }, root, skips_root, count, vector, state }
