@@ -2,7 +2,8 @@
 
 use crate::{Compiler, Error, Target};
 use ordinate_ir::Program;
-use ordinate_runtime::{Executable, Manifest, write_atomically};
+use ordinate_runtime::internal::write_atomically;
+use ordinate_runtime::{Executable, Manifest};
 use ordinate_transforms::Finding;
 use std::path::{Path, PathBuf};
 

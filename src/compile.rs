@@ -1,11 +1,13 @@
 //! The compile driver.
 
 use crate::{Error, Target, manifest};
-use ordinate_ir::{BufferRole, OpKind, Program, Step};
+use inkwell::module::Module;
+use ordinate_codegen::Extras;
+use ordinate_ir::{BufferRole, Program, Step};
 use ordinate_runtime::Executable;
+use ordinate_transforms::internal::{after_schedule, lower};
 use ordinate_transforms::{
-    Explanation, Finding, Fuse, LowerCollectives, LowerExchanges, LowerReductions, Machine, Pipeline, Schedule,
-    Simplifier, TileContract, TileCopy, TileMap, Verdict, lower_with, prove,
+    Explanation, Finding, Fuse, Machine, Pass, Pipeline, Schedule, Simplifier, TileCopy, Verdict, prove,
 };
 
 /// A module's code as text.
@@ -50,8 +52,23 @@ pub fn compile(program: &Program, target: Target) -> Result<Executable, Error> {
     Ok(Compiler::new(target).compile(program)?.executable)
 }
 
-fn scratch_bytes(compilation: &Compilation) -> u32 {
-    compilation.executable.manifest.kernels.iter().filter_map(|kernel| kernel.scratch_bytes).sum()
+/// A compilation for one choice of machine, with its bitcode if it is for a host's module.
+struct Attempt {
+    compilation: Compilation,
+    bitcode: Option<Vec<u8>>,
+}
+
+impl Attempt {
+    fn scratch_bytes(&self) -> u64 {
+        self.compilation
+            .executable
+            .manifest
+            .kernels
+            .iter()
+            .filter_map(|kernel| kernel.scratch_bytes)
+            .map(u64::from)
+            .sum()
+    }
 }
 
 impl Compiler {
@@ -95,55 +112,85 @@ impl Compiler {
 
     /// Compiles `program`.
     pub fn compile(&self, program: &Program) -> Result<Compilation, Error> {
+        Ok(self.best_attempt(program, None)?.compilation)
+    }
+
+    /// Compiles `program`, and also adds its optimised kernels to an LLVM module of the caller's.
+    ///
+    /// The manifest has their symbols, none of which the module had, and says how to launch them. No pass runs on the module.
+    /// It gets the target's triple and data layout, and is refused and left alone if it has others.
+    /// [`Target::assemble`] makes a code object or PTX of it.
+    pub fn compile_into(&self, program: &Program, module: &Module<'_>) -> Result<Compilation, Error> {
+        ordinate_codegen::check_module(module, self.target.0)?;
+        let Attempt { compilation, bitcode } = self.best_attempt(program, Some(&ordinate_codegen::symbols(module)))?;
+        ordinate_codegen::add_to_module(module, &bitcode.unwrap_or_default(), self.target.0)?;
+        Ok(compilation)
+    }
+
+    fn best_attempt(&self, program: &Program, host_symbols: Option<&[String]>) -> Result<Attempt, Error> {
         program.verify()?;
         // As written, so that a counterexample is in the author's own dimensions.
         let unproved = self.unproved(program)?;
-        let mut best = self.attempt(program, unproved.clone(), &self.target.machine())?;
+        let attempt = |machine: &Machine| self.attempt(program, unproved.clone(), machine, host_symbols);
+        let mut best = attempt(&self.target.machine())?;
         // Spills show only after LLVM. The passes then choose again, for a machine with fewer registers.
         let has_choices = program.steps().iter().any(|step| matches!(step, Step::Dft(_) | Step::Map(_)));
         for quarters in [3, 2] {
-            if scratch_bytes(&best) == 0 || !has_choices {
+            if best.scratch_bytes() == 0 || !has_choices {
                 break;
             }
             let mut smaller = self.target.machine();
             smaller.registers = smaller.registers / 4 * quarters;
             smaller.workitem_registers = smaller.workitem_registers / 4 * quarters;
-            let other = self.attempt(program, unproved.clone(), &smaller).ok();
-            best = other.filter(|other| scratch_bytes(other) < scratch_bytes(&best)).unwrap_or(best);
+            best = attempt(&smaller).ok().filter(|other| other.scratch_bytes() < best.scratch_bytes()).unwrap_or(best);
         }
         Ok(best)
     }
 
-    fn attempt(&self, program: &Program, mut unproved: Vec<Finding>, machine: &Machine) -> Result<Compilation, Error> {
+    /// Runs the standard passes, and adds to `unproved` what is unknown of the kernels of plain copies.
+    ///
+    /// Other kernels need no second proof. Their paths are the proved ones, after tilings that are bijections by their
+    /// form, and placements in LDS are checked point by point as they are chosen.
+    fn rewrite(
+        &self,
+        program: &mut Program,
+        unproved: &mut Vec<Finding>,
+        machine: &Machine,
+    ) -> Result<Explanation, Error> {
+        let has_plain_copies = program.buffers().all(|(_, info)| info.role != BufferRole::Temp)
+            && program.steps().iter().all(|step| matches!(step, Step::Copy(_) | Step::Kernel(_)))
+            && program.kernels().count() < program.steps().len();
+        let (explanation, mut of_kernels) = (self.schedule.apply(program, machine)?, Ok(Vec::new()));
+        after_schedule(Pipeline::new()).run_observed(program, machine, |pass, tiled| {
+            if has_plain_copies && pass == TileCopy::default().name() {
+                of_kernels = self.unproved(tiled);
+            }
+        })?;
+        // What was unknown of a copy is unknown of its kernel too, and is said once.
+        let mut of_kernels = of_kernels?;
+        of_kernels
+            .retain(|new| unproved.iter().all(|old| (old.property, old.position) != (new.property, new.position)));
+        unproved.extend(of_kernels);
+        Ok(explanation)
+    }
+
+    fn attempt(
+        &self,
+        program: &Program,
+        mut unproved: Vec<Finding>,
+        machine: &Machine,
+        host_symbols: Option<&[String]>,
+    ) -> Result<Attempt, Error> {
         let mut program = program.clone();
-        let is_plain = program.buffers().all(|(_, info)| info.role != BufferRole::Temp)
-            && program.steps().iter().all(|step| matches!(step, Step::Copy(_) | Step::Kernel(_)));
-        let explanation = self.schedule.apply(&mut program, machine)?;
-        if !is_plain {
-            // These kernels' paths are the proved ones, after tilings that are bijections by their form.
-            Pipeline::new().then(TileContract).then(TileMap).then(TileCopy::default()).run(&mut program, machine)?;
-        } else if program.kernels().count() < program.steps().len() {
-            Pipeline::new().then(TileCopy::default()).run(&mut program, machine)?;
-            // What was unknown of a copy is unknown of its kernel too, and is said once.
-            let mut of_kernels = self.unproved(&program)?;
-            of_kernels
-                .retain(|new| unproved.iter().all(|old| (old.property, old.position) != (new.property, new.position)));
-            unproved.extend(of_kernels);
-        }
-        if program.pes().is_some() {
-            Pipeline::new().then(LowerCollectives).run(&mut program, machine)?;
-        }
-        // Placements in LDS are checked point by point as they are chosen, so they need no proof.
-        let has_reductions =
-            program.kernels().any(|kernel| kernel.body.all_ops().any(|op| matches!(op.kind, OpKind::Reduce(_))));
-        let reductions = if has_reductions { Pipeline::new().then(LowerReductions) } else { Pipeline::new() };
-        reductions.then(LowerExchanges).run(&mut program, machine)?;
-        let kernels = lower_with(&program, machine, &self.simplifier)?;
-        let output = ordinate_codegen::generate(&kernels, self.target.0, self.listings)?;
-        let manifest = manifest::describe(&program, &kernels, self.target, &output.image)?;
+        let explanation = self.rewrite(&mut program, &mut unproved, machine)?;
+        let kernels = lower(&program, machine, &self.simplifier, host_symbols.unwrap_or_default())?;
+        let extras = Extras { listings: self.listings, bitcode: host_symbols.is_some() };
+        let output = ordinate_codegen::generate(&kernels, self.target.0, extras)?;
+        let manifest = manifest::describe(&program, &kernels, self.target, &output.resources)?;
         let listings = output.llvm.zip(output.assembly).map(|(llvm, assembly)| Listings { llvm, assembly });
-        let mut executable = Executable::new(manifest, output.image.bytes);
+        let mut executable = Executable::new(manifest, output.image);
         executable.constants = manifest::constants(&program);
-        Ok(Compilation { executable, program, unproved, explanation, listings })
+        let compilation = Compilation { executable, program, unproved, explanation, listings };
+        Ok(Attempt { compilation, bitcode: output.bitcode })
     }
 }

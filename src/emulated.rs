@@ -4,31 +4,44 @@ use crate::Target;
 use ordinate_emulator::{
     CacheModel, CacheReport, CodeObject, Counters, GlobalAccess, Launch, Memory, Report, RunError, run_devices,
 };
+use ordinate_runtime::internal::lock;
 use ordinate_runtime::{Device, Dispatch, ModuleId, RuntimeError};
-use std::cell::{Cell, Ref, RefCell};
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::Display;
+use std::sync::{Mutex, MutexGuard};
 
 type ShowProgress = dyn Fn(u64, u64) + Send + Sync;
 
 /// A device that executes AMDGPU machine code on the CPU.
 ///
 /// It is as many devices as there are PEs. Their launches are queued, and run side by side when a result is needed.
+///
+/// Threads may share one, and then take turns. Launches for several PEs need it to themselves until they have finished.
 #[derive(Default)]
 pub struct Emulator {
     target: Target,
-    memory: RefCell<Memory>,
-    modules: RefCell<HashMap<ModuleId, CodeObject>>,
     progress: Option<Box<ShowProgress>>,
-    modules_loaded: Cell<usize>,
-    counters: Cell<Counters>,
     cache_model: Option<CacheModel>,
-    cache_report: RefCell<Option<CacheReport>>,
     schedule: Option<u64>,
+    is_tracing: bool,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    memory: Memory,
+    modules: HashMap<ModuleId, CodeObject>,
+    modules_loaded: usize,
+    counters: Counters,
+    cache_report: Option<CacheReport>,
     /// The launches of each device that have not run yet.
-    queues: RefCell<BTreeMap<u32, Vec<(ModuleId, Launch)>>>,
+    queues: BTreeMap<u32, Vec<(ModuleId, Launch)>>,
     /// The accesses of each launch, if they are being kept.
-    traces: Option<RefCell<Vec<Vec<GlobalAccess>>>>,
+    traces: Vec<Vec<GlobalAccess>>,
+}
+
+fn not_loaded() -> RuntimeError {
+    refusal("the module is not loaded")
 }
 
 fn refusal(error: impl Display) -> RuntimeError {
@@ -47,6 +60,7 @@ impl Emulator {
     }
 
     /// Has `show` called, from any thread, with the finished and the total workgroups of the launch in hand.
+    /// It must not use the emulator.
     #[must_use]
     pub fn on_progress(self, show: impl Fn(u64, u64) + Send + Sync + 'static) -> Self {
         Self { progress: Some(Box::new(show)), ..self }
@@ -69,47 +83,54 @@ impl Emulator {
         let launch = Launch::new(&dispatch.kernel, dispatch.grid, dispatch.block)
             .dynamic_lds(dispatch.dynamic_lds)
             .cache_model(self.cache_model)
-            .trace_global_accesses(self.traces.is_some());
+            .trace_global_accesses(self.is_tracing);
         dispatch.arguments.iter().fold(launch, |launch, bytes| launch.argument(bytes))
     }
 
-    fn code(&self, module: ModuleId) -> Result<Ref<'_, CodeObject>, RuntimeError> {
-        Ref::filter_map(self.modules.borrow(), |modules| modules.get(&module))
-            .map_err(|_| refusal("the module is not loaded"))
-    }
-
-    fn record(&self, outcome: Result<Report, RunError>) -> Result<(), RuntimeError> {
+    fn record(&self, state: &mut State, outcome: Result<Report, RunError>) -> Result<(), RuntimeError> {
         let report = outcome
             .map_err(|error| if error.is_fault() { RuntimeError::Fault(error.to_string()) } else { refusal(error) })?;
-        let mut counters = self.counters.get();
-        counters += report.counters;
-        self.counters.set(counters);
+        state.counters += report.counters;
         if let Some(cache) = report.cache {
-            self.cache_report.borrow_mut().get_or_insert_with(|| CacheReport::new(cache.parameters)).add(cache);
+            state.cache_report.get_or_insert_with(|| CacheReport::new(cache.parameters)).add(cache);
         }
-        if let Some(traces) = &self.traces {
-            traces.borrow_mut().push(report.accesses);
-        }
+        state.traces.extend(self.is_tracing.then_some(report.accesses));
         Ok(())
     }
 
+    /// The state, once every queued launch has run.
+    fn finished(&self) -> Result<MutexGuard<'_, State>, RuntimeError> {
+        let mut state = lock(&self.state);
+        let State { queues, modules, memory, .. } = &mut *state;
+        if !queues.is_empty() {
+            // Unloading finishes first, so every module is there.
+            let with_code = |queue: Vec<(ModuleId, Launch)>| {
+                queue.into_iter().map(|(module, launch)| (&modules[&module], launch)).collect()
+            };
+            let queues: Vec<Vec<_>> = std::mem::take(queues).into_values().map(with_code).collect();
+            let outcome = run_devices(&queues, memory, self.schedule.unwrap_or(0));
+            self.record(&mut state, outcome)?;
+        }
+        Ok(state)
+    }
+
     pub(crate) fn tracing() -> Self {
-        Self { traces: Some(RefCell::default()), ..Self::default() }
+        Self { is_tracing: true, ..Self::default() }
     }
 
     pub(crate) fn take_traces(&self) -> Vec<Vec<GlobalAccess>> {
-        self.traces.as_ref().map(RefCell::take).unwrap_or_default()
+        std::mem::take(&mut lock(&self.state).traces)
     }
 
     /// The totals over every launch so far.
     pub fn counters(&self) -> Counters {
-        self.counters.get()
+        lock(&self.state).counters
     }
 
     /// The cache model's totals, once it has seen a launch. They start afresh when a launch for another target
     /// changes the parameters.
     pub fn cache_report(&self) -> Option<CacheReport> {
-        self.cache_report.borrow().clone()
+        lock(&self.state).cache_report.clone()
     }
 }
 
@@ -131,64 +152,60 @@ impl Device for Emulator {
     }
 
     fn load(&self, image: &[u8]) -> Result<ModuleId, RuntimeError> {
-        let id = ModuleId(self.modules_loaded.replace(self.modules_loaded.get() + 1));
-        self.modules.borrow_mut().insert(id, CodeObject::load(image).map_err(refusal)?);
+        let (code, mut state) = (CodeObject::load(image).map_err(refusal)?, lock(&self.state));
+        let id = ModuleId(state.modules_loaded);
+        state.modules_loaded += 1;
+        state.modules.insert(id, code);
         Ok(id)
     }
 
     fn unload(&self, module: ModuleId) -> Result<(), RuntimeError> {
-        self.finish()?;
-        self.modules.borrow_mut().remove(&module).map(drop).ok_or_else(|| refusal("the module is not loaded"))
+        self.finished()?.modules.remove(&module).map(drop).ok_or_else(not_loaded)
     }
 
     fn allocate(&self, bytes: u64) -> Result<u64, RuntimeError> {
-        self.memory.borrow_mut().allocate(bytes).map_err(refusal)
+        lock(&self.state).memory.allocate(bytes).map_err(refusal)
     }
 
     fn free(&self, address: u64) -> Result<(), RuntimeError> {
-        self.finish()?;
-        self.memory.borrow_mut().free(address).map_err(refusal)
+        self.finished()?.memory.free(address).map_err(refusal)
     }
 
     fn write(&self, address: u64, bytes: &[u8]) -> Result<(), RuntimeError> {
-        self.finish()?;
-        self.memory.borrow_mut().write(address, bytes).map_err(refusal)
+        self.finished()?.memory.write(address, bytes).map_err(refusal)
     }
 
     fn read(&self, address: u64, bytes: &mut [u8]) -> Result<(), RuntimeError> {
-        self.finish()?;
-        self.memory.borrow().read(address, bytes).map_err(refusal)
+        self.finished()?.memory.read(address, bytes).map_err(refusal)
     }
 
     fn launch(&self, module: ModuleId, dispatch: &Dispatch) -> Result<(), RuntimeError> {
-        let (code, launch) = (self.code(module)?, self.launch_of(dispatch));
-        if let Some(device) = dispatch.device {
-            self.queues.borrow_mut().entry(device).or_default().push((module, launch));
-            return Ok(());
-        }
-        self.finish()?;
-        let (memory, progress) = (&mut self.memory.borrow_mut(), self.progress.as_deref().unwrap_or(&|_, _| {}));
-        self.record(match self.schedule {
-            Some(seed) => run_devices(&[vec![(&*code, launch)]], memory, seed),
-            None => code.run_with_progress(&launch, memory, progress),
-        })
+        let mut state = if dispatch.device.is_some() { lock(&self.state) } else { self.finished()? };
+        let State { queues, modules, memory, .. } = &mut *state;
+        let (code, launch) = (modules.get(&module).ok_or_else(not_loaded)?, self.launch_of(dispatch));
+        let outcome = match (dispatch.device, self.schedule) {
+            (Some(device), _) => {
+                queues.entry(device).or_default().push((module, launch));
+                return Ok(());
+            }
+            (None, Some(seed)) => run_devices(&[vec![(code, launch)]], memory, seed),
+            (None, None) => code.run_with_progress(&launch, memory, self.progress.as_deref().unwrap_or(&|_, _| {})),
+        };
+        self.record(&mut state, outcome)
     }
 
     fn finish(&self) -> Result<(), RuntimeError> {
-        let (queued, modules) = (self.queues.take(), self.modules.borrow());
-        if queued.is_empty() {
-            return Ok(());
-        }
-        // Unloading finishes first, so every module is there.
-        let with_code = |queue: Vec<(ModuleId, Launch)>| {
-            queue.into_iter().map(|(module, launch)| (&modules[&module], launch)).collect()
-        };
-        let queues: Vec<Vec<_>> = queued.into_values().map(with_code).collect();
-        self.record(run_devices(&queues, &mut self.memory.borrow_mut(), self.schedule.unwrap_or(0)))
+        self.finished().map(drop)
     }
 
     fn resident_workgroups(&self, module: ModuleId, dispatch: &Dispatch) -> Result<u64, RuntimeError> {
-        self.code(module)?.resident_workgroups(&self.launch_of(dispatch)).map_err(refusal)
+        let state = lock(&self.state);
+        state
+            .modules
+            .get(&module)
+            .ok_or_else(not_loaded)?
+            .resident_workgroups(&self.launch_of(dispatch))
+            .map_err(refusal)
     }
 
     fn devices_for(&self, pes: u32) -> u32 {

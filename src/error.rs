@@ -45,6 +45,7 @@ impl From<CodegenError> for Error {
     fn from(error: CodegenError) -> Self {
         match error {
             CodegenError::Unsupported(diagnostic) => diagnostic.into(),
+            CodegenError::Module(_) => Self::Argument(error.to_string()),
             other => Self::Backend(other.to_string()),
         }
     }

@@ -20,41 +20,69 @@
 //! # Ok::<(), ordinate::Error>(())
 //! ```
 //!
+//! # Features
+//!
+//! | feature | adds | needs LLVM |
+//! |---|---|---|
+//! | none | `ir`: expressions, the coordinate graph, programs and their reference | no |
+//! | `transforms` | `transforms`: the prover, the simplifier and the passes | no |
+//! | `runtime` | `runtime`: manifests, and the HIP and CUDA launchers | no |
+//! | `compiler` | both, and all else in this crate | yes |
+//! | `cli`, the default | the compiler, and the `ordinate` command | yes |
+//! | `proptest` | `ir::strategies`: random graphs and programs | no |
+//!
 //! [`Program`]: ir::Program
 
-mod addresses;
-mod cache;
-mod compare;
-mod compile;
-mod data;
-mod emulated;
-mod error;
-pub mod generate;
-pub mod library;
-mod manifest;
-mod run;
-mod target;
-mod world;
-
-pub use ordinate_emulator as emulator;
 pub use ordinate_ir as ir;
+#[cfg(feature = "runtime")]
 pub use ordinate_runtime as runtime;
+#[cfg(feature = "transforms")]
 pub use ordinate_transforms as transforms;
 
-pub use addresses::{AddressMismatch, check_addresses};
-pub use cache::{Cache, Cached};
-pub use compare::{Mismatch, dft_error_bound};
-pub use compile::{Compilation, Compiler, Listings, compile};
-pub use data::Inputs;
-pub use emulated::Emulator;
-pub use error::Error;
-pub use ordinate_emulator::{CacheCounts, CacheModel, CacheModelError, CacheParameters, CacheReport};
-pub use run::{Expectation, Outcome, run};
-pub use target::Target;
-pub use world::{CollectiveCall, Communicator, World};
+#[cfg(feature = "compiler")]
+mod addresses;
+#[cfg(feature = "compiler")]
+mod cache;
+#[cfg(feature = "compiler")]
+mod compare;
+#[cfg(feature = "compiler")]
+mod compile;
+#[cfg(feature = "compiler")]
+mod data;
+#[cfg(feature = "compiler")]
+mod emulated;
+#[cfg(feature = "compiler")]
+mod error;
+#[cfg(feature = "compiler")]
+pub mod generate;
+#[cfg(feature = "compiler")]
+pub mod library;
+#[cfg(feature = "compiler")]
+mod manifest;
+#[cfg(feature = "compiler")]
+mod run;
+#[cfg(feature = "compiler")]
+mod target;
+#[cfg(feature = "compiler")]
+mod world;
+
+#[cfg(feature = "compiler")]
+pub use {
+    addresses::{AddressMismatch, check_addresses},
+    cache::{Cache, Cached},
+    compare::{Mismatch, dft_error_bound},
+    compile::{Compilation, Compiler, Listings, compile},
+    data::Inputs,
+    emulated::Emulator,
+    error::Error,
+    inkwell, ordinate_emulator as emulator,
+    run::{Expectation, Outcome, run},
+    target::Target,
+    world::{CollectiveCall, Communicator, World},
+};
 
 /// The manual's Rust examples run as tests.
-#[cfg(doctest)]
+#[cfg(all(doctest, feature = "compiler"))]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/collectives.md")]
 #[doc = include_str!("../docs/coordinates.md")]

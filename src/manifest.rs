@@ -1,10 +1,10 @@
 //! Describing a compiled program in a launch manifest.
 
 use crate::{Error, Target};
-use ordinate_codegen::{Image, Resources};
+use ordinate_codegen::Resources;
 use ordinate_ir::{AccessMode, BinaryOp, Buffer, BufferInfo, BufferRole, Expr, Exprs, Parameter, Program};
 use ordinate_runtime::manifest::{self as format, Count, Manifest};
-use ordinate_transforms::{Argument, LoweredKernel, pe_bytes};
+use ordinate_transforms::internal::{Argument, LoweredKernel, pe_bytes};
 use std::collections::BTreeMap;
 
 /// A default value with some fields set. The format's structures may grow, so they have no literals.
@@ -25,12 +25,12 @@ pub(crate) fn describe(
     program: &Program,
     kernels: &[LoweredKernel<'_>],
     target: Target,
-    image: &Image,
+    resources: &[Resources],
 ) -> Result<Manifest, Error> {
     let mut manifest = Manifest::default();
     manifest.format = format::FORMAT;
     manifest.target = target.name().to_owned();
-    manifest.module = image.file_name.to_owned();
+    manifest.module = target.0.file_name().to_owned();
     (manifest.pes, manifest.spread) =
         (program.pes().map(|pes| pes.count), program.pes().is_some_and(|pes| pes.is_spread));
     manifest.parameters = program.parameters().iter().map(parameter).collect();
@@ -39,8 +39,7 @@ pub(crate) fn describe(
     manifest.buffers =
         program.buffers_with_owners_first().filter_map(|(id, _)| buffer(program, id, &mut exprs)).collect();
     manifest.launches = kernels.iter().map(|kernel| launch(kernel, target)).collect::<Result<_, _>>()?;
-    manifest.kernels =
-        kernels.iter().zip(&image.resources).map(|(kernel, resources)| occupancy(kernel, resources)).collect();
+    manifest.kernels = kernels.iter().zip(resources).map(|(kernel, resources)| occupancy(kernel, resources)).collect();
     Ok(manifest)
 }
 

@@ -1,6 +1,8 @@
 //! The processors that Ordinate compiles for.
 
 use crate::Error;
+use inkwell::module::Module;
+use inkwell::targets::TargetMachine;
 use ordinate_amdgpu::Amdgpu;
 use ordinate_codegen::Target as Backend;
 use ordinate_nvptx::Nvptx;
@@ -34,6 +36,16 @@ impl Target {
     /// What passes know of the processor.
     pub fn machine(self) -> Machine {
         self.0.machine()
+    }
+
+    /// LLVM's machine for the processor, which has its triple and its data layout.
+    pub fn llvm_machine(self) -> Result<TargetMachine, Error> {
+        Ok(self.0.llvm_machine()?)
+    }
+
+    /// The linked code object, or the PTX, of an LLVM module as it stands. The module is not changed or optimised.
+    pub fn assemble(self, module: &Module<'_>) -> Result<Vec<u8>, Error> {
+        Ok(ordinate_codegen::assemble(module, self.0)?)
     }
 }
 

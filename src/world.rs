@@ -3,7 +3,8 @@
 use crate::generate::CollectiveProblem;
 use crate::{Error, Target};
 use ordinate_ir::{CollectiveKind, Pes, Scalar, Sizes, Team};
-use ordinate_runtime::{Device, Dispatch, Heap, ModuleId, RuntimeError, Session, Symmetric, check_resident, spread};
+use ordinate_runtime::internal::{check_resident, naming_absent_pes, spread};
+use ordinate_runtime::{Device, Dispatch, Heap, ModuleId, RuntimeError, Session, Symmetric};
 use ordinate_transforms::LowerCollectives;
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -244,6 +245,6 @@ impl<'d> World<'d> {
     pub fn finish(&self) -> Result<(), Error> {
         let (pes, known) = (self.heap.pes(), self.semaphores.borrow());
         let semaphores = known.iter().map(|sync| (sync.placement(), 4 * u64::from(pes)));
-        Ok(self.device.finish().map_err(|error| error.naming_absent_pes(self.device, pes, semaphores))?)
+        Ok(self.device.finish().map_err(|error| naming_absent_pes(error, self.device, pes, semaphores))?)
     }
 }

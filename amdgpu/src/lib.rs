@@ -1,4 +1,6 @@
 //! The AMDGPU back end of Ordinate. It emits linked code objects, and needs no other tool to do so.
+//!
+//! This crate is a part of `ordinate`, and promises no API of its own.
 
 mod link;
 mod matrix;
@@ -9,9 +11,10 @@ use inkwell::AtomicOrdering;
 use inkwell::module::{FlagBehavior, Module};
 use inkwell::targets::{FileType, InitializationConfig, TargetMachine};
 use inkwell::values::{BasicValueEnum, FunctionValue, IntValue};
-use ordinate_codegen::{CodegenError, Emitter, Image, LaneRead, Target, target_machine};
+use ordinate_codegen::{CodegenError, Emitter, LaneRead, Resources, Target, target_machine};
 use ordinate_ir::{Axis, MatrixInstruction};
-use ordinate_transforms::{Input, LoweredKernel, Machine};
+use ordinate_transforms::Machine;
+use ordinate_transforms::internal::{Input, LoweredKernel};
 use shuffle::Reader;
 use std::sync::Once;
 
@@ -141,8 +144,11 @@ impl Target for Amdgpu {
     }
 
     fn annotate_module(&self, module: &Module<'_>) {
-        let version = module.get_context().i32_type().const_int(CODE_OBJECT_VERSION, false);
-        module.add_basic_value_flag("amdhsa_code_object_version", FlagBehavior::Error, version);
+        const FLAG: &str = "amdhsa_code_object_version";
+        if module.get_flag(FLAG).is_none() {
+            let version = module.get_context().i32_type().const_int(CODE_OBJECT_VERSION, false);
+            module.add_basic_value_flag(FLAG, FlagBehavior::Error, version);
+        }
     }
 
     fn workgroup_id(&self, axis: Axis) -> &'static str {
@@ -165,10 +171,7 @@ impl Target for Amdgpu {
             Generation::Rdna3 => "s_waitcnt vmcnt(0) lgkmcnt(0)\ns_waitcnt_vscnt null, 0",
             Generation::Rdna4 => "s_wait_loadcnt_dscnt 0\ns_wait_storecnt 0",
         };
-        let ty = emitter.context.void_type().fn_type(&[], false);
-        let code =
-            emitter.context.create_inline_asm(ty, waits.to_owned(), "~{memory}".to_owned(), true, false, None, false);
-        Ok(emitter.builder.build_indirect_call(ty, code, &[], "").map(drop)?)
+        emitter.assembly(waits, &[], &[])
     }
 
     fn wave_barrier(&self, emitter: &Emitter<'_, '_>) -> Result<(), CodegenError> {
@@ -202,9 +205,19 @@ impl Target for Amdgpu {
     }
 
     /// There is one object, so that the code object has the one metadata note that every loader reads.
-    fn package(&self, objects: Vec<Vec<u8>>, kernels: &[LoweredKernel<'_>]) -> Result<Image, CodegenError> {
-        let code_object = link::link(&objects.concat())?;
-        let resources = metadata::resources(&code_object, kernels.iter().map(LoweredKernel::symbol))?;
-        Ok(Image::new("module.hsaco", code_object, resources))
+    fn package(&self, objects: Vec<Vec<u8>>) -> Result<Vec<u8>, CodegenError> {
+        link::link(&objects.concat())
+    }
+
+    fn file_name(&self) -> &'static str {
+        "module.hsaco"
+    }
+
+    fn resources(&self, image: &[u8], kernels: &[LoweredKernel<'_>]) -> Result<Vec<Resources>, CodegenError> {
+        metadata::resources(image, kernels.iter().map(LoweredKernel::symbol))
+    }
+
+    fn workitem_functions(&self) -> Option<&'static str> {
+        Some(include_str!("workitems.ll"))
     }
 }

@@ -49,12 +49,12 @@ pub(crate) fn resources<'s>(
     let of_kernel = |symbol: &str| {
         let kernel = metadata.kernels.iter().find(|kernel| kernel.name == symbol);
         let kernel = kernel.ok_or_else(|| CodegenError::Link(format!("the metadata lacks `{symbol}`")))?;
-        let mut resources = Resources::default();
-        resources.vgprs = Some(kernel.vgprs);
-        resources.sgprs = Some(kernel.sgprs);
-        resources.lds_bytes = Some(kernel.lds_bytes);
-        resources.scratch_bytes = Some(kernel.scratch_bytes);
-        Ok(resources)
+        Ok(Resources {
+            vgprs: Some(kernel.vgprs),
+            sgprs: Some(kernel.sgprs),
+            lds_bytes: Some(kernel.lds_bytes),
+            scratch_bytes: Some(kernel.scratch_bytes),
+        })
     };
     symbols.map(of_kernel).collect()
 }

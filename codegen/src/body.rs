@@ -1,17 +1,21 @@
-//! A kernel's operations and its control flow.
+//! A kernel's operations.
 
-use crate::index::{Indices, constant};
+use crate::index::Indices;
 use crate::memory::Access;
 use crate::values::Element;
 use crate::{CodegenError, Emitter, LaneRead, Target};
 use inkwell::IntPredicate;
-use inkwell::basic_block::BasicBlock;
 use inkwell::values::PointerValue;
-use ordinate_ir::{AccessMode, Block, Buffer, BufferRole, Diagnostic, Dim, Interval, Op, OpKind, Shuffle, Value, View};
-use ordinate_transforms::{Input, LoweredKernel, Machine};
+use ordinate_ir::{AccessMode, Block, Buffer, BufferRole, Diagnostic, Op, OpKind, Shuffle, Value, View};
+use ordinate_transforms::Machine;
+use ordinate_transforms::internal::{Input, LoweredKernel};
 use std::collections::HashMap;
 
-type Elements<'c> = Result<Vec<Element<'c>>, CodegenError>;
+/// LLVM's instruction selector compares every pair of accesses that nothing orders. An empty piece of assembly after so
+/// many keeps its time in proportion to a kernel's length.
+const MOST_UNORDERED_ACCESSES: usize = 256;
+
+pub(crate) type Elements<'c> = Result<Vec<Element<'c>>, CodegenError>;
 
 pub(crate) struct Body<'a, 'c> {
     pub emitter: &'a Emitter<'a, 'c>,
@@ -19,6 +23,8 @@ pub(crate) struct Body<'a, 'c> {
     pub target: &'a dyn Target,
     pub machine: Machine,
     pub is_in_loop: bool,
+    /// Those since the last barrier.
+    pub unordered_accesses: usize,
     pub indices: Indices<'a, 'c>,
     pub buffers: HashMap<Buffer, PointerValue<'c>>,
     /// The elements of each value.
@@ -85,9 +91,23 @@ impl<'a, 'c> Body<'a, 'c> {
                 self.indices = before;
             }
             self.define(&op.results, elements);
+            self.count_accesses(op)?;
         }
         self.indices = outer;
         Ok(self.elements_of(&block.yields))
+    }
+
+    fn count_accesses(&mut self, op: &Op) -> Result<(), CodegenError> {
+        match op.kind {
+            OpKind::Load(_) | OpKind::Store(_) => self.unordered_accesses += self.lowered.transfers(op).len(),
+            OpKind::Barrier | OpKind::GroupBarrier(_) => self.unordered_accesses = 0,
+            _ => {}
+        }
+        if self.unordered_accesses > MOST_UNORDERED_ACCESSES {
+            self.unordered_accesses = 0;
+            self.emitter.assembly("", &[], &[])?;
+        }
+        Ok(())
     }
 
     fn access(&self, op: &Op, view: &View) -> Access<'a, 'c> {
@@ -144,7 +164,7 @@ impl<'a, 'c> Body<'a, 'c> {
             OpKind::Constant(scalar, bits) => Ok(vec![emitter.literal(*scalar, *bits)?]),
             OpKind::Coordinate(scalar, _) => {
                 let ty = emitter.integer_type(scalar.bits());
-                let mut coordinate = |element: &ordinate_transforms::Element| {
+                let mut coordinate = |element: &ordinate_transforms::internal::Element| {
                     let (valid, index) = (self.indices.holds(element.valid)?, self.indices.get(element.index, ty)?);
                     Ok(emitter.builder.build_select(valid, index, ty.const_zero(), "")?)
                 };
@@ -193,99 +213,5 @@ impl<'a, 'c> Body<'a, 'c> {
             OpKind::If(then, otherwise) => self.branch(op.operands[0], [then, otherwise]),
             _ => Err(unsupported()),
         }
-    }
-
-    /// How many elements of a value a loop carries in one vector. Taken apart, sums would have to be moved back
-    /// into neighbouring registers, and narrow elements would each take one.
-    fn run_length(&self, body: &Block, first: Value, next: Value) -> usize {
-        match body.ops.iter().find(|op| op.results.contains(&next)).map(|op| &op.kind) {
-            Some(OpKind::Mma(mma)) => mma.instruction.fragments[2].elements(),
-            Some(OpKind::Load(_)) => {
-                self.emitter.run_length(&self.values[first.index()], self.lowered.kernel().type_of(first).scalar)
-            }
-            _ => 1,
-        }
-    }
-
-    fn carriers(&self, values: &[Value], runs: &[usize]) -> Elements<'c> {
-        let (emitter, mut carriers) = (self.emitter, Vec::new());
-        for (&value, &run) in values.iter().zip(runs) {
-            let scalar = self.lowered.kernel().type_of(value).scalar;
-            for elements in self.values[value.index()].chunks(run) {
-                carriers.push(match run {
-                    1 => elements[0],
-                    _ if scalar.bytes() >= 4 => emitter.pack(elements, scalar)?.into(),
-                    _ => {
-                        let words = emitter.context.i32_type().vec_type((run * scalar.bytes() / 4) as u32);
-                        emitter.builder.build_bit_cast(emitter.pack(elements, scalar)?, words, "")?
-                    }
-                });
-            }
-        }
-        Ok(carriers)
-    }
-
-    /// Every size is at least 1, so the test comes after the body.
-    fn for_loop(&mut self, dim: Dim, body: &Block, initial: &[Value]) -> Elements<'c> {
-        let (emitter, builder, size) = (self.emitter, &self.emitter.builder, self.lowered.program()[dim].size);
-        let ty = self.indices.type_for(Interval::new(0, self.lowered.exprs().range(size).hi));
-        let trips = self.indices.get(size, ty)?;
-        let runs: Vec<usize> =
-            initial.iter().zip(&body.yields).map(|(&first, &next)| self.run_length(body, first, next)).collect();
-        let first = self.carriers(initial, &runs)?;
-        let before = emitter.current_block()?;
-        let [head, after] = emitter.new_blocks(["loop", "after"])?;
-        builder.build_unconditional_branch(head)?;
-        builder.position_at_end(head);
-        let counter = emitter.merge(&[(ty.const_zero().into(), before)])?;
-        let carried =
-            first.into_iter().map(|carrier| emitter.merge(&[(carrier, before)])).collect::<Result<Vec<_>, _>>()?;
-        let mut carriers = carried.iter().map(|phi| phi.as_basic_value());
-        for (&parameter, &run) in body.parameters.iter().zip(&runs) {
-            let ty = self.lowered.kernel().type_of(parameter);
-            let unpack = |carrier: Element<'c>| {
-                if run == 1 { Ok(vec![carrier]) } else { emitter.unpack(carrier, ty.scalar, run) }
-            };
-            let elements = carriers.by_ref().take(ty.count / run).map(unpack).collect::<Result<Vec<_>, _>>()?;
-            self.values[parameter.index()] = elements.concat();
-        }
-        let index = counter.as_basic_value().into_int_value();
-        if let Some(variable) = self.lowered.variable_of(Input::Loop(dim)) {
-            self.indices.bind(variable, index)?;
-        }
-        let was_in_loop = std::mem::replace(&mut self.is_in_loop, true);
-        let yielded = self.block(body)?;
-        self.is_in_loop = was_in_loop;
-        let last = self.carriers(&body.yields, &runs)?;
-        let next = builder.build_int_nuw_add(index, constant(ty, 1), "")?;
-        let tail = emitter.current_block()?;
-        counter.add_incoming(&[(&next, tail)]);
-        carried.iter().zip(&last).for_each(|(phi, element)| phi.add_incoming(&[(element, tail)]));
-        builder.build_conditional_branch(
-            builder.build_int_compare(IntPredicate::ULT, next, trips, "")?,
-            head,
-            after,
-        )?;
-        builder.position_at_end(after);
-        Ok(yielded)
-    }
-
-    fn branch(&mut self, condition: Value, blocks: [&Block; 2]) -> Elements<'c> {
-        let (emitter, builder) = (self.emitter, &self.emitter.builder);
-        let [then, otherwise, after] = emitter.new_blocks(["then", "else", "after"])?;
-        builder.build_conditional_branch(self.values[condition.index()][0].into_int_value(), then, otherwise)?;
-        let mut arm = |block: &Block, start: BasicBlock<'c>| {
-            builder.position_at_end(start);
-            let yielded = self.block(block)?;
-            builder.build_unconditional_branch(after)?;
-            Ok::<_, CodegenError>((yielded, emitter.current_block()?))
-        };
-        let ((first, first_end), (second, second_end)) = (arm(blocks[0], then)?, arm(blocks[1], otherwise)?);
-        builder.position_at_end(after);
-        first
-            .into_iter()
-            .zip(second)
-            .map(|(a, b)| Ok(emitter.merge(&[(a, first_end), (b, second_end)])?.as_basic_value()))
-            .collect()
     }
 }

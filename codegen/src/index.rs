@@ -8,7 +8,7 @@ use inkwell::IntPredicate;
 use inkwell::types::IntType;
 use inkwell::values::IntValue;
 use ordinate_ir::{BinaryOp, Diagnostic, Expr, Exprs, Interval, Node, Position};
-use ordinate_transforms::LoweredKernel;
+use ordinate_transforms::internal::LoweredKernel;
 use std::collections::HashMap;
 
 type Emitted<'c> = Result<IntValue<'c>, CodegenError>;

@@ -2,16 +2,14 @@
 
 use crate::body::Body;
 use crate::index::{Indices, constant};
-use crate::values::Element;
 use crate::{CodegenError, Emitter, Target};
 use inkwell::AddressSpace;
 use inkwell::attributes::{Attribute, AttributeLoc};
-use inkwell::basic_block::BasicBlock;
 use inkwell::module::Linkage;
 use inkwell::types::BasicMetadataTypeEnum;
-use inkwell::values::{BasicValue, FunctionValue, IntValue, PhiValue};
+use inkwell::values::{BasicValue, FunctionValue, IntValue};
 use ordinate_ir::{Axis, Buffer, BufferRole, Diagnostic, Interval, OpKind};
-use ordinate_transforms::{Argument, Input, LoweredKernel};
+use ordinate_transforms::internal::{Argument, Input, LoweredKernel};
 use std::collections::HashMap;
 
 /// Both GPU back ends of LLVM number their address spaces alike.
@@ -19,25 +17,6 @@ const GLOBAL: u16 = 1;
 const LDS: u16 = 3;
 
 impl<'c> Emitter<'_, 'c> {
-    pub(crate) fn current_block(&self) -> Result<BasicBlock<'c>, CodegenError> {
-        self.builder.get_insert_block().ok_or_else(|| CodegenError::Llvm("the builder is in no block".to_owned()))
-    }
-
-    /// New blocks, in order, after the current one.
-    pub(crate) fn new_blocks<const N: usize>(&self, names: [&str; N]) -> Result<[BasicBlock<'c>; N], CodegenError> {
-        let mut last = self.current_block()?;
-        Ok(names.map(|name| {
-            last = self.context.insert_basic_block_after(last, name);
-            last
-        }))
-    }
-
-    pub(crate) fn merge(&self, incoming: &[(Element<'c>, BasicBlock<'c>)]) -> Result<PhiValue<'c>, CodegenError> {
-        let phi = self.builder.build_phi(incoming[0].0.get_type(), "")?;
-        incoming.iter().for_each(|(value, block)| phi.add_incoming(&[(value, *block)]));
-        Ok(phi)
-    }
-
     fn flag(&self, function: FunctionValue<'c>, place: AttributeLoc, name: &str) {
         function.add_attribute(place, self.context.create_enum_attribute(Attribute::get_named_enum_kind_id(name), 0));
     }
@@ -92,6 +71,7 @@ pub(crate) fn emit<'c>(
         machine: target.machine(),
         // A caller may have a loop around the call.
         is_in_loop: entry == Entry::Function,
+        unordered_accesses: 0,
         indices: Indices::new(emitter, lowered),
         buffers: HashMap::new(),
         values: vec![Vec::new(); kernel.value_count()],

@@ -8,7 +8,7 @@ use inkwell::basic_block::BasicBlock;
 use inkwell::types::BasicTypeEnum;
 use inkwell::values::{BasicValue, InstructionOpcode, InstructionValue, IntValue, PointerValue};
 use ordinate_ir::{AccessMode, Expr, Exprs, Scalar};
-use ordinate_transforms::Transfer;
+use ordinate_transforms::internal::Transfer;
 
 type Addressed<'t, 'c> = (&'t Transfer, PointerValue<'c>);
 

@@ -1,39 +1,12 @@
 //! Shuffles, as reads of 32-bit words from other lanes.
 
-use crate::index::constant;
 use crate::values::Element;
-use crate::{CodegenError, Emitter, Target};
+use crate::{CodegenError, Emitter, LaneRead, Target};
 use inkwell::IntPredicate;
 use inkwell::values::IntValue;
-use ordinate_ir::{Scalar, Shuffle, ShuffleKind};
-
-/// Which lane each lane reads. The whole wave takes part.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct LaneRead<'a, 'c> {
-    /// This lane's number, as an `i32`.
-    pub lane: IntValue<'c>,
-    /// The lane that it reads, which exists.
-    pub source: IntValue<'c>,
-    /// `source` for every lane that exists, if that is known.
-    pub pattern: Option<&'a [u32]>,
-    /// The type whose bits are read.
-    pub scalar: Scalar,
-}
-
-impl LaneRead<'_, '_> {
-    /// Whether the pattern is known, and is that of `source`.
-    pub fn follows(&self, source: impl Fn(u32) -> u32) -> bool {
-        self.pattern.is_some_and(|pattern| (0..).zip(pattern).all(|(lane, &wanted)| source(lane) == wanted))
-    }
-}
+use ordinate_ir::{Shuffle, ShuffleKind};
 
 impl<'c> Emitter<'_, 'c> {
-    /// An `i32` constant.
-    pub fn word(&self, value: u32) -> IntValue<'c> {
-        constant(self.context.i32_type(), value.into())
-    }
-
     /// The lane and its source, as [`Shuffle::source_workitem`] defines them. Only an `operand` that
     /// is a constant below the width spares the test that keeps an XOR within the wave.
     pub(crate) fn shuffled_lanes(

@@ -1,51 +1,16 @@
-//! What a back end supplies, and what it is given to do so.
+//! What a back end supplies.
 
-use crate::LaneRead;
-use inkwell::attributes::AttributeLoc;
-use inkwell::builder::{Builder, BuilderError};
-use inkwell::context::Context;
-use inkwell::intrinsics::Intrinsic;
+use crate::{CodegenError, Emitter};
 use inkwell::module::Module;
-use inkwell::support::LLVMString;
 use inkwell::targets::{self, CodeModel, FileType, RelocMode, TargetMachine, TargetTriple};
-use inkwell::types::BasicTypeEnum;
-use inkwell::values::{BasicMetadataValueEnum, BasicValueEnum, FunctionValue, IntValue, PointerValue, VectorValue};
+use inkwell::values::{BasicValueEnum, FunctionValue, IntValue, PointerValue};
 use inkwell::{AtomicOrdering, AtomicRMWBinOp, OptimizationLevel};
-use ordinate_ir::{Axis, Diagnostic, MatrixInstruction};
-use ordinate_transforms::{LoweredKernel, Machine};
-use rustc_hash::FxHashMap;
-use std::cell::RefCell;
-
-/// Why no code could be generated.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum CodegenError {
-    /// The kernel asks for something that the back end cannot express.
-    #[error(transparent)]
-    Unsupported(#[from] Diagnostic),
-    /// LLVM refused what it was given.
-    #[error("LLVM: {0}")]
-    Llvm(String),
-    /// The object could not be linked or read back.
-    #[error("linking: {0}")]
-    Link(String),
-}
-
-impl From<BuilderError> for CodegenError {
-    fn from(error: BuilderError) -> Self {
-        Self::Llvm(error.to_string())
-    }
-}
-
-impl From<LLVMString> for CodegenError {
-    fn from(message: LLVMString) -> Self {
-        Self::Llvm(message.to_string())
-    }
-}
+use ordinate_ir::{Axis, Diagnostic, MatrixInstruction, Scalar};
+use ordinate_transforms::Machine;
+use ordinate_transforms::internal::LoweredKernel;
 
 /// What one kernel occupies. A field is `None` where only the driver's own compiler knows it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Resources {
     /// Vector registers for each workitem.
     pub vgprs: Option<u32>,
@@ -57,22 +22,24 @@ pub struct Resources {
     pub scratch_bytes: Option<u32>,
 }
 
-/// A module as a driver loads it.
-#[derive(Clone, Debug)]
+/// Which lane each lane reads. The whole wave takes part.
+#[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
-pub struct Image {
-    /// The usual name of the file.
-    pub file_name: &'static str,
-    /// Its contents.
-    pub bytes: Vec<u8>,
-    /// The resources of each kernel, in the order the kernels were given.
-    pub resources: Vec<Resources>,
+pub struct LaneRead<'a, 'c> {
+    /// This lane's number, as an `i32`.
+    pub lane: IntValue<'c>,
+    /// The lane that it reads, which exists.
+    pub source: IntValue<'c>,
+    /// `source` for every lane that exists, if that is known.
+    pub pattern: Option<&'a [u32]>,
+    /// The type whose bits are read.
+    pub scalar: Scalar,
 }
 
-impl Image {
-    /// An image from its parts.
-    pub fn new(file_name: &'static str, bytes: Vec<u8>, resources: Vec<Resources>) -> Self {
-        Self { file_name, bytes, resources }
+impl LaneRead<'_, '_> {
+    /// Whether the pattern is known, and is that of `source`.
+    pub fn follows(&self, source: impl Fn(u32) -> u32) -> bool {
+        self.pattern.is_some_and(|pattern| (0..).zip(pattern).all(|(lane, &wanted)| source(lane) == wanted))
     }
 }
 
@@ -95,7 +62,7 @@ pub trait Target: Send + Sync {
         kernel: &LoweredKernel<'_>,
     ) -> Result<(), CodegenError>;
 
-    /// Adds whatever the module as a whole needs.
+    /// Adds whatever the module as a whole needs, unless it has that already.
     fn annotate_module(&self, _module: &Module<'_>) {}
 
     /// The intrinsic that gives the workgroup's id.
@@ -195,7 +162,18 @@ pub trait Target: Send + Sync {
     }
 
     /// Makes LLVM's output loadable.
-    fn package(&self, files: Vec<Vec<u8>>, kernels: &[LoweredKernel<'_>]) -> Result<Image, CodegenError>;
+    fn package(&self, files: Vec<Vec<u8>>) -> Result<Vec<u8>, CodegenError>;
+
+    /// The usual name of that image's file.
+    fn file_name(&self) -> &'static str;
+
+    /// What each of `kernels` occupies in an image.
+    fn resources(&self, image: &[u8], kernels: &[LoweredKernel<'_>]) -> Result<Vec<Resources>, CodegenError>;
+
+    /// If it has a library of device functions: LLVM IR that defines `<3 x i32> @block_size()` and `<3 x i32> @workitem_id()`.
+    fn workitem_functions(&self) -> Option<&'static str> {
+        None
+    }
 }
 
 fn lacks(what: &str) -> CodegenError {
@@ -215,51 +193,4 @@ pub fn target_machine(triple: &str, processor: &str, features: &str) -> Result<T
             CodeModel::Default,
         )
         .ok_or_else(|| CodegenError::Llvm(format!("no machine for {processor}")))
-}
-
-/// A place in a module at which instructions are appended.
-#[non_exhaustive]
-pub struct Emitter<'m, 'c> {
-    /// The module's context.
-    pub context: &'c Context,
-    /// The module.
-    pub module: &'m Module<'c>,
-    /// The builder, positioned at that place.
-    pub builder: Builder<'c>,
-    /// The vector that each unpacked element came from, and its place there.
-    pub(crate) sources: RefCell<FxHashMap<BasicValueEnum<'c>, (VectorValue<'c>, u32)>>,
-}
-
-impl<'m, 'c> Emitter<'m, 'c> {
-    pub(crate) fn new(context: &'c Context, module: &'m Module<'c>) -> Self {
-        Self { context, module, builder: context.create_builder(), sources: RefCell::default() }
-    }
-
-    /// Calls an intrinsic, at the types `overloads`. Returns its result, if it has one.
-    pub fn call(
-        &self,
-        name: &str,
-        overloads: &[BasicTypeEnum<'c>],
-        arguments: &[BasicValueEnum<'c>],
-    ) -> Result<Option<BasicValueEnum<'c>>, CodegenError> {
-        let function = Intrinsic::find(name).and_then(|intrinsic| intrinsic.get_declaration(self.module, overloads));
-        let function = function.ok_or_else(|| CodegenError::Llvm(format!("no intrinsic `{name}`")))?;
-        let arguments: Vec<BasicMetadataValueEnum<'c>> = arguments.iter().map(|&argument| argument.into()).collect();
-        Ok(self.builder.build_call(function, &arguments, "")?.try_as_basic_value().basic())
-    }
-
-    /// Calls an intrinsic that has a result.
-    pub fn compute(
-        &self,
-        name: &str,
-        overloads: &[BasicTypeEnum<'c>],
-        arguments: &[BasicValueEnum<'c>],
-    ) -> Result<BasicValueEnum<'c>, CodegenError> {
-        self.call(name, overloads, arguments)?.ok_or_else(|| CodegenError::Llvm(format!("`{name}` has no result")))
-    }
-
-    /// Gives `function` a string attribute.
-    pub fn set_attribute(&self, function: FunctionValue<'c>, key: &str, value: &str) {
-        function.add_attribute(AttributeLoc::Function, self.context.create_string_attribute(key, value));
-    }
 }

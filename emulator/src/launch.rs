@@ -34,7 +34,7 @@ impl Launch {
             trace_global_accesses: false,
             cache_model: None,
             checks: true,
-            threads: usize::MAX,
+            threads: 0,
         }
     }
 
@@ -69,9 +69,9 @@ impl Launch {
         self
     }
 
-    /// Runs workgroups on at most `threads` threads. Zero, the default, is as many as rayon's pool has.
+    /// Runs workgroups on at most `threads` threads. Zero, the default, is one for each core.
     pub fn threads(mut self, threads: usize) -> Self {
-        self.threads = if threads == 0 { usize::MAX } else { threads };
+        self.threads = threads;
         self
     }
 

@@ -1,5 +1,14 @@
 //! The bounds past which a program is refused. All are far above real use.
 
+/// The most bytes in the text of a program, a manifest or a suite.
+pub const TEXT_BYTES: u64 = 64 << 20;
+
+/// The most bytes in a code object or a PTX file.
+pub const MODULE_BYTES: u64 = 256 << 20;
+
+/// The most bytes in the file of a constant buffer.
+pub const TABLE_FILE_BYTES: u64 = 4 << 30;
+
 /// How deep parentheses, calls and signs may nest in an expression's text.
 pub const EXPRESSION_NESTING: usize = 500;
 

@@ -1,12 +1,16 @@
 //! The NVPTX back end of Ordinate. It emits PTX, which the CUDA driver compiles when it loads it.
+//!
+//! This crate is a part of `ordinate`, and promises no API of its own.
 
+mod copy;
 mod matrix;
 
 use inkwell::targets::{FileType, InitializationConfig, TargetMachine};
 use inkwell::values::{BasicValueEnum, FunctionValue, IntValue, PointerValue};
-use ordinate_codegen::{CodegenError, Emitter, Image, LaneRead, Resources, Target, target_machine};
+use ordinate_codegen::{CodegenError, Emitter, LaneRead, Resources, Target, target_machine};
 use ordinate_ir::{Axis, MatrixInstruction, Shuffle, ShuffleKind};
-use ordinate_transforms::{LoweredKernel, Machine};
+use ordinate_transforms::Machine;
+use ordinate_transforms::internal::LoweredKernel;
 use std::sync::Once;
 
 /// LLVM's number for the `ptx_kernel` calling convention.
@@ -90,10 +94,7 @@ impl Target for Nvptx {
         place: PointerValue<'c>,
         amount: IntValue<'c>,
     ) -> Result<(), CodegenError> {
-        let ty = emitter.context.void_type().fn_type(&[place.get_type().into(), amount.get_type().into()], false);
-        let [text, constraints] = ["red.relaxed.sys.global.add.u32 [$0], $1;", "l,r,~{memory}"].map(str::to_owned);
-        let code = emitter.context.create_inline_asm(ty, text, constraints, true, false, None, false);
-        Ok(emitter.builder.build_indirect_call(ty, code, &[place.into(), amount.into()], "").map(drop)?)
+        emitter.assembly("red.relaxed.sys.global.add.u32 [$0], $1;", &["l", "r"], &[place.into(), amount.into()])
     }
 
     /// Only a constant that is in range reaches the instruction, which keeps five bits of its operand.
@@ -148,7 +149,7 @@ impl Target for Nvptx {
         bytes: u32,
         guard: Option<IntValue<'c>>,
     ) -> Result<(), CodegenError> {
-        matrix::copy(emitter, to_and_from, bytes, guard)
+        copy::start(emitter, to_and_from, bytes, guard)
     }
 
     fn end_copies(&self, emitter: &Emitter<'_, '_>) -> Result<(), CodegenError> {
@@ -171,7 +172,7 @@ impl Target for Nvptx {
         true
     }
 
-    fn package(&self, files: Vec<Vec<u8>>, kernels: &[LoweredKernel<'_>]) -> Result<Image, CodegenError> {
+    fn package(&self, files: Vec<Vec<u8>>) -> Result<Vec<u8>, CodegenError> {
         // Every file has the same header, and its other names are its kernel's own.
         const END_OF_HEADER: &[u8] = b".address_size 64\n";
         let mut ptx = Vec::new();
@@ -181,11 +182,18 @@ impl Target for Nvptx {
                 header.ok_or_else(|| CodegenError::Link("the PTX has no header".to_owned()))? + END_OF_HEADER.len();
             ptx.extend_from_slice(&file[if ptx.is_empty() { 0 } else { header }..]);
         }
-        let resources = |kernel: &LoweredKernel<'_>| {
-            let mut resources = Resources::default();
-            resources.lds_bytes = kernel.lds_bytes().try_into().ok();
-            resources
+        Ok(ptx)
+    }
+
+    fn file_name(&self) -> &'static str {
+        "module.ptx"
+    }
+
+    fn resources(&self, _image: &[u8], kernels: &[LoweredKernel<'_>]) -> Result<Vec<Resources>, CodegenError> {
+        let of = |kernel: &LoweredKernel<'_>| Resources {
+            lds_bytes: kernel.lds_bytes().try_into().ok(),
+            ..Resources::default()
         };
-        Ok(Image::new("module.ptx", ptx, kernels.iter().map(resources).collect()))
+        Ok(kernels.iter().map(of).collect())
     }
 }

@@ -1,10 +1,38 @@
 //! What a launcher needs of a device.
 
-use crate::{Placement, RuntimeError};
+use crate::RuntimeError;
+use std::ffi::c_void;
 
 /// A module that a device has loaded. The number means something to that device alone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ModuleId(pub usize);
+
+/// Where a buffer lies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Placement {
+    /// Its address, on PE 0 if there are several.
+    pub address: u64,
+    /// The bytes from one PE's copy to the next's.
+    pub pe_stride: u64,
+}
+
+impl Placement {
+    /// Memory at `address`, in a program that is not spread.
+    pub fn at(address: u64) -> Self {
+        Self::new(address, 0)
+    }
+
+    /// A placement from its parts.
+    pub fn new(address: u64, pe_stride: u64) -> Self {
+        Self { address, pe_stride }
+    }
+
+    /// The address of a PE's copy.
+    pub fn on(self, pe: u32) -> u64 {
+        self.address.saturating_add(self.pe_stride.saturating_mul(pe.into()))
+    }
+}
 
 /// One launch, with every size and address known.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,8 +59,32 @@ impl Dispatch {
     }
 }
 
-/// Something that runs modules. Its operations take effect in the order they are called.
-pub trait Device {
+/// A queue of launches that belongs to the caller: a `CUstream` or a `hipStream_t`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stream(usize);
+
+impl Stream {
+    /// The driver's null stream.
+    pub const DEFAULT: Self = Self(0);
+
+    /// Names a stream, and does not take it over.
+    ///
+    /// # Safety
+    ///
+    /// Whenever the result is launched on, `stream` must be alive and be of that GPU's context.
+    #[allow(unsafe_code)]
+    pub unsafe fn from_raw(stream: *mut c_void) -> Self {
+        Self(stream.expose_provenance())
+    }
+
+    /// The driver's handle.
+    pub fn as_raw(self) -> *mut c_void {
+        std::ptr::with_exposed_provenance_mut(self.0)
+    }
+}
+
+/// Something that runs modules. Its operations take effect in the order they are called, from whichever thread.
+pub trait Device: Send + Sync {
     /// `emulator`, `hip` or `cuda`.
     fn kind(&self) -> &str;
 
@@ -66,7 +118,21 @@ pub trait Device {
     /// Starts a kernel. It may return before the kernel has finished.
     fn launch(&self, module: ModuleId, dispatch: &Dispatch) -> Result<(), RuntimeError>;
 
-    /// Waits for every launch so far.
+    /// Like [`launch`](Self::launch), in order with the work on `stream` alone. Only a [`Gpu`](crate::Gpu) has any
+    /// stream but the default one.
+    fn launch_on(&self, stream: Stream, module: ModuleId, dispatch: &Dispatch) -> Result<(), RuntimeError> {
+        match stream {
+            Stream::DEFAULT => self.launch(module, dispatch),
+            _ => Err(RuntimeError::Request(format!("{} cannot launch on a stream of the caller's", self.name()))),
+        }
+    }
+
+    /// Does ahead of time whatever the first launch of a kernel would have to.
+    fn prepare(&self, _module: ModuleId, _dispatch: &Dispatch) -> Result<(), RuntimeError> {
+        Ok(())
+    }
+
+    /// Waits for every launch so far, on any stream.
     fn finish(&self) -> Result<(), RuntimeError>;
 
     /// How many of a launch's workgroups can be resident at once.

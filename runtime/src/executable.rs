@@ -1,8 +1,9 @@
 //! A compiled program, in memory and as a folder.
 
+use crate::files::{file_error, read_at_most, write_atomically};
 use crate::{Manifest, RuntimeError};
+use ordinate_ir::limits;
 use std::collections::BTreeMap;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 const MANIFEST_FILE: &str = "manifest.json";
@@ -19,35 +20,12 @@ pub struct Executable {
     pub constants: BTreeMap<String, Vec<u8>>,
 }
 
-fn file_error(path: &Path) -> impl Fn(std::io::Error) -> RuntimeError {
-    |source| RuntimeError::File { path: path.to_owned(), source }
-}
-
 /// A manifest may name only files that lie beside it.
 fn beside(folder: &Path, name: &str) -> Result<PathBuf, RuntimeError> {
     match Path::new(name).file_name() {
         Some(plain) if plain == name => Ok(folder.join(name)),
         _ => Err(RuntimeError::Manifest(format!("`{name}` is not a plain file name"))),
     }
-}
-
-/// Writes `parts`, one after another, so that `path` has either its old contents or all the new.
-pub fn write_atomically(path: &Path, parts: &[&[u8]]) -> Result<(), RuntimeError> {
-    let write = || {
-        // Renaming over a link would replace the link, and over a device or a pipe would destroy it.
-        let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
-        let existing = path.metadata().ok();
-        if existing.as_ref().is_some_and(|existing| !existing.is_file()) {
-            let mut file = std::fs::OpenOptions::new().write(true).open(&path)?;
-            return parts.iter().try_for_each(|part| file.write_all(part));
-        }
-        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        let mut file = tempfile::Builder::new().make_in(folder, |path| std::fs::File::create_new(path))?;
-        parts.iter().try_for_each(|part| file.write_all(part))?;
-        existing.map_or(Ok(()), |existing| file.as_file().set_permissions(existing.permissions()))?;
-        file.persist(&path).map(drop).map_err(|error| error.error)
-    };
-    write().map_err(file_error(path))
 }
 
 impl Executable {
@@ -58,13 +36,18 @@ impl Executable {
 
     /// Reads what [`save`](Self::save) wrote.
     pub fn load(folder: &Path) -> Result<Self, RuntimeError> {
-        let read = |name: &str| beside(folder, name).and_then(|path| std::fs::read(&path).map_err(file_error(&path)));
-        let text = String::from_utf8(read(MANIFEST_FILE)?)
+        let read = |name: &str, most: u64| {
+            let path = beside(folder, name)?;
+            std::fs::File::open(&path).and_then(|file| read_at_most(file, most)).map_err(file_error(&path))
+        };
+        let text = String::from_utf8(read(MANIFEST_FILE, limits::TEXT_BYTES)?)
             .map_err(|_| RuntimeError::Manifest("it is not UTF-8 text".to_owned()))?;
         let manifest = Manifest::from_json(&text)?;
         let files = manifest.buffers.iter().filter_map(|buffer| buffer.file.as_ref());
-        let constants = files.map(|name| Ok((name.clone(), read(name)?))).collect::<Result<_, RuntimeError>>()?;
-        Ok(Self { module: read(&manifest.module)?, manifest, constants })
+        let constants = files
+            .map(|name| Ok((name.clone(), read(name, limits::TABLE_FILE_BYTES)?)))
+            .collect::<Result<_, RuntimeError>>()?;
+        Ok(Self { module: read(&manifest.module, limits::MODULE_BYTES)?, manifest, constants })
     }
 
     /// Writes the module, the constants and then `manifest.json`, making `folder` if need be.

@@ -1,10 +1,11 @@
 //! A symmetric heap: every allocation has the same offset on every PE.
 
+use crate::internal::lock;
 use crate::{Device, Placement, RuntimeError};
 use ordinate_ir::limits;
-use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Mutex;
 
 const ALIGNMENT: u64 = 256;
 
@@ -42,7 +43,7 @@ pub struct Heap<'d> {
     pes: u32,
     whole: Symmetric,
     /// The bytes of each allocation, by its address on PE 0.
-    taken: RefCell<BTreeMap<u64, u64>>,
+    taken: Mutex<BTreeMap<u64, u64>>,
 }
 
 impl<'d> Heap<'d> {
@@ -52,7 +53,7 @@ impl<'d> Heap<'d> {
             return Err(RuntimeError::Request(format!("a heap has 1 to {} PEs, not {pes}", limits::PES)));
         }
         let whole = Symmetric { placement: device.allocate_symmetric(pes, bytes)?, bytes };
-        Ok(Self { device, pes, whole, taken: RefCell::default() })
+        Ok(Self { device, pes, whole, taken: Mutex::default() })
     }
 
     /// The number of PEs.
@@ -67,7 +68,7 @@ impl<'d> Heap<'d> {
 
     /// Room that is aligned to 256 bytes. It holds zeros, or what an earlier allocation left there.
     pub fn allocate(&self, bytes: u64) -> Result<Symmetric, RuntimeError> {
-        let (mut taken, base, mut start) = (self.taken.borrow_mut(), self.whole.placement.address, 0);
+        let (mut taken, base, mut start) = (lock(&self.taken), self.whole.placement.address, 0);
         for (&address, &length) in taken.iter() {
             if address - base - start >= bytes.max(1) {
                 break;
@@ -83,15 +84,15 @@ impl<'d> Heap<'d> {
 
     /// Gives back a whole allocation, once every launch so far has finished.
     pub fn release(&self, allocation: Symmetric) -> Result<(), RuntimeError> {
-        if self.taken.borrow().get(&allocation.placement.address) != Some(&allocation.bytes) {
+        if lock(&self.taken).get(&allocation.placement.address) != Some(&allocation.bytes) {
             return Err(RuntimeError::Request("that is not a whole allocation of this heap".to_owned()));
         }
-        self.device.finish().map(|()| _ = self.taken.borrow_mut().remove(&allocation.placement.address))
+        self.device.finish().map(|()| _ = lock(&self.taken).remove(&allocation.placement.address))
     }
 
     /// Refuses memory that is not in one of this heap's allocations.
     pub fn check(&self, memory: Symmetric) -> Result<(), RuntimeError> {
-        let (taken, start) = (self.taken.borrow(), memory.placement.address);
+        let (taken, start) = (lock(&self.taken), memory.placement.address);
         match taken.range(..=start).next_back() {
             Some((address, length)) if start + memory.bytes <= address + length => Ok(()),
             _ => Err(RuntimeError::Request("the memory was released, or belongs to another heap".to_owned())),

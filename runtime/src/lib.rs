@@ -13,21 +13,34 @@
 //! # Ok::<(), ordinate_runtime::RuntimeError>(())
 //! ```
 
+mod buffers;
 mod device;
 mod error;
 mod executable;
+mod files;
 mod gpu;
 mod heap;
 pub mod manifest;
 mod pes;
 mod session;
 
-pub use device::{Device, Dispatch, ModuleId};
+pub use device::{Device, Dispatch, ModuleId, Placement, Stream};
 pub use error::RuntimeError;
-pub use executable::{Executable, write_atomically};
+pub use executable::Executable;
 pub use gpu::{Driver, Gpu, GpuGroup};
 pub use heap::{Heap, Symmetric};
 pub use manifest::Manifest;
 pub use ordinate_ir::Sizes;
-pub use pes::{Placement, check_resident, spread};
 pub use session::Session;
+
+/// Shared with Ordinate's other crates. It is no part of the API, and may change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::files::{read_at_most, write_atomically};
+    pub use crate::pes::{check_resident, naming_absent_pes, spread};
+
+    /// The tables behind these locks are whole between statements, so another thread's panic does not spoil them.
+    pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+        mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+    }
+}

@@ -1,28 +1,6 @@
 //! Placing a launch on the devices of several PEs, and explaining why one did not end.
 
-use crate::{Device, Dispatch, ModuleId, RuntimeError};
-
-/// Where a buffer lies.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Placement {
-    /// Its address, on PE 0 if there are several.
-    pub address: u64,
-    /// The bytes from one PE's copy to the next's.
-    pub pe_stride: u64,
-}
-
-impl Placement {
-    /// A placement from its parts.
-    pub fn new(address: u64, pe_stride: u64) -> Self {
-        Self { address, pe_stride }
-    }
-
-    /// The address of a PE's copy.
-    pub fn on(self, pe: u32) -> u64 {
-        self.address + u64::from(pe) * self.pe_stride
-    }
-}
+use crate::{Device, Dispatch, ModuleId, Placement, RuntimeError};
 
 /// One launch for each device that `pes` are dealt to, in runs. A device's PEs are its workgroups along z.
 /// `dispatch` makes each from the device's first PE.
@@ -57,38 +35,35 @@ pub fn check_resident(device: &dyn Device, module: ModuleId, dispatch: &Dispatch
     )))
 }
 
-impl RuntimeError {
-    /// Puts before a fault the PEs that never arrived, by sets of `u32` semaphores with one for each sender.
-    ///
-    /// Such a PE has signals that it has not taken, and has given none. One that waits has signalled it.
-    #[must_use]
-    pub fn naming_absent_pes(
-        self,
-        device: &dyn Device,
-        pes: u32,
-        semaphores: impl IntoIterator<Item = (Placement, u64)>,
-    ) -> Self {
-        let Self::Fault(message) = self else { return self };
-        let (count, mut absent) = (pes as usize, std::collections::BTreeSet::new());
-        for (placement, bytes) in semaphores {
-            let read = |pe: u32| {
-                let mut own = vec![0; bytes as usize];
-                device.read(placement.on(pe), &mut own).ok().map(|()| own)
+/// Puts before a fault the PEs that never arrived, by sets of `u32` semaphores with one for each sender.
+///
+/// Such a PE has signals that it has not taken, and has given none. One that waits has signalled it.
+pub fn naming_absent_pes(
+    error: RuntimeError,
+    device: &dyn Device,
+    pes: u32,
+    semaphores: impl IntoIterator<Item = (Placement, u64)>,
+) -> RuntimeError {
+    let RuntimeError::Fault(message) = error else { return error };
+    let (count, mut absent) = (pes as usize, std::collections::BTreeSet::new());
+    for (placement, bytes) in semaphores {
+        let read = |pe: u32| {
+            let mut own = vec![0; bytes as usize];
+            device.read(placement.on(pe), &mut own).ok().map(|()| own)
+        };
+        let Some(copies) = (0..pes).map(read).collect::<Option<Vec<_>>>() else { break };
+        for set in 0..bytes as usize / 4 / count.max(1) {
+            let is_pending = |at: usize, from: usize| copies[at][4 * (set * count + from)..][..4] != [0; 4];
+            let is_absent = |&pe: &usize| {
+                (0..count).any(|other| is_pending(pe, other)) && !(0..count).any(|other| is_pending(other, pe))
             };
-            let Some(copies) = (0..pes).map(read).collect::<Option<Vec<_>>>() else { break };
-            for set in 0..bytes as usize / 4 / count.max(1) {
-                let is_pending = |at: usize, from: usize| copies[at][4 * (set * count + from)..][..4] != [0; 4];
-                let is_absent = |&pe: &usize| {
-                    (0..count).any(|other| is_pending(pe, other)) && !(0..count).any(|other| is_pending(other, pe))
-                };
-                absent.extend((0..count).filter(is_absent));
-            }
+            absent.extend((0..count).filter(is_absent));
         }
-        let names: Vec<String> = absent.iter().map(|pe| format!("PE {pe}")).collect();
-        Self::Fault(if names.is_empty() {
-            message
-        } else {
-            format!("deadlock: {} never arrived\n{message}", names.join(" and "))
-        })
     }
+    let names: Vec<String> = absent.iter().map(|pe| format!("PE {pe}")).collect();
+    RuntimeError::Fault(if names.is_empty() {
+        message
+    } else {
+        format!("deadlock: {} never arrived\n{message}", names.join(" and "))
+    })
 }

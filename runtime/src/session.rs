@@ -1,29 +1,45 @@
 //! A compiled program, made ready on a device.
 
-use crate::manifest::{Argument, Launch, Role};
-use crate::{Device, Dispatch, Executable, Manifest, ModuleId, Placement, RuntimeError, Sizes, check_resident, spread};
-use std::collections::BTreeMap;
+use crate::buffers::{Buffers, Placed};
+use crate::manifest::{Argument, Launch};
+use crate::pes::{check_resident, naming_absent_pes, spread};
+use crate::{Device, Dispatch, Executable, Manifest, ModuleId, Placement, RuntimeError, Sizes, Stream};
 
-/// What every address and stride of a buffer is a multiple of.
-const ALIGNMENT: u64 = 16;
-
-#[derive(Clone, Copy, Debug)]
-struct Placed {
-    placement: Placement,
-    /// It has this many parts, each of these bytes.
-    parts: u32,
-    part_bytes: u64,
+/// An argument that changes when a buffer moves.
+#[derive(Clone, Copy)]
+enum Binding {
+    Address { memory: usize, offset: u64 },
+    PeStride { memory: usize },
 }
 
-/// A loaded module and its buffers, at particular run-time sizes. Dropping it releases them.
+impl Binding {
+    fn bytes(self, buffers: &Buffers) -> [u8; 8] {
+        match self {
+            Self::Address { memory, offset } => buffers.placement(memory).address.wrapping_add(offset),
+            Self::PeStride { memory } => buffers.placement(memory).pe_stride,
+        }
+        .to_le_bytes()
+    }
+}
+
+/// A launch with all worked out, and the bindings of its arguments.
+struct Ready {
+    dispatch: Dispatch,
+    bindings: Vec<Option<Binding>>,
+}
+
+/// A loaded module and its buffers, at particular run-time sizes. Dropping it waits for the device, and releases them.
+///
+/// All the work is done when it is made. On a [`Gpu`](crate::Gpu), [`rebind`](Self::rebind), [`launch`](Self::launch)
+/// and [`launch_on`](Self::launch_on) neither allocate nor wait. Its executions share its work memory, so use one session
+/// for each stream that is to run at the same time.
 pub struct Session<'d> {
     device: &'d dyn Device,
     module: ModuleId,
     manifest: Manifest,
-    sizes: Sizes,
     allocations: Vec<u64>,
-    buffers: BTreeMap<String, Placed>,
-    dispatches: Vec<Dispatch>,
+    buffers: Buffers,
+    launches: Vec<Ready>,
 }
 
 impl<'d> Session<'d> {
@@ -33,7 +49,10 @@ impl<'d> Session<'d> {
     }
 
     /// Like [`new`](Self::new), with some buffers in memory of the caller's, which must be large enough and outlast
-    /// the launches. Addresses and strides are multiples of 16. A stride counts only in a spread program.
+    /// the launches.
+    ///
+    /// Addresses and strides are multiples of 16, and a stride counts only in a spread program. Only inputs may overlap.
+    /// Scratch memory must start zeroed.
     pub fn with_buffers(
         device: &'d dyn Device,
         executable: &Executable,
@@ -50,148 +69,101 @@ impl<'d> Session<'d> {
             )));
         }
         manifest.check_sizes(sizes)?;
-        let mut session = Self {
-            device,
-            module: device.load(&executable.module)?,
-            manifest: manifest.clone(),
-            sizes: sizes.clone(),
-            allocations: Vec::new(),
-            buffers: BTreeMap::new(),
-            dispatches: Vec::new(),
-        };
-        session.allocate(executable, given)?;
-        session.rebind(given)?;
-        for dispatch in session.resolve(&manifest.setup)? {
-            device.launch(session.module, &dispatch)?;
+        let mut buffers = Buffers::new(manifest, sizes)?;
+        buffers.place(given)?;
+        let module = device.load(&executable.module)?;
+        let mut session =
+            Self { device, module, manifest: manifest.clone(), allocations: Vec::new(), buffers, launches: Vec::new() };
+        session.allocate_the_rest()?;
+        for (name, file) in manifest.buffers.iter().filter_map(|buffer| Some((&buffer.name, buffer.file.as_ref()?))) {
+            let missing = || RuntimeError::Manifest(format!("`{file}` is missing"));
+            session.write(name, executable.constants.get(file).ok_or_else(missing)?)?;
+        }
+        session.launches = session.resolve(&manifest.launches, sizes)?;
+        for Ready { dispatch, .. } in session.resolve(&manifest.setup, sizes)? {
+            device.launch(module, &dispatch)?;
+            // The launches that follow may be on any stream.
+            session.finish()?;
         }
         Ok(session)
     }
 
-    fn allocate(&mut self, executable: &Executable, given: &[(&str, Placement)]) -> Result<(), RuntimeError> {
-        let Manifest { buffers, pes, spread, .. } = &executable.manifest;
-        // Memory that is shared must hold the largest of the buffers that share it.
-        let mut owners: BTreeMap<&str, usize> = BTreeMap::new();
-        let mut capacities = vec![0u64; buffers.len()];
-        for (index, buffer) in buffers.iter().enumerate() {
-            let unknown = |alias: &str| {
-                RuntimeError::Manifest(format!(
-                    "`{}` is an alias of `{alias}`, which is no earlier buffer",
-                    buffer.name
-                ))
+    fn allocate_the_rest(&mut self) -> Result<(), RuntimeError> {
+        for memory in self.buffers.memories.iter_mut().filter(|memory| memory.placement.is_none()) {
+            let (parts, bytes) = (memory.parts, memory.part_capacity);
+            let own = match self.manifest.spread {
+                true => self.device.allocate_symmetric(parts, bytes)?,
+                false => Placement::new(self.device.allocate(bytes * u64::from(parts))?, bytes),
             };
-            let owner = buffer
-                .alias
-                .as_deref()
-                .map_or(Ok(index), |alias| owners.get(alias).copied().ok_or_else(|| unknown(alias)))?;
-            capacities[owner] = capacities[owner].max(buffer.bytes.resolve(&self.sizes)?);
-            if owners.insert(&buffer.name, owner).is_some() {
-                return Err(RuntimeError::Manifest(format!("two buffers are named `{}`", buffer.name)));
-            }
-        }
-        for (buffer, capacity) in buffers.iter().zip(capacities) {
-            let (parts, bytes) =
-                (pes.filter(|_| buffer.role != Role::Constant).unwrap_or(1), buffer.bytes.resolve::<u64>(&self.sizes)?);
-            if !(1..=ordinate_ir::limits::PES).contains(&parts) || !bytes.is_multiple_of(parts.into()) {
-                return Err(RuntimeError::Manifest(format!("`{}` cannot be shared among {parts} PEs", buffer.name)));
-            }
-            let stride = capacity / u64::from(parts);
-            let placement = match (&buffer.alias, given.iter().find(|given| given.0 == buffer.name)) {
-                (Some(alias), _) => self.placed(alias)?.placement,
-                (None, Some(given)) => Placement::new(given.1.address, stride),
-                (None, None) => {
-                    let own = match spread {
-                        true => self.device.allocate_symmetric(parts, stride)?,
-                        false => Placement::new(self.device.allocate(capacity)?, stride),
-                    };
-                    self.allocations.push(own.address);
-                    own
-                }
-            };
-            self.buffers.insert(buffer.name.clone(), Placed { placement, parts, part_bytes: bytes / u64::from(parts) });
-            if let Some(file) = &buffer.file {
-                let contents = executable
-                    .constants
-                    .get(file)
-                    .ok_or_else(|| RuntimeError::Manifest(format!("`{file}` is missing")))?;
-                self.write(&buffer.name, contents)?;
-            }
+            self.allocations.push(own.address);
+            memory.placement = Some(own);
         }
         Ok(())
     }
 
     /// Moves some buffers to memory of the caller's, as for [`with_buffers`](Self::with_buffers). Their aliases follow.
+    /// Launches that have been started are not affected, and after an error nothing has moved.
     pub fn rebind(&mut self, given: &[(&str, Placement)]) -> Result<(), RuntimeError> {
-        for &(name, Placement { address, pe_stride }) in given {
-            let (old, is_spread) = (self.placed(name)?, self.manifest.spread);
-            let pe_stride = if is_spread { pe_stride } else { old.placement.pe_stride };
-            let is_stride_bad =
-                is_spread && old.parts > 1 && (!pe_stride.is_multiple_of(ALIGNMENT) || pe_stride < old.part_bytes);
-            let is_own = |buffer: &crate::manifest::Buffer| {
-                buffer.name == name && buffer.alias.is_none() && buffer.file.is_none()
-            };
-            if !address.is_multiple_of(ALIGNMENT) || is_stride_bad || !self.manifest.buffers.iter().any(is_own) {
-                return Err(RuntimeError::Request(format!(
-                    "`{name}` cannot be placed there: it must be no alias or constant, and be aligned to {ALIGNMENT} bytes on each PE"
-                )));
+        self.buffers.place(given)?;
+        for Ready { dispatch, bindings } in &mut self.launches {
+            for (argument, binding) in dispatch.arguments.iter_mut().zip(bindings) {
+                if let Some(binding) = binding {
+                    argument.copy_from_slice(&binding.bytes(&self.buffers));
+                }
             }
-            let mut moved = vec![name];
-            for buffer in &self.manifest.buffers {
-                moved.extend(
-                    buffer.alias.as_deref().is_some_and(|owner| moved.contains(&owner)).then_some(&*buffer.name),
-                );
-            }
-            let sharers = self.buffers.iter_mut().filter(|(name, _)| moved.contains(&name.as_str()));
-            sharers.for_each(|(_, placed)| placed.placement = Placement::new(address, pe_stride));
         }
-        self.dispatches = self.resolve(&self.manifest.launches)?;
         Ok(())
     }
 
-    fn resolve(&self, launches: &[Launch]) -> Result<Vec<Dispatch>, RuntimeError> {
+    fn resolve(&self, launches: &[Launch], sizes: &Sizes) -> Result<Vec<Ready>, RuntimeError> {
         let mut all = Vec::new();
         for launch in launches {
-            let own = match self.manifest.pes.filter(|_| self.manifest.spread) {
-                Some(pes) => spread(self.device, pes, |first_pe| self.dispatch(launch, first_pe))?,
-                None => vec![self.dispatch(launch, 0)?],
+            let (first, bindings) = self.dispatch(launch, sizes, 0)?;
+            let dispatches = match self.manifest.pes.filter(|_| self.manifest.spread) {
+                Some(pes) => spread(self.device, pes, |first_pe| Ok(self.dispatch(launch, sizes, first_pe)?.0))?,
+                None => vec![first],
             };
-            own.iter()
-                .filter(|_| launch.waits)
-                .try_for_each(|dispatch| check_resident(self.device, self.module, dispatch))?;
-            all.extend(own);
+            for dispatch in dispatches {
+                self.device.prepare(self.module, &dispatch)?;
+                if launch.waits {
+                    check_resident(self.device, self.module, &dispatch)?;
+                }
+                all.push(Ready { dispatch, bindings: bindings.clone() });
+            }
         }
         Ok(all)
     }
 
-    fn dispatch(&self, launch: &Launch, first_pe: u32) -> Result<Dispatch, RuntimeError> {
-        let sizes = &self.sizes;
-        let bytes_of = |argument: &Argument| {
+    fn dispatch(
+        &self,
+        launch: &Launch,
+        sizes: &Sizes,
+        first_pe: u32,
+    ) -> Result<(Dispatch, Vec<Option<Binding>>), RuntimeError> {
+        let bound = |binding: Binding| (binding.bytes(&self.buffers).to_vec(), Some(binding));
+        let resolve = |argument: &Argument| {
             Ok(match argument {
                 Argument::Buffer { buffer, offset } => {
-                    let (placed, offset) = (self.placed(buffer)?, offset.resolve::<u64>(sizes)?);
+                    let (placed, offset) = (self.buffers.get(buffer)?, offset.resolve::<u64>(sizes)?);
                     if offset > placed.part_bytes {
                         return Err(RuntimeError::Manifest(format!("offset {offset} lies outside `{buffer}`")));
                     }
-                    (placed.placement.address + offset).to_le_bytes().to_vec()
+                    bound(Binding::Address { memory: placed.memory, offset })
                 }
-                Argument::U32 { u32: value } => value.resolve::<u32>(sizes)?.to_le_bytes().to_vec(),
-                Argument::I64 { i64: value } => value.resolve::<i64>(sizes)?.to_le_bytes().to_vec(),
-                Argument::PeStride { pe_stride } => self.placed(pe_stride)?.placement.pe_stride.to_le_bytes().to_vec(),
-                Argument::FirstPe { .. } => u64::from(first_pe).to_le_bytes().to_vec(),
+                Argument::PeStride { pe_stride } => {
+                    bound(Binding::PeStride { memory: self.buffers.get(pe_stride)?.memory })
+                }
+                Argument::U32 { u32: value } => (value.resolve::<u32>(sizes)?.to_le_bytes().to_vec(), None),
+                Argument::I64 { i64: value } => (value.resolve::<i64>(sizes)?.to_le_bytes().to_vec(), None),
+                Argument::FirstPe { .. } => (u64::from(first_pe).to_le_bytes().to_vec(), None),
             })
         };
         let [x, y, z] = &launch.grid;
         let mut dispatch =
             Dispatch::new(&launch.kernel, [x.resolve(sizes)?, y.resolve(sizes)?, z.resolve(sizes)?], launch.block);
-        dispatch.dynamic_lds = launch.dynamic_lds;
-        dispatch.arguments = launch.args.iter().map(bytes_of).collect::<Result<_, _>>()?;
-        Ok(dispatch)
-    }
-
-    fn placed(&self, name: &str) -> Result<Placed, RuntimeError> {
-        self.buffers
-            .get(name)
-            .copied()
-            .ok_or_else(|| RuntimeError::Request(format!("the program has no buffer `{name}`")))
+        let (arguments, bindings) = launch.args.iter().map(resolve).collect::<Result<_, _>>()?;
+        (dispatch.dynamic_lds, dispatch.arguments) = (launch.dynamic_lds, arguments);
+        Ok((dispatch, bindings))
     }
 
     /// The manifest that it runs.
@@ -201,12 +173,12 @@ impl<'d> Session<'d> {
 
     /// Where a buffer lies on the device, or on PE 0.
     pub fn address(&self, name: &str) -> Result<u64, RuntimeError> {
-        Ok(self.placed(name)?.placement.address)
+        Ok(self.buffers.get(name)?.placement.address)
     }
 
     /// Fills a whole buffer, with any PEs' parts end to end.
     pub fn write(&self, name: &str, contents: &[u8]) -> Result<(), RuntimeError> {
-        let Placed { placement, parts, part_bytes } = self.placed(name)?;
+        let Placed { placement, parts, part_bytes, .. } = self.buffers.get(name)?;
         let bytes = part_bytes * u64::from(parts);
         if bytes != contents.len() as u64 {
             return Err(RuntimeError::Request(format!(
@@ -220,7 +192,7 @@ impl<'d> Session<'d> {
 
     /// The contents of a buffer, once every launch so far has finished.
     pub fn read(&self, name: &str) -> Result<Vec<u8>, RuntimeError> {
-        let Placed { placement, parts, part_bytes } = self.placed(name)?;
+        let Placed { placement, parts, part_bytes, .. } = self.buffers.get(name)?;
         let mut contents = vec![0; part_bytes as usize * parts as usize];
         let mut parts = (0..).zip(contents.chunks_mut(part_bytes.max(1) as usize));
         self.explained(parts.try_for_each(|(pe, part)| self.device.read(placement.on(pe), part))).map(|()| contents)
@@ -228,7 +200,13 @@ impl<'d> Session<'d> {
 
     /// Starts one execution of the program.
     pub fn launch(&self) -> Result<(), RuntimeError> {
-        self.explained(self.dispatches.iter().try_for_each(|dispatch| self.device.launch(self.module, dispatch)))
+        self.launch_on(Stream::DEFAULT)
+    }
+
+    /// Starts one execution on `stream`, which may be capturing a graph.
+    pub fn launch_on(&self, stream: Stream) -> Result<(), RuntimeError> {
+        let mut launches = self.launches.iter();
+        self.explained(launches.try_for_each(|ready| self.device.launch_on(stream, self.module, &ready.dispatch)))
     }
 
     /// Waits for every launch so far.
@@ -237,14 +215,10 @@ impl<'d> Session<'d> {
     }
 
     fn explained(&self, outcome: Result<(), RuntimeError>) -> Result<(), RuntimeError> {
-        let semaphores = self
-            .manifest
-            .buffers
-            .iter()
-            .filter(|buffer| buffer.semaphores)
-            .filter_map(|buffer| self.buffers.get(&buffer.name));
+        let semaphores = self.manifest.buffers.iter().filter(|buffer| buffer.semaphores);
+        let semaphores = semaphores.filter_map(|buffer| self.buffers.get(&buffer.name).ok());
         let semaphores = semaphores.map(|placed| (placed.placement, placed.part_bytes));
-        outcome.map_err(|error| error.naming_absent_pes(self.device, self.manifest.pes.unwrap_or(1), semaphores))
+        outcome.map_err(|error| naming_absent_pes(error, self.device, self.manifest.pes.unwrap_or(1), semaphores))
     }
 }
 

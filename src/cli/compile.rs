@@ -4,7 +4,7 @@ use super::arguments::{CompileArguments, ProgramArguments};
 use super::report::{Failure, Report};
 use super::source::Source;
 use ordinate::Compiler;
-use ordinate::runtime::write_atomically;
+use ordinate::runtime::internal::write_atomically;
 use ordinate::transforms::Pipeline;
 use serde_json::json;
 use std::path::PathBuf;

@@ -2,7 +2,7 @@
 
 use super::arguments::create_folder;
 use super::report::{Failure, Report};
-use ordinate::runtime::write_atomically;
+use ordinate::runtime::internal::write_atomically;
 use ordinate::{Target, library};
 use serde_json::json;
 use std::path::PathBuf;

@@ -3,7 +3,7 @@
 use super::report::Failure;
 use npyz::{DType, Endianness, NpyHeader, Order, TypeChar};
 use ordinate::ir::{Scalar, try_for_each_point};
-use ordinate::runtime::write_atomically;
+use ordinate::runtime::internal::write_atomically;
 use std::error::Error;
 use std::fs::File;
 use std::io::{BufReader, Read};

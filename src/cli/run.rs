@@ -6,9 +6,10 @@ use super::emulate::{CacheArguments, describe_figures};
 use super::npy::Array;
 use super::report::{Failure, Report};
 use super::source::Source;
+use ordinate::emulator::CacheReport;
 use ordinate::ir::{Program, Sizes};
 use ordinate::transforms::Pipeline;
-use ordinate::{CacheReport, Compilation, Compiler, Inputs};
+use ordinate::{Compilation, Compiler, Inputs};
 use serde_json::json;
 use std::path::PathBuf;
 

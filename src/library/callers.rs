@@ -2,30 +2,22 @@
 
 use super::table::{Entry, INVALID_ARGUMENT, INVALID_TEAM, NULL_POINTER, SUCCESS};
 use ordinate_ir::{CollectiveKind, Scope, limits};
-use ordinate_transforms::{Argument, CollectiveFunction, LoweredKernel};
+use ordinate_transforms::internal::{Argument, CollectiveFunction, LoweredKernel};
 
-/// The layouts of `ordinate_ctx` and `ordinate_team`, and the intrinsics that are called.
-const PRELUDE: &str = "%ctx = type { i64, i32, i32 }
-%team = type { i32, i32, i32, i32, ptr, ptr }
-declare i32 @llvm.amdgcn.workitem.id.x()
-declare i32 @llvm.amdgcn.workitem.id.y()
-declare i32 @llvm.amdgcn.workitem.id.z()
-declare ptr addrspace(4) @llvm.amdgcn.dispatch.ptr()
-";
+/// The layouts of `ordinate_ctx` and `ordinate_team`.
+const PRELUDE: &str = "%ctx = type { i64, i32, i32 }\n%team = type { i32, i32, i32, i32, ptr, ptr }\n";
 
 /// Defines `%flat`, the workitem's id with x fastest, and `%all`, their number.
-const WORKITEMS: &str = "  %packet = call ptr addrspace(4) @llvm.amdgcn.dispatch.ptr()
-  %block.at = getelementptr i8, ptr addrspace(4) %packet, i64 4
-  %block.short = load <3 x i16>, ptr addrspace(4) %block.at, align 4
-  %block = zext <3 x i16> %block.short to <3 x i32>
+const WORKITEMS: &str = "  %block = call <3 x i32> @block_size()
   %width = extractelement <3 x i32> %block, i32 0
   %height = extractelement <3 x i32> %block, i32 1
   %depth = extractelement <3 x i32> %block, i32 2
   %area = mul i32 %width, %height
   %all = mul i32 %area, %depth
-  %x = call i32 @llvm.amdgcn.workitem.id.x()
-  %y = call i32 @llvm.amdgcn.workitem.id.y()
-  %z = call i32 @llvm.amdgcn.workitem.id.z()
+  %id = call <3 x i32> @workitem_id()
+  %x = extractelement <3 x i32> %id, i32 0
+  %y = extractelement <3 x i32> %id, i32 1
+  %z = extractelement <3 x i32> %id, i32 2
   %planes = mul i32 %z, %area
   %rows = mul i32 %y, %width
   %before = add i32 %planes, %rows

@@ -8,14 +8,13 @@ pub use header::header;
 
 use crate::{Error, Target};
 use ordinate_ir::Program;
-use ordinate_transforms::{CollectiveFunction, LoweredKernel, lower_function};
+use ordinate_transforms::internal::{CollectiveFunction, LoweredKernel, lower_function};
 use rayon::prelude::*;
 
 /// LLVM 22 bitcode for an AMD target, which defines every function of the [`header`].
 pub fn bitcode(target: Target) -> Result<Vec<u8>, Error> {
-    if !ordinate_emulator::TARGETS.contains(&target.name()) {
-        return Err(Error::Argument(format!("the library is for AMD targets, and {target} is none")));
-    }
+    let unsuited = || Error::Argument(format!("the library is for AMD targets, and {target} is none"));
+    let workitem_functions = target.0.workitem_functions().ok_or_else(unsuited)?;
     let (entries, machine) = (table::entries(), target.machine());
     // C types of one size share their code.
     let mut functions: Vec<CollectiveFunction> = Vec::new();
@@ -29,5 +28,5 @@ pub fn bitcode(target: Target) -> Result<Vec<u8>, Error> {
         programs.par_iter().map(|program| lower_function(program, &machine)).collect::<Result<_, _>>()?;
     let lowered: Vec<LoweredKernel<'_>> = lowered.into_iter().flatten().collect();
     let callers = callers::text(&entries, functions.into_iter().zip(&lowered), machine.wave_size);
-    Ok(ordinate_codegen::generate_library(&lowered, target.0, &callers)?)
+    Ok(ordinate_codegen::generate_library(&lowered, target.0, &(callers + workitem_functions))?)
 }

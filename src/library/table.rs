@@ -1,7 +1,7 @@
 //! Every entry point of the library.
 
 use ordinate_ir::{Arithmetic, CollectiveKind, Scalar, Scope};
-use ordinate_transforms::CollectiveFunction;
+use ordinate_transforms::internal::CollectiveFunction;
 
 /// A name, the C type, the type that it moves as, and that which it is reduced in.
 const TYPES: [(&str, &str, Scalar, Option<Scalar>); 13] = [

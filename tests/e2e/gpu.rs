@@ -173,3 +173,60 @@ fn collectives_on_one_gpu() {
 fn collectives_in_a_group_that_has_one_gpu_twice() {
     check_collectives(&ordinate::runtime::GpuGroup::open(Driver::Cuda, &[0, 0]).unwrap(), |pes| pes.is_multiple_of(2));
 }
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn a_shared_module_and_a_shared_device() {
+    crate::embedding::check_shared_module(&gpu());
+    crate::threads::check_shared_device(&gpu());
+}
+
+/// A capture in the global mode fails if anything allocates, waits or uses another stream.
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+#[allow(unsafe_code)]
+fn a_launch_is_captured_on_the_callers_context_stream_and_pointers() {
+    use ordinate::runtime::{Placement, Session, Sizes, Stream};
+    // SAFETY: the driver's initialisers are sound to run.
+    let cuda = std::mem::ManuallyDrop::new(unsafe { libloading::Library::new("libcuda.so.1") }.unwrap());
+    // SAFETY: each function called takes up to three integers or pointers, in registers, as in `cuda.h`.
+    let call = |name: &str, [a, b, c]: [u64; 3]| unsafe {
+        assert_eq!(
+            cuda.get::<unsafe extern "C" fn(u64, u64, u64) -> i32>(name.as_bytes()).unwrap()(a, b, c),
+            0,
+            "{name}"
+        );
+    };
+    let made = |name: &str, [b, c]: [u64; 2]| {
+        let mut result = 0u64;
+        call(name, [(&raw mut result).expose_provenance() as u64, b, c]);
+        result
+    };
+    call("cuInit", [0; 3]);
+    let (context, stream) = (made("cuCtxCreate_v2", [0, 0]), made("cuStreamCreate", [1, 0]));
+    let mut problem = generate::Fft::new(&[1 << 18]);
+    problem.batch = 2;
+    let [x, y, other_y] = [(); 3].map(|()| Placement::at(made("cuMemAlloc_v2", [16 << 18, 0])));
+    let others = made("cuCtxCreate_v2", [0, 0]);
+
+    // SAFETY: the context and its stream are never destroyed.
+    let (gpu, on) = unsafe { (Gpu::from_context(Driver::Cuda, context as _).unwrap(), Stream::from_raw(stream as _)) };
+    let (program, target) = (problem.program().unwrap(), ordinate::Target::for_device(&gpu).unwrap());
+    let executable = ordinate::compile(&program, target).unwrap();
+    assert!(executable.manifest.launches.len() > 1);
+    let mut session = Session::with_buffers(&gpu, &executable, &Sizes::new(), &[("x", x), ("y", y)]).unwrap();
+    let expectation = ordinate::Expectation::new(&program, target, Inputs::default()).unwrap();
+    expectation.prepare(&session).and_then(|()| Ok(session.launch_on(on)?)).unwrap();
+    assert_eq!(expectation.check(&session).unwrap().mismatch, None);
+    assert_eq!(made("cuCtxGetCurrent", [0, 0]), others);
+
+    call("cuCtxSetCurrent", [context, 0, 0]);
+    call("cuMemsetD8_v2", [other_y.address, 0, 16 << 18]);
+    call("cuStreamBeginCapture_v2", [stream, 0, 0]);
+    session.rebind(&[("y", other_y)]).and_then(|()| session.launch_on(on)).unwrap();
+    let mut graph = 0u64;
+    call("cuStreamEndCapture", [stream, (&raw mut graph).expose_provenance() as u64, 0]);
+    assert!(expectation.check(&session).unwrap().mismatch.is_some(), "the capture ran the kernels");
+    call("cuGraphLaunch", [made("cuGraphInstantiateWithFlags", [graph, 0]), stream, 0]);
+    assert_eq!(expectation.check(&session).unwrap().mismatch, None);
+}

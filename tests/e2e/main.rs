@@ -8,6 +8,7 @@ mod checking;
 mod cli;
 mod collectives;
 mod division;
+mod embedding;
 mod emulate;
 mod examples;
 mod exchanges;
@@ -25,6 +26,7 @@ mod permute;
 mod reductions;
 mod rocm;
 mod shuffles;
+mod threads;
 mod transforms;
 mod xcc;
 

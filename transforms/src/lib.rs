@@ -21,14 +21,23 @@
 
 mod lower;
 mod machine;
+mod pass;
 mod passes;
 mod pipeline;
 mod prove;
 mod simplify;
 
-pub use lower::{Argument, Element, Input, LoweredKernel, Transfer, lower, lower_function, lower_with, pe_bytes};
 pub use machine::{Banks, Machine, Phases};
+pub use pass::{Pass, PassError};
 pub use passes::*;
-pub use pipeline::{Pass, PassError, Pipeline};
+pub use pipeline::Pipeline;
 pub use prove::{Counterexample, Finding, Point, Property, Prover, Verdict, prove};
 pub use simplify::{Simplifier, instruction_cost, simplify};
+
+/// Shared with Ordinate's back ends. It is no part of the API, and may change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::lower::{Argument, Element, Input, LoweredKernel, Transfer, lower, lower_function, pe_bytes};
+    pub use crate::passes::collective::CollectiveFunction;
+    pub use crate::pipeline::after_schedule;
+}

@@ -1,6 +1,6 @@
 //! A target, as the data that passes decide by.
 
-use ordinate_ir::MatrixInstruction;
+use ordinate_ir::{Diagnostic, MatrixInstruction, limits};
 
 /// How LDS serves one kind of access.
 ///
@@ -162,6 +162,30 @@ impl Machine {
             has_async_copies: true,
             has_matrix_loads: true,
         }
+    }
+
+    /// Refuses figures that no pass can work with. A [`Pipeline`](crate::Pipeline) does so before it runs any.
+    pub fn check(&self) -> Result<(), Diagnostic> {
+        let is_power =
+            |value: u32, range: std::ops::RangeInclusive<u32>| value.is_power_of_two() && range.contains(&value);
+        let mut phases = self.banks.reads.iter().chain(&self.banks.writes);
+        let counts = [self.dies, self.compute_units, self.registers, self.workitem_registers];
+        let rules = [
+            (is_power(self.wave_size, 16..=limits::WAVE_SIZE as u32), "its `wave_size` must be 16, 32 or 64"),
+            (is_power(self.vector_bytes, 4..=16), "its `vector_bytes` must be 4, 8 or 16"),
+            (is_power(self.banks.word_bytes, 4..=16), "the `word_bytes` of its banks must be 4, 8 or 16"),
+            (
+                phases.all(|own| is_power(own.banks, 4..=64) && own.masks.iter().all(|&mask| mask < 64)),
+                "its LDS must have a power of two of banks, from 4 to 64, and masks below 64",
+            ),
+            (!counts.contains(&0), "it must have a die, a compute unit and registers"),
+            (
+                !self.max_grid.contains(&0) && !self.max_block.contains(&0) && self.max_grid_workitems > 0,
+                "its largest grid and workgroup must not be empty",
+            ),
+        ];
+        let broken = rules.into_iter().find(|(holds, _)| !holds);
+        broken.map_or(Ok(()), |(_, rule)| Err(Diagnostic::new(None, format!("the machine is not valid: {rule}"))))
     }
 
     /// The most workgroups along axis 0, 1 or 2, if each has `workitems` along it.

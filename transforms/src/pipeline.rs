@@ -1,54 +1,23 @@
 //! The pass manager.
 
+use crate::pass::Options;
 use crate::{
-    AssignBuffers, Fuse, LowerCollectives, LowerExchanges, LowerReductions, Machine, PlanDfts, Schedule, TileContract,
-    TileCopy, TileMap, WorkgroupMap, XccRemap,
+    AssignBuffers, Fuse, LowerCollectives, LowerExchanges, LowerReductions, Machine, Pass, PassError, PlanDfts,
+    Schedule, TileContract, TileCopy, TileMap, WorkgroupMap, XccRemap,
 };
-use ordinate_ir::{Diagnostic, InvalidProgram, Program};
-use std::collections::BTreeMap;
+use ordinate_ir::Program;
 use std::str::FromStr;
-
-/// A rewrite of a verified program.
-pub trait Pass: Send + Sync {
-    /// The name in dumps, pictures and errors.
-    fn name(&self) -> &str;
-
-    /// Rewrites `program`. After an error, the program is unspecified.
-    fn run(&self, program: &mut Program, machine: &Machine) -> Result<(), Diagnostic>;
-}
-
-/// Why a pipeline could not be built, or stopped.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum PassError {
-    /// A list of passes names an unknown pass or option, or has a bad value.
-    #[error("{0}")]
-    Specification(String),
-    /// The program was not valid to begin with.
-    #[error(transparent)]
-    Invalid(InvalidProgram),
-    /// A pass cannot handle the program.
-    #[error("pass `{pass}`: {cause}")]
-    Refused {
-        /// The pass.
-        pass: String,
-        /// Why not.
-        cause: Diagnostic,
-    },
-    /// A pass left a program that the verifier rejects.
-    #[error("pass `{pass}` left an invalid program: {cause}")]
-    Broke {
-        /// The pass.
-        pass: String,
-        /// What the verifier found.
-        cause: InvalidProgram,
-    },
-}
 
 /// Passes that run in order, with the verifier before the first and after each.
 #[derive(Default)]
 pub struct Pipeline {
     passes: Vec<Box<dyn Pass>>,
+}
+
+/// `pipeline`, and then the standard passes that follow [`Schedule`].
+pub fn after_schedule(pipeline: Pipeline) -> Pipeline {
+    let tiled = pipeline.then(TileContract).then(TileMap).then(TileCopy::default());
+    tiled.then(LowerCollectives).then(LowerReductions).then(LowerExchanges)
 }
 
 impl Pipeline {
@@ -59,14 +28,7 @@ impl Pipeline {
 
     /// The passes that leave only what a back end accepts.
     pub fn standard() -> Self {
-        Self::new()
-            .then(Schedule::default())
-            .then(TileContract)
-            .then(TileMap)
-            .then(TileCopy::default())
-            .then(LowerCollectives)
-            .then(LowerReductions)
-            .then(LowerExchanges)
+        after_schedule(Self::new().then(Schedule::default()))
     }
 
     /// Appends a pass.
@@ -88,9 +50,14 @@ impl Pipeline {
         machine: &Machine,
         mut observe: impl FnMut(&str, &Program),
     ) -> Result<(), PassError> {
+        machine.check().map_err(PassError::Machine)?;
         program.verify().map_err(PassError::Invalid)?;
         for pass in &self.passes {
             let name = pass.name();
+            if !pass.applies_to(program) {
+                observe(name, program);
+                continue;
+            }
             let mut next = program.clone();
             next.origin_mut().pass = Some(name.into());
             pass.run(&mut next, machine).map_err(|cause| PassError::Refused { pass: name.to_owned(), cause })?;
@@ -100,31 +67,6 @@ impl Pipeline {
             observe(name, program);
         }
         Ok(())
-    }
-}
-
-/// The `key=value` options that follow a pass's name.
-pub(crate) struct Options<'s> {
-    pass: &'s str,
-    given: BTreeMap<&'s str, &'s str>,
-    known: Vec<&'static str>,
-}
-
-impl Options<'_> {
-    pub fn take<T: FromStr<Err: std::fmt::Display>>(&mut self, key: &'static str) -> Result<Option<T>, PassError> {
-        self.known.push(key);
-        let parse = |text: &str| {
-            text.parse().map_err(|error| {
-                PassError::Specification(format!("pass `{}`: bad value `{text}` for `{key}`: {error}", self.pass))
-            })
-        };
-        self.given.remove(key).map(parse).transpose()
-    }
-
-    fn finish(self) -> Result<(), PassError> {
-        let Some(key) = self.given.keys().next() else { return Ok(()) };
-        let known = if self.known.is_empty() { "none".to_owned() } else { self.known.join(", ") };
-        Err(PassError::Specification(format!("pass `{}` has no option `{key}`; it has {known}", self.pass)))
     }
 }
 
@@ -158,8 +100,7 @@ impl FromStr for Pipeline {
                 let names = PASSES.map(|(name, _)| name).join(", ");
                 return Err(PassError::Specification(format!("unknown pass `{pass}`; the passes are {names}")));
             };
-            let given = parts.map(|option| option.split_once('=').unwrap_or((option, ""))).collect();
-            let mut options = Options { pass, given, known: Vec::new() };
+            let mut options = Options::new(pass, parts);
             pipeline.passes.push(construct(&mut options)?);
             options.finish()?;
         }

@@ -3,9 +3,12 @@
 //! Workgroups start in the order of the grid, and each keeps its thread until it ends or waits for
 //! another. One that waits is parked, and still counts as resident. No thread ever blocks: it leaves
 //! when it finds nothing to run, and whoever finds spare work recruits another.
+//!
+//! The threads are not a pool's. A caller that waited in a pool could be handed its own host's next job, under a lock it holds.
 
 use std::collections::VecDeque;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::thread::{self, Scope};
 
 use super::dispatch::Dispatch;
 use super::workgroup::{Turn, Workgroup};
@@ -14,6 +17,8 @@ use crate::{Counters, Fault, GlobalAccess, Report};
 
 /// A launch stays on the caller's thread until it has executed this many wave instructions.
 const WORTH_SHARING: u64 = 20_000;
+
+static CORES: LazyLock<usize> = LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from));
 
 pub(crate) type Progress<'a> = &'a (dyn Fn(u64, u64) + Sync);
 
@@ -54,7 +59,7 @@ pub(super) fn run<'a>(dispatch: &'a Dispatch<'a>, progress: Progress<'a>) -> Res
     if dispatch.workgroups == 1 || dispatch.launch.threads == 1 {
         scheduler.work(None);
     } else {
-        rayon::in_place_scope(|scope| scheduler.work(Some(scope)));
+        thread::scope(|scope| scheduler.work(Some(scope)));
     }
 
     let mut state = scheduler.state.into_inner().unwrap_or_else(PoisonError::into_inner);
@@ -78,14 +83,14 @@ impl<'a> Scheduler<'a> {
     }
 
     /// Runs turns until there is none to run.
-    fn work<'scope>(&'scope self, scope: Option<&rayon::Scope<'scope>>) {
+    fn work<'scope>(&'scope self, scope: Option<&'scope Scope<'scope, '_>>) {
         let (mut kept, mut spare) = (None, None);
         let mut state = self.lock();
         while let Some(job) = kept.take().map(Job::Resume).or_else(|| self.next_job(&mut state)) {
             state.running += 1;
             if let Some(scope) = scope.filter(|_| self.wants_help(&state)) {
-                state.workers += 1;
-                scope.spawn(move |scope| self.work(Some(scope)));
+                let helper = thread::Builder::new().spawn_scoped(scope, move || self.work(Some(scope)));
+                state.workers += usize::from(helper.is_ok());
             }
             let changes_before = state.changes;
             drop(state);
@@ -153,9 +158,13 @@ impl<'a> Scheduler<'a> {
         has_room && state.fault.is_none() && state.started < self.dispatch.workgroups
     }
 
+    fn threads(&self) -> usize {
+        if self.dispatch.launch.threads == 0 { *CORES } else { self.dispatch.launch.threads }
+    }
+
     fn wants_help(&self, state: &State) -> bool {
         state.steps >= WORTH_SHARING
-            && state.workers < self.dispatch.launch.threads.min(rayon::current_num_threads())
+            && state.workers < self.threads()
             && (self.can_start(state) || state.first_resumable().is_some())
     }
 }

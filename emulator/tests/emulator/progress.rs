@@ -131,12 +131,11 @@ fn threads_do_not_change_what_is_reported() {
 fn progress_is_reported_in_order_from_no_more_threads_than_asked() {
     let (code, mut memory) = (opencl("gfx1100", BUSY), Memory::new());
     let [y, total] = [4 * 64 * 600, 4].map(|bytes| memory.allocate(bytes).unwrap().to_le_bytes());
-    let pool = rayon::ThreadPoolBuilder::new().num_threads(4).build().unwrap();
     for (workgroups, threads, expected) in [(600, 1, 1), (600, 2, 2), (3, 4, 1)] {
         let calls = Mutex::new(Vec::new());
         let progress = |done, all| calls.lock().unwrap().push((done, all, std::thread::current().id()));
         let launch = launch("busy", workgroups, 64).argument(&y).argument(&total).threads(threads);
-        pool.install(|| code.run_with_progress(&launch, &mut memory, &progress)).unwrap();
+        code.run_with_progress(&launch, &mut memory, &progress).unwrap();
         let (calls, all) = (calls.into_inner().unwrap(), u64::from(workgroups));
         assert!(calls.iter().map(|call| (call.0, call.1)).eq((1..=all).map(|done| (done, all))));
         assert_eq!(HashSet::<_>::from_iter(calls.iter().map(|call| call.2)).len(), expected);

@@ -3,12 +3,27 @@
 
 use super::Driver;
 use libloading::Library;
-use std::ffi::{c_char, c_int, c_uint, c_void};
+use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 
 pub(super) type Status = c_int;
 
 /// An opaque pointer of the driver's: a context, module, function, stream or event.
-pub(super) type Handle = *mut c_void;
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(transparent)]
+pub(super) struct Handle(pub *mut c_void);
+
+impl Handle {
+    pub const NULL: Self = Self(std::ptr::null_mut());
+}
+
+// SAFETY: only the driver looks behind a handle, and both drivers take theirs from any thread.
+unsafe impl Send for Handle {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Handle {}
+
+/// Both drivers give these statuses the same numbers.
+pub(super) const OUT_OF_MEMORY: Status = 2;
+pub(super) const NO_DEVICE: Status = 100;
 
 /// Both drivers give these the same numbers.
 const PINNED: c_int = 1;
@@ -70,6 +85,39 @@ macro_rules! api {
     };
 }
 
+impl Api {
+    pub fn describe(&self, status: Status) -> String {
+        let mut text = std::ptr::null();
+        // SAFETY: the driver either leaves `text` null or points it at a static C string.
+        let text =
+            unsafe { ((self.error_string)(status, &mut text) == 0 && !text.is_null()).then(|| CStr::from_ptr(text)) };
+        format!("{} (status {status})", text.unwrap_or(c"unknown error").to_string_lossy())
+    }
+
+    /// Runs `call` with `context` current. A context that the thread had before is current again afterwards.
+    ///
+    /// `context` must be alive.
+    pub unsafe fn within(&self, context: Handle, call: impl FnOnce() -> Status) -> Status {
+        let mut before = Handle::NULL;
+        // SAFETY: the pointer is to a local, and the caller vouches for the context.
+        let status = unsafe {
+            match (self.current_context)(&mut before) {
+                0 if before != context => (self.set_context)(context),
+                status => status,
+            }
+        };
+        if status != 0 {
+            return status;
+        }
+        let status = call();
+        if before != context && before != Handle::NULL {
+            // SAFETY: the driver has just given this handle out.
+            unsafe { (self.set_context)(before) };
+        }
+        status
+    }
+}
+
 api! {
     init: "cuInit" | "hipInit" (c_uint);
     error_string: "cuGetErrorString" | "hipDrvGetErrorString" (Status, *mut *const c_char);
@@ -77,6 +125,8 @@ api! {
     device_name: "cuDeviceGetName" | "hipDeviceGetName" (*mut c_char, c_int, c_int);
     retain_context: "cuDevicePrimaryCtxRetain" | "hipDevicePrimaryCtxRetain" (*mut Handle, c_int);
     release_context: "cuDevicePrimaryCtxRelease_v2" | "hipDevicePrimaryCtxRelease" (c_int);
+    current_context: "cuCtxGetCurrent" | "hipCtxGetCurrent" (*mut Handle);
+    context_device: "cuCtxGetDevice" | "hipCtxGetDevice" (*mut c_int);
     set_context: "cuCtxSetCurrent" | "hipCtxSetCurrent" (Handle);
     load_module: "cuModuleLoadData" | "hipModuleLoadData" (*mut Handle, *const c_void);
     unload_module: "cuModuleUnload" | "hipModuleUnload" (Handle);

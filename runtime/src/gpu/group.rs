@@ -5,10 +5,10 @@
 
 use super::api::{AccessDescription, AllocationProperties, Handle};
 use super::{Driver, Gpu};
-use crate::{Device, Dispatch, ModuleId, Placement, RuntimeError};
-use std::cell::RefCell;
+use crate::internal::lock;
+use crate::{Device, Dispatch, ModuleId, Placement, RuntimeError, Stream};
 use std::collections::HashMap;
-use std::ptr::null_mut;
+use std::sync::Mutex;
 
 /// A reserved range, and how many of its parts are mapped.
 struct Range {
@@ -20,16 +20,18 @@ struct Range {
 /// GPUs of one kind with peer access. **It has been run only with one GPU named several times.**
 pub struct GpuGroup {
     members: Vec<Gpu>,
+    /// One for each member.
+    streams: Vec<Handle>,
     /// By the first member's id.
-    modules: RefCell<HashMap<ModuleId, Vec<ModuleId>>>,
-    ranges: RefCell<HashMap<u64, Range>>,
+    modules: Mutex<HashMap<ModuleId, Vec<ModuleId>>>,
+    ranges: Mutex<HashMap<u64, Range>>,
 }
 
 impl GpuGroup {
     /// Opens the GPUs of these numbers, each with a stream of its own. A number may be given more than once.
     pub fn open(driver: Driver, ordinals: &[u32]) -> Result<Self, RuntimeError> {
         const NON_BLOCKING: u32 = 1;
-        let mut members =
+        let members =
             ordinals.iter().map(|&ordinal| Gpu::open_numbered(driver, ordinal)).collect::<Result<Vec<_>, _>>()?;
         let unavailable = |reason: String| Err(RuntimeError::Unavailable { driver: driver.name(), reason });
         for (gpu, peer) in members.iter().flat_map(|gpu| members.iter().map(move |peer| (gpu, peer))) {
@@ -47,16 +49,17 @@ impl GpuGroup {
                 ));
             }
         }
-        for gpu in &mut members {
-            let mut stream: Handle = null_mut();
-            // SAFETY: the pointer is to a local.
-            gpu.attempt("create a stream", |api| unsafe { (api.create_stream)(&mut stream, NON_BLOCKING) })?;
-            gpu.stream = stream;
-        }
         if members.is_empty() {
             return unavailable("a group has at least one GPU".to_owned());
         }
-        Ok(Self { members, modules: RefCell::default(), ranges: RefCell::default() })
+        let mut group = Self { members, streams: Vec::new(), modules: Mutex::default(), ranges: Mutex::default() };
+        for gpu in &group.members {
+            let mut stream = Handle::NULL;
+            // SAFETY: the pointer is to a local.
+            gpu.attempt("create a stream", |api| unsafe { (api.create_stream)(&mut stream, NON_BLOCKING) })?;
+            group.streams.push(stream);
+        }
+        Ok(group)
     }
 
     fn map_parts(&self, address: u64, range: &mut Range) -> Result<(), RuntimeError> {
@@ -70,7 +73,7 @@ impl GpuGroup {
             let (start, properties, mut memory) =
                 (address + (range.mapped * bytes) as u64, AllocationProperties::on(gpu.device), 0);
             // SAFETY: the pointers are to locals, of the driver's layouts.
-            gpu.attempt(&format!("allocate {bytes} bytes"), |api| unsafe {
+            gpu.attempt(format_args!("allocate {bytes} bytes"), |api| unsafe {
                 (api.create_memory)(&mut memory, bytes, &properties, 0)
             })?;
             // SAFETY: the part lies in the reserved range and is not mapped. The mapping keeps the memory alive.
@@ -89,9 +92,18 @@ impl GpuGroup {
     }
 
     fn member(&self, module: ModuleId, dispatch: &Dispatch) -> Result<(&Gpu, ModuleId), RuntimeError> {
-        let (number, modules) = (dispatch.device.unwrap_or(0) as usize, self.modules.borrow());
+        let (number, modules) = (dispatch.device.unwrap_or(0) as usize, lock(&self.modules));
         let found = self.members.get(number).zip(modules.get(&module).and_then(|ids| ids.get(number).copied()));
         found.ok_or_else(|| RuntimeError::Request(format!("the module is not loaded on GPU {number} of the group")))
+    }
+}
+
+impl Drop for GpuGroup {
+    fn drop(&mut self) {
+        for (gpu, &stream) in self.members.iter().zip(&self.streams) {
+            // SAFETY: the stream is the group's own, and is not used again.
+            let _ = gpu.attempt("destroy a stream", |api| unsafe { (api.destroy_stream)(stream) });
+        }
     }
 }
 
@@ -114,14 +126,12 @@ impl Device for GpuGroup {
 
     fn load(&self, image: &[u8]) -> Result<ModuleId, RuntimeError> {
         let ids = self.members.iter().map(|gpu| gpu.load(image)).collect::<Result<Vec<_>, _>>()?;
-        Ok(*self.modules.borrow_mut().entry(ids[0]).insert_entry(ids).key())
+        Ok(*lock(&self.modules).entry(ids[0]).insert_entry(ids).key())
     }
 
     fn unload(&self, module: ModuleId) -> Result<(), RuntimeError> {
         self.finish()?;
-        let ids = self
-            .modules
-            .borrow_mut()
+        let ids = lock(&self.modules)
             .remove(&module)
             .ok_or_else(|| RuntimeError::Request("the module is not loaded".to_owned()))?;
         self.members.iter().zip(ids).try_for_each(|(gpu, id)| gpu.unload(id))
@@ -144,13 +154,13 @@ impl Device for GpuGroup {
         first.attempt("reserve addresses", |api| unsafe { (api.reserve)(&mut address, total, 0, 0, 0) })?;
         let mut range = Range { part_bytes, parts: pes as usize, mapped: 0 };
         let outcome = self.map_parts(address, &mut range);
-        self.ranges.borrow_mut().insert(address, range);
+        lock(&self.ranges).insert(address, range);
         outcome.inspect_err(|_| _ = self.free(address)).map(|()| Placement::new(address, part_bytes as u64))
     }
 
     fn free(&self, address: u64) -> Result<(), RuntimeError> {
         let first = self.finish().map(|()| &self.members[0])?;
-        let range = self.ranges.borrow_mut().remove(&address);
+        let range = lock(&self.ranges).remove(&address);
         let Range { part_bytes, parts, mapped } =
             range.ok_or_else(|| RuntimeError::Request("the address was not allocated".to_owned()))?;
         for start in (0..mapped).map(|part| address + (part * part_bytes) as u64) {
@@ -162,19 +172,24 @@ impl Device for GpuGroup {
     }
 
     fn write(&self, address: u64, bytes: &[u8]) -> Result<(), RuntimeError> {
-        // The copy may still be on its way when the driver returns, and the members' streams do not wait for it.
-        self.finish().and_then(|()| self.members[0].write(address, bytes)).and_then(|()| self.finish())
+        self.finish().and_then(|()| self.members[0].write(address, bytes))
     }
 
     fn read(&self, address: u64, bytes: &mut [u8]) -> Result<(), RuntimeError> {
         self.finish().and_then(|()| self.members[0].read(address, bytes))
     }
 
+    fn prepare(&self, module: ModuleId, dispatch: &Dispatch) -> Result<(), RuntimeError> {
+        self.member(module, dispatch).and_then(|(gpu, module)| gpu.prepare(module, dispatch))
+    }
+
     fn launch(&self, module: ModuleId, dispatch: &Dispatch) -> Result<(), RuntimeError> {
         let (gpu, module) = self.member(module, dispatch)?;
+        // SAFETY: the group made the stream in this member's context, and keeps it.
+        let stream = unsafe { Stream::from_raw(self.streams[dispatch.device.unwrap_or(0) as usize].0) };
         // A launch for no device in particular is ordered against all.
         let order = || if dispatch.device.is_none() { self.finish() } else { Ok(()) };
-        order().and_then(|()| gpu.launch(module, dispatch)).and_then(|()| order())
+        order().and_then(|()| gpu.launch_on(stream, module, dispatch)).and_then(|()| order())
     }
 
     fn finish(&self) -> Result<(), RuntimeError> {

@@ -102,31 +102,29 @@ pub struct LoweredKernel<'p> {
 type IndexCounts = Vec<usize>;
 
 /// Lowers every kernel of a verified program that has no tensor operation, reduction or exchange left.
-pub fn lower<'p>(program: &'p Program, machine: &Machine) -> Result<Vec<LoweredKernel<'p>>, Diagnostic> {
-    lower_with(program, machine, &Simplifier::default())
-}
-
-/// Like [`lower`], with a simplifier that may have rules of the caller's own.
-pub fn lower_with<'p>(
+/// No kernel gets a symbol that is `taken`.
+pub fn lower<'p>(
     program: &'p Program,
     machine: &Machine,
     simplifier: &Simplifier,
+    taken: &[String],
 ) -> Result<Vec<LoweredKernel<'p>>, Diagnostic> {
-    lower_steps(program, machine, simplifier, MOST_ARGUMENTS)
+    lower_steps(program, machine, simplifier, taken, MOST_ARGUMENTS)
 }
 
 /// Like [`lower`], for kernels that other device code will call. No host computes anything for them.
 pub fn lower_function<'p>(program: &'p Program, machine: &Machine) -> Result<Vec<LoweredKernel<'p>>, Diagnostic> {
-    lower_steps(program, machine, &Simplifier::default(), 0)
+    lower_steps(program, machine, &Simplifier::default(), &[], 0)
 }
 
 fn lower_steps<'p>(
     program: &'p Program,
     machine: &Machine,
     simplifier: &Simplifier,
+    taken: &[String],
     most_arguments: usize,
 ) -> Result<Vec<LoweredKernel<'p>>, Diagnostic> {
-    let mut symbols = FxHashSet::default();
+    let mut symbols: FxHashSet<String> = taken.iter().cloned().collect();
     let mut prover = Prover::new(program).map_err(|error| Diagnostic::new(None, error.to_string()))?;
     let lower_step = |step: &'p Step| match step {
         Step::Kernel(kernel) => LoweredKernel::new(

@@ -1,7 +1,7 @@
 //! The passes, one module for each.
 
 mod assign_buffers;
-mod collective;
+pub(crate) mod collective;
 mod exchange;
 mod fuse;
 mod plan;
@@ -15,7 +15,7 @@ mod tile_map;
 mod workitems;
 
 pub use assign_buffers::AssignBuffers;
-pub use collective::{CollectiveFunction, LowerCollectives};
+pub use collective::LowerCollectives;
 pub use exchange::LowerExchanges;
 pub use fuse::{Fuse, Fusion, FusionRule};
 pub use plan::{Plan, PlanDfts};

@@ -20,6 +20,10 @@ impl Pass for LowerReductions {
         Self::NAME
     }
 
+    fn applies_to(&self, program: &Program) -> bool {
+        program.kernels().any(|kernel| kernel.body.all_ops().any(|op| matches!(op.kind, OpKind::Reduce(_))))
+    }
+
     fn run(&self, program: &mut Program, machine: &Machine) -> Result<(), Diagnostic> {
         program.rewrite_ops(|builder, op| {
             let OpKind::Reduce(reduction) = op.kind else { return Ok(None) };

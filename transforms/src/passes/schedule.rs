@@ -1,7 +1,7 @@
 //! Planning, fusion and buffer assignment, chosen together by the program's strategy.
 
 use super::assign_buffers::{bytes_of, work_bytes};
-use crate::pipeline::Options;
+use crate::pass::Options;
 use crate::{AssignBuffers, Fuse, Fusion, Machine, Pass, PassError, Plan, PlanDfts};
 use ordinate_ir::{BufferRole, Diagnostic, Program, Step, Strategy};
 

@@ -1,6 +1,7 @@
 use crate::program;
 use ordinate_ir::{Diagnostic, Program};
-use ordinate_transforms::{Machine, Pass, PassError, Pipeline, lower};
+use ordinate_transforms::internal::lower;
+use ordinate_transforms::{Machine, Pass, PassError, Pipeline};
 
 const COPY: &str = "input x: u8[4, 64]\noutput y: u8[64, 4]\ndim i: 4\ndim j: 64\nflatten (i, j) -> x\nflatten (j, i) -> y\ncopy x[i, j] -> y[i, j]";
 
@@ -78,7 +79,7 @@ fn lowering_refuses_what_the_machine_cannot_launch() {
         ),
         (COPY, "run the standard passes"),
     ] {
-        let error = lower(&program(text), &Machine::gfx942()).unwrap_err();
+        let error = lower(&program(text), &Machine::gfx942(), &Default::default(), &[]).unwrap_err();
         assert!(error.message.contains(expected) && error.position.is_some(), "{error}");
     }
 }

@@ -1,5 +1,6 @@
 use ordinate_ir::{BinaryOp, Evaluator, Expr, Exprs, Facts, Interval, Sizes, Stage, try_for_each_point};
-use ordinate_transforms::{Machine, Simplifier, instruction_cost, lower_with, simplify};
+use ordinate_transforms::internal::lower;
+use ordinate_transforms::{Machine, Simplifier, instruction_cost, simplify};
 use proptest::prelude::*;
 
 const NAMES: [&str; 3] = ["a", "b", "c"];
@@ -108,7 +109,7 @@ fn lowering_trusts_an_added_rule() {
          kernel digits grid (1) block (12) {\n%v = coordinate u32 high[lane]\nstore %v -> y[lane]\n}",
     );
     let last = |simplifier: &Simplifier| {
-        let lowered = lower_with(&program, &Machine::gfx942(), simplifier).unwrap().remove(0);
+        let lowered = lower(&program, &Machine::gfx942(), simplifier, &[]).unwrap().remove(0);
         let index = lowered.elements(&lowered.kernel().body.ops[0])[0].index;
         let lane = lowered.inputs().next().unwrap().1;
         Evaluator::new(lowered.exprs(), &[lane], &[index], &Sizes::new()).unwrap().eval(&[11]).unwrap()[0]
@@ -125,7 +126,7 @@ fn multipliers_leave_the_arguments_within_4_kib() {
         body += &format!("%v{at} = coordinate u32 high{at}[lane]\n");
     }
     let program = crate::program(&format!("{head}kernel many grid (1) block (1024) {{\n{body}}}"));
-    let lowered = lower_with(&program, &Machine::gfx942(), &Simplifier::default()).unwrap();
+    let lowered = lower(&program, &Machine::gfx942(), &Simplifier::default(), &[]).unwrap();
     assert!((400..=4096 / 8).contains(&lowered[0].arguments().len()));
 }
 

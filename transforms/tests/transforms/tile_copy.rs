@@ -1,6 +1,7 @@
 use crate::program;
 use ordinate_ir::{BufferRole, Contents, Program, Sizes};
-use ordinate_transforms::{Machine, Pipeline, lower};
+use ordinate_transforms::internal::lower;
+use ordinate_transforms::{Machine, Pipeline};
 use proptest::prelude::*;
 
 fn tiled(mut program: Program, machine: &Machine) -> Program {
@@ -22,7 +23,7 @@ fn permutation(shape: &[u64], axes: &[usize], scalar: &str) -> Program {
 /// For the load and then the store in global memory: the narrowest access in bytes, and whether
 /// any is guarded.
 fn global_accesses(program: &Program) -> Vec<(usize, bool)> {
-    let lowered = &lower(program, &Machine::gfx942()).unwrap()[0];
+    let lowered = &lower(program, &Machine::gfx942(), &Default::default(), &[]).unwrap()[0];
     let views = lowered.kernel().body.all_ops().filter_map(|op| Some((op, op.kind.view()?)));
     let summary = |(op, view): (_, &ordinate_ir::View)| {
         let transfers = lowered.transfers(op);

@@ -120,8 +120,12 @@ impl Pass for LowerCollectives {
         Self::NAME
     }
 
+    fn applies_to(&self, program: &Program) -> bool {
+        program.pes().is_some()
+    }
+
     fn run(&self, program: &mut Program, machine: &Machine) -> Result<(), Diagnostic> {
-        if program.pes().is_none() {
+        if !self.applies_to(program) {
             return Ok(());
         }
         program.rewrite_ops(|builder, op| match &op.kind {

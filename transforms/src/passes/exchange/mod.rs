@@ -141,6 +141,10 @@ impl Pass for LowerExchanges {
         Self::NAME
     }
 
+    fn applies_to(&self, program: &Program) -> bool {
+        program.kernels().any(|kernel| kernel.body.all_ops().any(|op| matches!(op.kind, OpKind::Exchange(_))))
+    }
+
     fn run(&self, program: &mut Program, machine: &Machine) -> Result<(), Diagnostic> {
         let mut kernels: Vec<KernelPlans> =
             program.kernels().map(|kernel| KernelPlans::new(program, kernel, machine)).collect::<Result<_, _>>()?;

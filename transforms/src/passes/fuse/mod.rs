@@ -5,7 +5,7 @@ mod rules;
 
 use super::tensor::{LAUNCH, Outline, build_map, common_domain, is_open_ended};
 use super::tile_contract::Shape;
-use crate::pipeline::Options;
+use crate::pass::Options;
 use crate::{Machine, Pass, PassError};
 use indexmap::IndexMap;
 use ordinate_ir::{Buffer, BufferRole, Diagnostic, OpKind, Program, Step, TensorMap};

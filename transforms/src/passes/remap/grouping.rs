@@ -1,7 +1,7 @@
 //! Workgroup mapping: running through a grid of tiles in bands, and not row by row.
 
 use super::{flatten, permute_workgroups, piece, remap_program};
-use crate::pipeline::Options;
+use crate::pass::Options;
 use crate::{Machine, Pass, PassError};
 use ordinate_ir::{CoordGraph, Diagnostic, Dim, Direction, Expr, IntoExpr, Program, Transform, TransformKind};
 use std::num::NonZeroU32;

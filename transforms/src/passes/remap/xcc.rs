@@ -1,7 +1,7 @@
 //! The XCC remap, plain and chunked.
 
 use super::{flatten, permute_workgroups, piece, remap_program};
-use crate::pipeline::Options;
+use crate::pass::Options;
 use crate::{Machine, Pass, PassError};
 use ordinate_ir::{CoordGraph, Diagnostic, Dim, Program, Transform, TransformKind};
 use std::num::NonZeroU32;

@@ -44,14 +44,21 @@ fn kernel(program: &mut Program, map: &TensorMap, machine: &Machine) -> Result<(
     Ok(emit::kernel(program, map, &product, &tiling, machine)?)
 }
 
+fn is_product(step: &Step) -> bool {
+    matches!(step, Step::Map(map) if product::contraction(map).is_some())
+}
+
 impl Pass for TileContract {
     fn name(&self) -> &str {
         Self::NAME
     }
 
+    fn applies_to(&self, program: &Program) -> bool {
+        program.steps().iter().any(is_product)
+    }
+
     fn run(&self, program: &mut Program, machine: &Machine) -> Result<(), Diagnostic> {
-        let is_product = |step: &Step| matches!(step, Step::Map(map) if product::contraction(map).is_some());
-        if !program.steps().iter().any(is_product) {
+        if !self.applies_to(program) {
             return Ok(());
         }
         program.rewrite_steps(|program, step| match (&step, is_product(&step)) {

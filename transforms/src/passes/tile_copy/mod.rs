@@ -9,7 +9,7 @@ mod strides;
 mod tiling;
 
 use super::exchange::Placement;
-use crate::pipeline::Options;
+use crate::pass::Options;
 use crate::{Machine, Pass, PassError};
 use ordinate_ir::{Diagnostic, MapError, Program, Step, TensorCopy, limits};
 use strides::Strides;

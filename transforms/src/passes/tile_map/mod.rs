@@ -62,8 +62,12 @@ impl Pass for TileMap {
         Self::NAME
     }
 
+    fn applies_to(&self, program: &Program) -> bool {
+        program.steps().iter().any(|step| matches!(step, Step::Map(_)))
+    }
+
     fn run(&self, program: &mut Program, machine: &Machine) -> Result<(), Diagnostic> {
-        let has_maps = program.steps().iter().any(|step| matches!(step, Step::Map(_)));
+        let has_maps = self.applies_to(program);
         program.rewrite_steps(|program, step| match step {
             Step::Map(map) => kernel(program, &map, machine)
                 .map_err(|error| Diagnostic::new(map.origin().position, error.to_string())),

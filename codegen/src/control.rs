@@ -1,0 +1,106 @@
+//! Loops and branches.
+
+use crate::CodegenError;
+use crate::body::{Body, Elements};
+use crate::index::constant;
+use crate::values::Element;
+use inkwell::IntPredicate;
+use inkwell::basic_block::BasicBlock;
+use ordinate_ir::{Block, Dim, Interval, OpKind, Value};
+use ordinate_transforms::internal::Input;
+
+impl<'c> Body<'_, 'c> {
+    /// How many elements of a value a loop carries in one vector. Taken apart, sums would have to be moved back
+    /// into neighbouring registers, and narrow elements would each take one.
+    fn run_length(&self, body: &Block, first: Value, next: Value) -> usize {
+        match body.ops.iter().find(|op| op.results.contains(&next)).map(|op| &op.kind) {
+            Some(OpKind::Mma(mma)) => mma.instruction.fragments[2].elements(),
+            Some(OpKind::Load(_)) => {
+                self.emitter.run_length(&self.values[first.index()], self.lowered.kernel().type_of(first).scalar)
+            }
+            _ => 1,
+        }
+    }
+
+    fn carriers(&self, values: &[Value], runs: &[usize]) -> Elements<'c> {
+        let (emitter, mut carriers) = (self.emitter, Vec::new());
+        for (&value, &run) in values.iter().zip(runs) {
+            let scalar = self.lowered.kernel().type_of(value).scalar;
+            for elements in self.values[value.index()].chunks(run) {
+                carriers.push(match run {
+                    1 => elements[0],
+                    _ if scalar.bytes() >= 4 => emitter.pack(elements, scalar)?.into(),
+                    _ => {
+                        let words = emitter.context.i32_type().vec_type((run * scalar.bytes() / 4) as u32);
+                        emitter.builder.build_bit_cast(emitter.pack(elements, scalar)?, words, "")?
+                    }
+                });
+            }
+        }
+        Ok(carriers)
+    }
+
+    /// Every size is at least 1, so the test comes after the body.
+    pub fn for_loop(&mut self, dim: Dim, body: &Block, initial: &[Value]) -> Elements<'c> {
+        let (emitter, builder, size) = (self.emitter, &self.emitter.builder, self.lowered.program()[dim].size);
+        let ty = self.indices.type_for(Interval::new(0, self.lowered.exprs().range(size).hi));
+        let trips = self.indices.get(size, ty)?;
+        let runs: Vec<usize> =
+            initial.iter().zip(&body.yields).map(|(&first, &next)| self.run_length(body, first, next)).collect();
+        let first = self.carriers(initial, &runs)?;
+        let before = emitter.current_block()?;
+        let [head, after] = emitter.new_blocks(["loop", "after"])?;
+        builder.build_unconditional_branch(head)?;
+        builder.position_at_end(head);
+        let counter = emitter.merge(&[(ty.const_zero().into(), before)])?;
+        let carried =
+            first.into_iter().map(|carrier| emitter.merge(&[(carrier, before)])).collect::<Result<Vec<_>, _>>()?;
+        let mut carriers = carried.iter().map(|phi| phi.as_basic_value());
+        for (&parameter, &run) in body.parameters.iter().zip(&runs) {
+            let ty = self.lowered.kernel().type_of(parameter);
+            let unpack = |carrier: Element<'c>| {
+                if run == 1 { Ok(vec![carrier]) } else { emitter.unpack(carrier, ty.scalar, run) }
+            };
+            let elements = carriers.by_ref().take(ty.count / run).map(unpack).collect::<Result<Vec<_>, _>>()?;
+            self.values[parameter.index()] = elements.concat();
+        }
+        let index = counter.as_basic_value().into_int_value();
+        if let Some(variable) = self.lowered.variable_of(Input::Loop(dim)) {
+            self.indices.bind(variable, index)?;
+        }
+        let was_in_loop = std::mem::replace(&mut self.is_in_loop, true);
+        let yielded = self.block(body)?;
+        self.is_in_loop = was_in_loop;
+        let last = self.carriers(&body.yields, &runs)?;
+        let next = builder.build_int_nuw_add(index, constant(ty, 1), "")?;
+        let tail = emitter.current_block()?;
+        counter.add_incoming(&[(&next, tail)]);
+        carried.iter().zip(&last).for_each(|(phi, element)| phi.add_incoming(&[(element, tail)]));
+        builder.build_conditional_branch(
+            builder.build_int_compare(IntPredicate::ULT, next, trips, "")?,
+            head,
+            after,
+        )?;
+        builder.position_at_end(after);
+        Ok(yielded)
+    }
+
+    pub fn branch(&mut self, condition: Value, blocks: [&Block; 2]) -> Elements<'c> {
+        let (emitter, builder) = (self.emitter, &self.emitter.builder);
+        let [then, otherwise, after] = emitter.new_blocks(["then", "else", "after"])?;
+        builder.build_conditional_branch(self.values[condition.index()][0].into_int_value(), then, otherwise)?;
+        let mut arm = |block: &Block, start: BasicBlock<'c>| {
+            builder.position_at_end(start);
+            let yielded = self.block(block)?;
+            builder.build_unconditional_branch(after)?;
+            Ok::<_, CodegenError>((yielded, emitter.current_block()?))
+        };
+        let ((first, first_end), (second, second_end)) = (arm(blocks[0], then)?, arm(blocks[1], otherwise)?);
+        builder.position_at_end(after);
+        first
+            .into_iter()
+            .zip(second)
+            .map(|(a, b)| Ok(emitter.merge(&[(a, first_end), (b, second_end)])?.as_basic_value()))
+            .collect()
+    }
+}

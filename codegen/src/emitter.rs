@@ -1,0 +1,102 @@
+//! Appending instructions to a module.
+
+use crate::CodegenError;
+use inkwell::attributes::AttributeLoc;
+use inkwell::basic_block::BasicBlock;
+use inkwell::builder::Builder;
+use inkwell::context::Context;
+use inkwell::intrinsics::Intrinsic;
+use inkwell::module::Module;
+use inkwell::types::BasicTypeEnum;
+use inkwell::values::{BasicMetadataValueEnum, BasicValueEnum, FunctionValue, IntValue, PhiValue, VectorValue};
+use rustc_hash::FxHashMap;
+use std::cell::RefCell;
+
+/// A place in a module at which instructions are appended.
+#[non_exhaustive]
+pub struct Emitter<'m, 'c> {
+    /// The module's context.
+    pub context: &'c Context,
+    /// The module.
+    pub module: &'m Module<'c>,
+    /// The builder, positioned at that place.
+    pub builder: Builder<'c>,
+    /// The vector that each unpacked element came from, and its place there.
+    pub(crate) sources: RefCell<FxHashMap<BasicValueEnum<'c>, (VectorValue<'c>, u32)>>,
+}
+
+impl<'m, 'c> Emitter<'m, 'c> {
+    pub(crate) fn new(context: &'c Context, module: &'m Module<'c>) -> Self {
+        Self { context, module, builder: context.create_builder(), sources: RefCell::default() }
+    }
+
+    /// Calls an intrinsic, at the types `overloads`. Returns its result, if it has one.
+    pub fn call(
+        &self,
+        name: &str,
+        overloads: &[BasicTypeEnum<'c>],
+        arguments: &[BasicValueEnum<'c>],
+    ) -> Result<Option<BasicValueEnum<'c>>, CodegenError> {
+        let function = Intrinsic::find(name).and_then(|intrinsic| intrinsic.get_declaration(self.module, overloads));
+        let function = function.ok_or_else(|| CodegenError::Llvm(format!("no intrinsic `{name}`")))?;
+        let arguments: Vec<BasicMetadataValueEnum<'c>> = arguments.iter().map(|&argument| argument.into()).collect();
+        Ok(self.builder.build_call(function, &arguments, "")?.try_as_basic_value().basic())
+    }
+
+    /// Calls an intrinsic that has a result.
+    pub fn compute(
+        &self,
+        name: &str,
+        overloads: &[BasicTypeEnum<'c>],
+        arguments: &[BasicValueEnum<'c>],
+    ) -> Result<BasicValueEnum<'c>, CodegenError> {
+        self.call(name, overloads, arguments)?.ok_or_else(|| CodegenError::Llvm(format!("`{name}` has no result")))
+    }
+
+    /// Emits inline assembly that has no result, and may read and write any memory.
+    pub fn assembly(
+        &self,
+        text: &str,
+        constraints: &[&str],
+        operands: &[BasicValueEnum<'c>],
+    ) -> Result<(), CodegenError> {
+        let types: Vec<_> = operands.iter().map(|operand| operand.get_type().into()).collect();
+        let (ty, constraints) =
+            (self.context.void_type().fn_type(&types, false), [constraints, &["~{memory}"]].concat());
+        let code = self.context.create_inline_asm(ty, text.to_owned(), constraints.join(","), true, false, None, false);
+        let operands: Vec<_> = operands.iter().map(|&operand| operand.into()).collect();
+        Ok(self.builder.build_indirect_call(ty, code, &operands, "").map(drop)?)
+    }
+
+    /// An `i32` constant.
+    pub fn word(&self, value: u32) -> IntValue<'c> {
+        self.context.i32_type().const_int(value.into(), false)
+    }
+
+    /// Gives `function` a string attribute.
+    pub fn set_attribute(&self, function: FunctionValue<'c>, key: &str, value: &str) {
+        function.add_attribute(AttributeLoc::Function, self.context.create_string_attribute(key, value));
+    }
+
+    pub(crate) fn current_block(&self) -> Result<BasicBlock<'c>, CodegenError> {
+        self.builder.get_insert_block().ok_or_else(|| CodegenError::Llvm("the builder is in no block".to_owned()))
+    }
+
+    /// New blocks, in order, after the current one.
+    pub(crate) fn new_blocks<const N: usize>(&self, names: [&str; N]) -> Result<[BasicBlock<'c>; N], CodegenError> {
+        let mut last = self.current_block()?;
+        Ok(names.map(|name| {
+            last = self.context.insert_basic_block_after(last, name);
+            last
+        }))
+    }
+
+    pub(crate) fn merge(
+        &self,
+        incoming: &[(BasicValueEnum<'c>, BasicBlock<'c>)],
+    ) -> Result<PhiValue<'c>, CodegenError> {
+        let phi = self.builder.build_phi(incoming[0].0.get_type(), "")?;
+        incoming.iter().for_each(|(value, block)| phi.add_incoming(&[(value, *block)]));
+        Ok(phi)
+    }
+}

@@ -1,0 +1,79 @@
+//! What the launcher asks of a driver, seen by a stand-in. Kernels run in a caller's context in `gpu::` of the end-to-end tests.
+//!
+//! This binary has one test, since the test sets an environment variable.
+#![allow(unsafe_code)]
+
+use libloading::Library;
+use ordinate_runtime::{Driver, Executable, Gpu, Manifest, Placement, Session, Sizes, Stream};
+use std::process::Command;
+use std::ptr::without_provenance_mut as handle;
+
+#[derive(Debug, PartialEq)]
+#[repr(C)]
+struct Record {
+    calls_that_wait_or_allocate: u64,
+    launches: u64,
+    context: usize,
+    stream: usize,
+    arguments: [u64; 3],
+}
+
+const MANIFEST: &str = r#"{"format": 1, "target": "sm_90", "module": "module.ptx",
+  "buffers": [{"name": "a", "role": "input", "bytes": 64}, {"name": "b", "role": "input", "bytes": 64},
+    {"name": "y", "role": "output", "bytes": 64}, {"name": "view", "role": "output", "bytes": 128, "alias": "y"}],
+  "launches": [{"kernel": "k", "grid": [1, 1, 1], "block": [32, 1, 1], "dynamic_lds": 65536,
+    "args": [{"buffer": "a"}, {"buffer": "view", "offset": 32}, {"i64": 7}]}]}"#;
+
+#[test]
+fn a_launch_uses_the_callers_context_stream_and_pointers_and_allocates_nothing() {
+    let folder = tempfile::tempdir().unwrap();
+    let (source, path) = (concat!(env!("CARGO_MANIFEST_DIR"), "/tests/driver.c"), folder.path().join("driver.so"));
+    assert!(Command::new("cc").args(["-shared", "-fPIC", source, "-o"]).arg(&path).status().unwrap().success());
+    let (ours, others, stream) = (0xc0, 0xc1, 0x50);
+    // SAFETY: no other thread reads the environment. The signatures are those of `driver.c`, which takes any handle.
+    let (recorded, set_current, current, gpu, on, _library) = unsafe {
+        std::env::set_var("ORDINATE_CUDA_LIBRARY", &path);
+        let library = Library::new(&path).unwrap();
+        (
+            *library.get::<extern "C" fn() -> Record>(b"recorded").unwrap(),
+            *library.get::<extern "C" fn(usize) -> i32>(b"cuCtxSetCurrent").unwrap(),
+            *library.get::<extern "C" fn(&mut usize) -> i32>(b"cuCtxGetCurrent").unwrap(),
+            Gpu::from_context(Driver::Cuda, handle(ours)).unwrap(),
+            Stream::from_raw(handle(stream)),
+            library,
+        )
+    };
+    let executable = Executable::new(Manifest::from_json(MANIFEST).unwrap(), Vec::new());
+    let mut session = Session::with_buffers(&gpu, &executable, &Sizes::new(), &[("a", Placement::at(0x1000))]).unwrap();
+
+    set_current(others);
+    let calls_that_wait_or_allocate = recorded().calls_that_wait_or_allocate;
+    let allocations = allocation_counter::measure(|| {
+        session.launch_on(on).unwrap();
+        session.rebind(&[("a", Placement::at(0x2000)), ("y", Placement::at(0x3000))]).unwrap();
+        session.launch_on(on).unwrap();
+    });
+    assert_eq!(allocations.count_total, 0);
+    let arguments = [0x2000, 0x3020, 7];
+    assert_eq!(recorded(), Record { calls_that_wait_or_allocate, launches: 2, context: ours, stream, arguments });
+    let mut after = 0;
+    current(&mut after);
+    assert_eq!(after, others);
+
+    // The alias makes `y` 128 bytes long.
+    for (name, address, why) in [
+        ("b", 0x3070, "would overlap `y`"),
+        ("y", 0x4008, "aligned to 16 bytes"),
+        ("y", 0, "not null"),
+        ("view", 0x4000, "shares the memory of `y`"),
+        ("a", 0x4000, "given twice"),
+        ("z", 0x4000, "no buffer `z`"),
+    ] {
+        let error = session.rebind(&[("a", Placement::at(0x5000)), (name, Placement::at(address))]).unwrap_err();
+        assert!(error.to_string().contains(why), "{error}");
+    }
+    session.rebind(&[("b", Placement::at(0x2000))]).expect("inputs may overlap");
+    let from_another_thread = || session.launch().map(|()| recorded()).unwrap();
+    let record = std::thread::scope(|scope| scope.spawn(from_another_thread).join().unwrap());
+    assert_eq!((record.context, record.stream, record.arguments), (ours, 0, arguments));
+}
