@@ -5,7 +5,8 @@
 
 use crate::{Emulator, Error, Inputs};
 use ordinate_emulator::GlobalAccess;
-use ordinate_ir::{Access, Buffer, BufferRole, Kernel, Program};
+use ordinate_ir::internal::Access;
+use ordinate_ir::{Buffer, BufferRole, Kernel, Program};
 use ordinate_runtime::{Executable, Session};
 use std::fmt;
 use std::ops::Range;

@@ -1,6 +1,7 @@
 //! Comparing a buffer with its reference.
 
-use ordinate_ir::{Buffer, Contents, OpKind, Program, Rounding, Scalar, Step, unflatten};
+use ordinate_ir::internal::Rounding;
+use ordinate_ir::{Buffer, Contents, OpKind, Program, Scalar, Step, unflatten};
 use std::fmt;
 
 /// The first element in which a result differs from the reference.

@@ -86,8 +86,11 @@ pub use {
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/collectives.md")]
 #[doc = include_str!("../docs/coordinates.md")]
+#[doc = include_str!("../docs/embedding.md")]
+#[doc = include_str!("../docs/emulator.md")]
 #[doc = include_str!("../docs/passes.md")]
 #[doc = include_str!("../docs/prover.md")]
+#[doc = include_str!("../docs/rocroller.md")]
 #[doc = include_str!("../docs/simplifier.md")]
 #[doc = include_str!("../docs/tutorial.md")]
 struct Manual;

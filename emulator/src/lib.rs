@@ -32,7 +32,8 @@ mod report;
 
 pub use architecture::TARGETS;
 pub use cache::{CacheCounts, CacheModel, CacheParameters, CacheReport};
-pub use code_object::{ArgumentInfo, CodeObject, DisassembledInstruction, KernelInfo};
+pub use code_object::{ArgumentInfo, CodeObject, KernelInfo};
+pub use decode::DisassembledInstruction;
 pub use error::{CacheModelError, DecodeError, Fault, FaultKind, LoadError, MemoryError, RunError, Site};
 pub use launch::Launch;
 pub use machine::run_devices;

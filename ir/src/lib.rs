@@ -21,6 +21,7 @@ pub mod strategies;
 mod svg;
 mod text;
 mod verify;
+mod words;
 
 pub use coords::*;
 pub use diagnostic::{Diagnostic, InvalidProgram, Origin, Position};
@@ -28,5 +29,14 @@ pub use dot::Picture;
 pub use expr::*;
 pub use points::{count_points, try_for_each_point, unflatten};
 pub use program::*;
-pub use reference::{Access, Contents, ReferenceError, Rounding};
+pub use reference::{Contents, ReferenceError};
 pub use text::TEXT_VERSION;
+
+/// Shared with Ordinate's other crates. It is no part of the API, and may change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::expr::facts::gcd;
+    pub use crate::program::layout::Layouts;
+    pub use crate::program::tables::root_of_unity;
+    pub use crate::reference::{Access, Rounding};
+}

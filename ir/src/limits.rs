@@ -1,4 +1,4 @@
-//! The bounds past which a program is refused. All are far above real use.
+//! The bounds past which a program is refused. All are far above real use, and a later release may raise them.
 
 /// The most bytes in the text of a program, a manifest or a suite.
 pub const TEXT_BYTES: u64 = 64 << 20;
@@ -8,6 +8,27 @@ pub const MODULE_BYTES: u64 = 256 << 20;
 
 /// The most bytes in the file of a constant buffer.
 pub const TABLE_FILE_BYTES: u64 = 4 << 30;
+
+/// The most words, numbers and signs in one text.
+pub const TOKENS: usize = 1 << 23;
+
+/// The most dimensions and transforms of a graph, together.
+pub const GRAPH_SIZE: usize = 1 << 18;
+
+/// The most run-time sizes.
+pub const PARAMETERS: usize = 1 << 10;
+
+/// The most buffers of a program.
+pub const BUFFERS: usize = 1 << 14;
+
+/// The most steps of a program.
+pub const STEPS: usize = 1 << 14;
+
+/// The most operations of a program. In a kernel, one counts for each element that it gives.
+pub const OPERATIONS: usize = 1 << 20;
+
+/// The most operators and operands in an expression's text.
+pub const EXPRESSION_SIZE: u64 = 1 << 20;
 
 /// How deep parentheses, calls and signs may nest in an expression's text.
 pub const EXPRESSION_NESTING: usize = 500;

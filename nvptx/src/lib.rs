@@ -104,11 +104,9 @@ impl Target for Nvptx {
         word: IntValue<'c>,
         read: &LaneRead<'_, 'c>,
     ) -> Result<IntValue<'c>, CodegenError> {
-        let shuffles =
-            (0..=WARP.ilog2()).rev().flat_map(|bits| ShuffleKind::ALL.map(|kind| Shuffle { kind, width: 1 << bits }));
-        let mut constants = shuffles.flat_map(|shuffle| (0..WARP).map(move |operand| (shuffle, operand)));
-        let (Shuffle { kind, width }, operand) = constants
-            .find(|&(shuffle, operand)| read.follows(|lane| shuffle.source_lane(lane, operand)))
+        let (Shuffle { kind, width }, operand) = (0..=WARP.ilog2())
+            .rev()
+            .find_map(|bits| Shuffle::find(1 << bits, WARP, |source| read.follows(source)))
             .map_or((Shuffle { kind: ShuffleKind::Idx, width: WARP }, read.source), |(shuffle, operand)| {
                 (shuffle, emitter.word(operand))
             });

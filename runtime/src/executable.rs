@@ -1,6 +1,6 @@
 //! A compiled program, in memory and as a folder.
 
-use crate::files::{file_error, read_at_most, write_atomically};
+use crate::files::{file_error, read_file, write_all_atomically};
 use crate::{Manifest, RuntimeError};
 use ordinate_ir::limits;
 use std::collections::BTreeMap;
@@ -38,7 +38,7 @@ impl Executable {
     pub fn load(folder: &Path) -> Result<Self, RuntimeError> {
         let read = |name: &str, most: u64| {
             let path = beside(folder, name)?;
-            std::fs::File::open(&path).and_then(|file| read_at_most(file, most)).map_err(file_error(&path))
+            read_file(&path, most).map_err(file_error(&path))
         };
         let text = String::from_utf8(read(MANIFEST_FILE, limits::TEXT_BYTES)?)
             .map_err(|_| RuntimeError::Manifest("it is not UTF-8 text".to_owned()))?;
@@ -50,12 +50,19 @@ impl Executable {
         Ok(Self { module: read(&manifest.module, limits::MODULE_BYTES)?, manifest, constants })
     }
 
-    /// Writes the module, the constants and then `manifest.json`, making `folder` if need be.
+    /// Writes the module, the constants and then `manifest.json`, making `folder` if need be. If one of them cannot be
+    /// written, no file changes.
     pub fn save(&self, folder: &Path) -> Result<(), RuntimeError> {
+        self.save_with(folder, &[])
+    }
+
+    /// Like [`save`](Self::save), with other files beside them, by name.
+    pub fn save_with(&self, folder: &Path, others: &[(&str, &[u8])]) -> Result<(), RuntimeError> {
         std::fs::create_dir_all(folder).map_err(file_error(folder))?;
-        for (name, bytes) in self.constants.iter().chain([(&self.manifest.module, &self.module)]) {
-            write_atomically(&beside(folder, name)?, &[bytes])?;
-        }
-        write_atomically(&folder.join(MANIFEST_FILE), &[self.manifest.to_json().as_bytes()])
+        let json = self.manifest.to_json();
+        let own = self.constants.iter().chain([(&self.manifest.module, &self.module)]);
+        let own = own.map(|(name, bytes)| (name.as_str(), bytes.as_slice())).chain([(MANIFEST_FILE, json.as_bytes())]);
+        let files = others.iter().copied().chain(own).map(|(name, bytes)| Ok((beside(folder, name)?, vec![bytes])));
+        write_all_atomically(&files.collect::<Result<Vec<_>, RuntimeError>>()?)
     }
 }

@@ -91,6 +91,7 @@ impl<'d> Heap<'d> {
     }
 
     /// Refuses memory that is not in one of this heap's allocations.
+    #[doc(hidden)]
     pub fn check(&self, memory: Symmetric) -> Result<(), RuntimeError> {
         let (taken, start) = (lock(&self.taken), memory.placement.address);
         match taken.range(..=start).next_back() {

@@ -36,7 +36,7 @@ pub use session::Session;
 /// Shared with Ordinate's other crates. It is no part of the API, and may change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::files::{read_at_most, write_atomically};
+    pub use crate::files::{read_at_most, read_file, write_all_atomically, write_atomically};
     pub use crate::pes::{check_resident, naming_absent_pes, spread};
 
     /// The tables behind these locks are whole between statements, so another thread's panic does not spoil them.

@@ -147,6 +147,12 @@ pub fn create_folder(folder: &Path) -> Result<(), Failure> {
 }
 
 impl ProgramArguments {
+    /// The program's text, and the program after the passes that were named, or after `otherwise` if none were.
+    pub fn load(&self, otherwise: Pipeline) -> Result<(Source, Program), Failure> {
+        let (source, program) = Source::load(&self.path)?;
+        self.rewrite(&source, &program, self.target.unwrap_or_default(), otherwise).map(|program| (source, program))
+    }
+
     /// `program` after the passes that were named, or after `otherwise` if none were.
     pub fn rewrite(
         &self,

@@ -2,7 +2,6 @@
 
 use super::arguments::{ProgramArguments, find_dims};
 use super::report::{Failure, Report, number, tell};
-use super::source::Source;
 use ordinate::transforms::{Finding, Pipeline, Point, Prover, Verdict, prove};
 use serde_json::{Map, Value, json};
 
@@ -44,9 +43,7 @@ fn finding_json(finding: &Finding) -> Value {
 
 impl Check {
     pub fn execute(self) -> Result<Report, Failure> {
-        let (source, program) = Source::load(&self.program.path)?;
-        let mut program =
-            self.program.rewrite(&source, &program, self.program.target.unwrap_or_default(), Pipeline::new())?;
+        let (source, mut program) = self.program.load(Pipeline::new())?;
         if !self.from.is_empty() {
             let (from, to) = (find_dims(&program, &self.from)?, find_dims(&program, &self.to)?);
             program.claim_bijection(from, to);

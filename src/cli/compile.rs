@@ -2,9 +2,7 @@
 
 use super::arguments::{CompileArguments, ProgramArguments};
 use super::report::{Failure, Report};
-use super::source::Source;
 use ordinate::Compiler;
-use ordinate::runtime::internal::write_atomically;
 use ordinate::transforms::Pipeline;
 use serde_json::json;
 use std::path::PathBuf;
@@ -20,6 +18,9 @@ enum Listing {
 }
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  ordinate compile transpose.ord -o out --emit llvm,asm
+  ordinate gen fft --length 256x256 | ordinate compile - --target sm_90 -o out")]
 pub struct Compile {
     #[command(flatten)]
     program: ProgramArguments,
@@ -35,9 +36,8 @@ pub struct Compile {
 
 impl Compile {
     pub fn execute(self) -> Result<Report, Failure> {
-        let (source, program) = Source::load(&self.program.path)?;
+        let (source, program) = self.program.load(Pipeline::new())?;
         let target = self.program.target.unwrap_or_default();
-        let program = self.program.rewrite(&source, &program, target, Pipeline::new())?;
         let compiler = Compiler::new(target).listings(self.emit.iter().any(|listing| !matches!(listing, Listing::Ir)));
         let compilation = self.settings.compile(compiler, &source, &program)?;
         let file = |listing: &Listing| match listing {
@@ -46,14 +46,12 @@ impl Compile {
             Listing::Asm => Some(("module.s", compilation.listings.as_ref()?.assembly.clone())),
         };
         let (executable, listings) = (&compilation.executable, self.emit.iter().filter_map(file).collect::<Vec<_>>());
-        executable.save(&self.output)?;
+        let others: Vec<(&str, &[u8])> = listings.iter().map(|(name, text)| (*name, text.as_bytes())).collect();
+        executable.save_with(&self.output, &others)?;
         let manifest = &executable.manifest;
         let mut files = vec![manifest.module.as_str(), "manifest.json"];
         files.extend(executable.constants.keys().map(String::as_str));
-        for (name, text) in &listings {
-            write_atomically(&self.output.join(name), &[text.as_bytes()])?;
-            files.push(name);
-        }
+        files.extend(others.iter().map(|other| other.0));
         let text = format!("compiled for {target}: {} in {}\n", files.join(", "), self.output.display());
         Ok(Report::new(
             text,

@@ -2,7 +2,6 @@
 
 use super::arguments::ProgramArguments;
 use super::report::{Failure, Report};
-use super::source::Source;
 use ordinate::ir::Picture;
 use ordinate::transforms::Pipeline;
 
@@ -25,9 +24,7 @@ pub struct Dot {
 
 impl Dot {
     pub fn execute(self) -> Result<Report, Failure> {
-        let (source, program) = Source::load(&self.program.path)?;
-        let program =
-            self.program.rewrite(&source, &program, self.program.target.unwrap_or_default(), Pipeline::new())?;
+        let (_, program) = self.program.load(Pipeline::new())?;
         let picture = match self.graph {
             Graph::Coordinates => Picture::Coordinates,
             Graph::Control => Picture::Control,

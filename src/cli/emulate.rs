@@ -1,17 +1,21 @@
 //! `ordinate emulate`
 
 use super::arguments::Numbers;
+use super::figures::{CacheArguments, describe_figures};
 use super::npy::Array;
 use super::progress::Progress;
-use super::report::{Failure, Report, counters_text};
-use ordinate::emulator::{CacheCounts, CacheModel, CacheReport, CodeObject, Counters, Launch, Memory};
+use super::report::{Failure, Report};
+use ordinate::emulator::{CodeObject, Launch, Memory};
 use ordinate::ir::Scalar;
-use serde_json::{Value, json};
+use ordinate::runtime::internal::read_file;
+use serde_json::json;
 use std::fmt::Display;
 use std::path::PathBuf;
 use std::str::FromStr;
 
 #[derive(clap::Args)]
+#[command(after_help = "Example:
+  ordinate emulate scale.hsaco scale --grid 4 --block 64 in:x.npy inout:y.npy f32:2.5")]
 pub struct Emulate {
     /// A linked AMDGPU code object, from any compiler
     file: PathBuf,
@@ -34,40 +38,6 @@ pub struct Emulate {
     /// The kernel's arguments: in:F.npy, inout:F.npy (which is rewritten), null, or a scalar such as u32:37
     #[arg(value_name = "ARG")]
     arguments: Vec<Argument>,
-}
-
-#[derive(clap::Args)]
-pub struct CacheArguments {
-    /// Model the L2 caches on the emulator; may set any of dies=8,units=38,l2=4MiB,line=128,ways=16,workgroups=2
-    #[arg(long, value_name = "NAME=VALUE,...", num_args = 0..=1, require_equals = true, default_missing_value = "")]
-    pub cache_model: Option<CacheModel>,
-}
-
-pub fn describe_cache(CacheReport { parameters, workgroups_in_flight, .. }: &CacheReport) -> String {
-    format!(
-        "modelled L2: dies={},units={},l2={},line={},ways={}; workgroups in flight on a die: {workgroups_in_flight}\n",
-        parameters.dies, parameters.units, parameters.l2_bytes, parameters.line_bytes, parameters.ways
-    )
-}
-
-/// Puts what the emulator counted and modelled in `json`, and returns it as text.
-pub fn describe_figures(counters: &Counters, cache: Option<&CacheReport>, json: &mut Value) -> String {
-    json["counters"] = json!(counters);
-    let mut text = counters_text(counters);
-    let Some(cache) = cache else { return text };
-    let total = cache.total();
-    json["counters"]["l2_hits"] = total.hits.into();
-    json["counters"]["l2_misses"] = total.misses.into();
-    json["cache_model"] = json!(cache);
-    json["cache_model"]["total"] = json!(total);
-    json["cache_model"]["modelled"] = true.into();
-
-    text += &describe_cache(cache);
-    let line = |place: &str, CacheCounts { hits, misses, bytes_fetched, .. }| {
-        format!("modelled L2, {place}: hits: {hits}, misses: {misses}, bytes fetched: {bytes_fetched}\n")
-    };
-    text.extend(cache.by_die.iter().enumerate().map(|(die, &counts)| line(&format!("die {die}"), counts)));
-    text + &line("total", total)
 }
 
 #[derive(Clone)]
@@ -151,7 +121,7 @@ impl Emulate {
 
     pub fn execute(self) -> Result<Report, Failure> {
         let about_file = |error: &dyn Display| refusal(error).about(self.file.display());
-        let image = std::fs::read(&self.file).map_err(|error| about_file(&error))?;
+        let image = read_file(&self.file, CodeObject::MOST_BYTES as u64).map_err(|error| about_file(&error))?;
         let code = CodeObject::load(&image).map_err(|error| about_file(&error))?;
         let launch = Launch::new(&self.kernel, self.grid.0, self.block.0)
             .dynamic_lds(self.dynamic_lds)
@@ -164,11 +134,12 @@ impl Emulate {
         drop(progress);
         let report = outcome.map_err(|error| Failure { message: error.to_string(), is_finding: error.is_fault() })?;
 
+        let mut rewritten = Vec::new();
         for file in &files {
             let mut contents = vec![0; file.first_contents.len()];
             memory.read(file.address, &mut contents).map_err(refusal)?;
             if file.is_rewritten {
-                file.array.write(&file.path, &contents)?;
+                rewritten.push((file, contents));
             } else if contents != file.first_contents {
                 super::report::tell(&format!(
                     "warning: the kernel changed its copy of {}; pass it as inout: to keep that",
@@ -176,6 +147,9 @@ impl Emulate {
                 ));
             }
         }
+        Array::write_all(&Vec::from_iter(
+            rewritten.iter().map(|(file, contents)| (&file.array, &*file.path, &contents[..])),
+        ))?;
         let mut json = json!({ "device": "emulator", "target": code.target(), "launches": 1 });
         let text = format!(
             "ran `{}` on the emulator, target {}\n{}ok: no check found a fault\n",

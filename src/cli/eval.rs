@@ -2,7 +2,6 @@
 
 use super::arguments::{ProgramArguments, SizeArguments, find_dim, find_dims};
 use super::report::{Failure, Report, number};
-use super::source::Source;
 use ordinate::ir::{Dim, Direction, Expr, IndexMap, MapError, Program, Sizes, count_points, try_for_each_point};
 use ordinate::transforms::{Pipeline, simplify};
 use serde_json::{Map, Value, json};
@@ -53,9 +52,7 @@ fn plain(value: &Value) -> String {
 
 impl Eval {
     pub fn execute(self) -> Result<Report, Failure> {
-        let (source, program) = Source::load(&self.program.path)?;
-        let program =
-            self.program.rewrite(&source, &program, self.program.target.unwrap_or_default(), Pipeline::new())?;
+        let (_, program) = self.program.load(Pipeline::new())?;
         let sizes = self.sizes.for_program(&program)?;
         let (from, point): (Vec<Dim>, Vec<Option<i128>>) =
             self.from.iter().map(|text| start(&program, text)).collect::<Result<_, _>>()?;

@@ -2,7 +2,6 @@
 
 use super::arguments::{CompileArguments, ProgramArguments};
 use super::report::{Failure, Report, number};
-use super::source::Source;
 use ordinate::ir::{BufferRole, Kernel, OpKind, Program};
 use ordinate::runtime::manifest;
 use ordinate::transforms::{Fusion, Machine, Pipeline, Plan};
@@ -10,6 +9,8 @@ use ordinate::{Compilation, Compiler};
 use serde_json::{Value, json};
 
 #[derive(clap::Args)]
+#[command(after_help = "Example:
+  ordinate gen conv --length 8192 --batch 16 | ordinate explain -")]
 pub struct Explain {
     #[command(flatten)]
     program: ProgramArguments,
@@ -87,9 +88,8 @@ fn launch(program: &Program, kernel: &Kernel, resources: &manifest::Kernel, mach
 
 impl Explain {
     pub fn execute(self) -> Result<Report, Failure> {
-        let (source, program) = Source::load(&self.program.path)?;
+        let (source, program) = self.program.load(Pipeline::new())?;
         let target = self.program.target.unwrap_or_default();
-        let program = self.program.rewrite(&source, &program, target, Pipeline::new())?;
         let Compilation { executable, program, explanation, .. } =
             self.settings.compile(Compiler::new(target), &source, &program)?;
         let (fusion_lines, fusions): (String, Vec<Value>) = explanation.fusions.iter().map(fusion).unzip();

@@ -8,6 +8,11 @@ use ordinate::ir::{Means, Scalar, Shuffle, ShuffleKind};
 use ordinate::transforms::{GroupAxis, GroupSize};
 use std::num::NonZeroU32;
 
+pub const EXAMPLES: &str = "Examples:
+  ordinate gen permute --shape 129x67 --axes 1,0 --type f32
+  ordinate gen fft --length 256x256 --real --batch 8
+  ordinate gen gemm --m 512 --n 512 --k 256 --type f16 --layout nt";
+
 #[derive(clap::Subcommand)]
 pub enum Kind {
     /// Each workgroup writes the index that the XCC remap gives it to `ids`

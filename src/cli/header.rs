@@ -8,6 +8,8 @@ use serde_json::json;
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
+#[command(after_help = "Example:
+  ordinate header -o include --target gfx942")]
 pub struct Header {
     /// Write ordinate.h and the bitcode, ordinate-TARGET.bc, to this folder [default: print the header]
     #[arg(short, long, value_name = "DIR")]

@@ -11,6 +11,7 @@ mod emulate;
 mod eval;
 mod explain;
 mod fft_flags;
+mod figures;
 mod gemm_flags;
 mod generate;
 mod header;
@@ -48,7 +49,7 @@ Exit status: 0 for success, 1 for a mismatch, a refuted proof or a fault, 2 for 
 #[derive(Subcommand)]
 enum Verb {
     /// Print the program for a standard problem
-    #[command(subcommand, name = "gen")]
+    #[command(subcommand, name = "gen", after_help = generate::EXAMPLES)]
     Generate(generate::Kind),
     /// Compile a program, execute it, and compare the results with the reference
     Run(run::Run),
@@ -73,11 +74,12 @@ enum Verb {
     /// Print the C header of the collectives, or write it with its bitcode library
     Header(header::Header),
     /// Time a suite on a GPU, beside its peers
-    #[command(subcommand)]
+    #[command(subcommand, after_help = "Example:\n  ordinate bench fft -o results.json")]
     Bench(bench::Suite),
     /// List what can run here
     Devices,
     /// Print a script that completes this command in a shell
+    #[command(after_help = "Example, for bash:\n  source <(ordinate completions bash)")]
     Completions { shell: clap_complete::Shell },
 }
 

@@ -2,11 +2,12 @@
 
 use super::report::Failure;
 use npyz::{DType, Endianness, NpyHeader, Order, TypeChar};
+use ordinate::emulator::Memory;
 use ordinate::ir::{Scalar, try_for_each_point};
-use ordinate::runtime::internal::write_atomically;
+use ordinate::runtime::internal::write_all_atomically;
 use std::error::Error;
 use std::fs::File;
-use std::io::{BufReader, Read};
+use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
 /// The element type and the shape of a file's contents.
@@ -20,6 +21,8 @@ pub struct Array {
     owner: String,
 }
 
+const MOST_HEADER_BYTES: u32 = 1 << 20;
+
 type Outcome<T> = Result<T, Box<dyn Error>>;
 
 fn about<T>(path: &Path, outcome: Outcome<T>) -> Result<T, Failure> {
@@ -28,6 +31,13 @@ fn about<T>(path: &Path, outcome: Outcome<T>) -> Result<T, Failure> {
 
 fn open(path: &Path) -> Outcome<(NpyHeader, BufReader<File>)> {
     let mut reader = BufReader::new(File::open(path)?);
+    // From version 2 on, a header can claim 4 GiB, which npyz would allocate at once.
+    if let [_, _, _, _, _, _, 2..=u8::MAX, _, a, b, c, d, ..] = *reader.fill_buf()?
+        && reader.buffer().starts_with(b"\x93NUMPY")
+        && u32::from_le_bytes([a, b, c, d]) > MOST_HEADER_BYTES
+    {
+        return Err(format!("its header is longer than the limit of {} MiB", MOST_HEADER_BYTES >> 20).into());
+    }
     Ok((NpyHeader::from_reader(&mut reader).map_err(|error| format!("it is not a .npy file: {error}"))?, reader))
 }
 
@@ -73,7 +83,7 @@ impl Array {
         Self { kind, item_bytes, shape, flat_shape, owner: format!("`{buffer}` ({scalar})") }
     }
 
-    /// A file of any numbers: its type and shape, and its elements as [`read`](Self::read) gives them.
+    /// A file of any numbers that fits the emulator: its type and shape, and its elements as [`read`](Self::read) gives them.
     pub fn read_any(path: &Path) -> Result<(Self, Vec<u8>), Failure> {
         use TypeChar::{Bool, Complex, Float, Int, Uint};
         let describe = |header: NpyHeader| match header.dtype() {
@@ -87,6 +97,8 @@ impl Array {
             _ => Err("it does not hold plain numbers".into()),
         };
         let array = about(path, open(path).and_then(|(header, _)| describe(header)))?;
+        let bytes = array.shape.iter().fold(array.item_bytes as u64, |bytes, &size| bytes.saturating_mul(size));
+        about(path, Memory::new().allocate(bytes).map_err(Into::into))?;
         array.read(path).map(|bytes| (array, bytes))
     }
 
@@ -128,9 +140,16 @@ impl Array {
         bytes
     }
 
-    /// Writes format 1.0, whose header holds any shape that a buffer can have. The data is already
-    /// in the file's form, which npyz's writer could only take element by element.
-    pub fn write(&self, path: &Path, bytes: &[u8]) -> Result<(), Failure> {
+    /// Writes all the files, or none. The data is already in the files' form, which npyz's writer could only take element by element.
+    pub fn write_all(files: &[(&Self, &Path, &[u8])]) -> Result<(), Failure> {
+        let headers: Vec<Vec<u8>> = files.iter().map(|(array, ..)| array.header()).collect();
+        let files =
+            files.iter().zip(&headers).map(|(&(_, path, bytes), header)| (path.to_owned(), vec![&header[..], bytes]));
+        Ok(write_all_atomically(&files.collect::<Vec<_>>())?)
+    }
+
+    /// That of format 1.0, which holds any shape that a buffer can have.
+    fn header(&self) -> Vec<u8> {
         const MAGIC: &[u8] = b"\x93NUMPY\x01\x00";
         let order = if self.item_bytes == 1 { '|' } else { '<' };
         let fields = format!(
@@ -142,6 +161,6 @@ impl Array {
         let before = MAGIC.len() + size_of::<u16>();
         let width = (before + fields.len() + 1).next_multiple_of(64) - before - 1;
         let header = format!("{fields:width$}\n");
-        Ok(write_atomically(path, &[MAGIC, &(header.len() as u16).to_le_bytes(), header.as_bytes(), bytes])?)
+        [MAGIC, &(header.len() as u16).to_le_bytes(), header.as_bytes()].concat()
     }
 }

@@ -2,11 +2,13 @@
 
 use super::arguments::ProgramArguments;
 use super::report::{Failure, Report};
-use super::source::Source;
 use ordinate::transforms::Pipeline;
 
 #[derive(clap::Args)]
-#[command(after_help = "Without --passes, the standard passes run: tile-copy,lower-exchanges.")]
+#[command(after_help = "Without --passes, the standard passes run.
+
+Example:
+  ordinate gen permute --shape 129x67 --axes 1,0 --type f32 | ordinate opt - --passes tile-copy,xcc-remap")]
 pub struct Opt {
     #[command(flatten)]
     program: ProgramArguments,
@@ -14,9 +16,7 @@ pub struct Opt {
 
 impl Opt {
     pub fn execute(self) -> Result<Report, Failure> {
-        let (source, program) = Source::load(&self.program.path)?;
-        let program =
-            self.program.rewrite(&source, &program, self.program.target.unwrap_or_default(), Pipeline::standard())?;
+        let (_, program) = self.program.load(Pipeline::standard())?;
         Ok(Report::document("program", program.to_string()))
     }
 }

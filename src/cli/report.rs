@@ -31,18 +31,6 @@ pub fn number(value: i128) -> Value {
     i64::try_from(value).map_or_else(|_| value.to_string().into(), Value::from)
 }
 
-pub fn counters_text(counters: &ordinate::emulator::Counters) -> String {
-    format!(
-        "wave instructions: {}, cross-lane operations: {}, matrix operations: {}, LDS bank conflicts: {}, \
-         global bytes: {}\n",
-        counters.wave_instructions,
-        counters.cross_lane_ops,
-        counters.matrix_ops,
-        counters.lds_bank_conflicts,
-        counters.global_bytes
-    )
-}
-
 /// Why a verb could not do its work.
 pub struct Failure {
     pub message: String,

@@ -2,7 +2,7 @@
 
 use super::arguments::{CompileArguments, ProgramArguments, SizeArguments, check_distinct, named};
 use super::devices::{Choice, Chosen};
-use super::emulate::{CacheArguments, describe_figures};
+use super::figures::{CacheArguments, describe_figures};
 use super::npy::Array;
 use super::report::{Failure, Report};
 use super::source::Source;
@@ -14,6 +14,9 @@ use serde_json::json;
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  ordinate run transpose.ord --target gfx1100 --in x=x.npy --out y=y.npy
+  ordinate gen fft --length 4096 | ordinate run - --json")]
 pub struct Run {
     #[command(flatten)]
     program: ProgramArguments,
@@ -143,9 +146,11 @@ impl Run {
         if outcome.mismatch.is_some() || addresses.flatten().is_some() {
             return Ok(Report { text, json, ok: false });
         }
-        for (array, (name, path)) in outputs.iter().zip(&self.outputs) {
-            array.write(path, &outcome.contents[name])?;
-        }
+        let files = outputs
+            .iter()
+            .zip(&self.outputs)
+            .map(|(array, (name, path))| (array, &**path, &outcome.contents[name][..]));
+        Array::write_all(&files.collect::<Vec<_>>())?;
         Ok(Report::new(text + "ok: the results equal the reference\n", json))
     }
 }

@@ -1,23 +1,18 @@
 //! Reading a program, and showing errors in its text.
 
 use super::report::{Failure, tell};
-use ordinate::ir::{Diagnostic, Position, Program};
+use ordinate::ir::{Diagnostic, Position, Program, limits};
+use ordinate::runtime::internal::read_at_most;
 use ordinate::transforms::{Finding, Verdict};
 use std::io::Read;
 use std::path::Path;
-
-/// The largest text file that is read.
-const MOST_BYTES: u64 = 64 << 20;
 
 /// The contents of a text file, or of standard input for `-`.
 pub fn read_text(path: &Path) -> Result<String, Failure> {
     let read = || -> Result<String, Box<dyn std::error::Error>> {
         let reader: Box<dyn Read> =
             if path == "-" { Box::new(std::io::stdin()) } else { Box::new(std::fs::File::open(path)?) };
-        let mut bytes = Vec::new();
-        if reader.take(MOST_BYTES + 1).read_to_end(&mut bytes)? as u64 > MOST_BYTES {
-            return Err(format!("it is larger than the limit of {} MiB", MOST_BYTES >> 20).into());
-        }
+        let bytes = read_at_most(reader, limits::TEXT_BYTES)?;
         let text = String::from_utf8(bytes).map_err(|_| "it is not UTF-8 text")?;
         Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
     };

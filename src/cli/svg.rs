@@ -2,7 +2,6 @@
 
 use super::arguments::{ProgramArguments, SizeArguments, find_dims};
 use super::report::{Failure, Report};
-use super::source::Source;
 use ordinate::transforms::Pipeline;
 
 #[derive(clap::Args)]
@@ -23,9 +22,7 @@ pub struct Svg {
 
 impl Svg {
     pub fn execute(self) -> Result<Report, Failure> {
-        let (source, program) = Source::load(&self.program.path)?;
-        let program =
-            self.program.rewrite(&source, &program, self.program.target.unwrap_or_default(), Pipeline::new())?;
+        let (_, program) = self.program.load(Pipeline::new())?;
         let route = program.route(&find_dims(&program, &self.from)?, &find_dims(&program, &self.to)?)?;
         Ok(Report::document("svg", program.map(&route)?.svg(&self.sizes.for_program(&program)?)?))
     }

@@ -3,8 +3,7 @@
 use super::{Precision, verified};
 use crate::Error;
 use ordinate_ir::{
-    Buffer, BufferRole, Collective, CollectiveKind, DftDirection, Dim, Path, Pes, Program, Role, Scalar, Scope, Team,
-    View,
+    Buffer, BufferRole, Collective, CollectiveKind, DftDirection, Dim, Pes, Program, Scalar, Scope, Team,
 };
 
 /// One collective from `source` to `dest`.
@@ -87,15 +86,6 @@ impl CollectiveProblem {
     }
 }
 
-/// A view with an end of its own, so that one buffer can be seen in several ways.
-fn seen(program: &mut Program, buffer: Buffer, dims: &[Dim]) -> View {
-    let elements = program.buffer(buffer).dim;
-    let end = program.dim_like(elements);
-    program.set_role(end, Role::User);
-    program.flatten(dims, end);
-    View::new(buffer, Path::new(dims, end))
-}
-
 /// A complex 3D transform from `x` to `y`, which are cut into a slab for each PE along their slowest axis.
 ///
 /// Each PE transforms its planes. An `alltoall` then gives it whole columns of the slowest axis, and another returns
@@ -128,7 +118,7 @@ pub fn slab_fft(lengths: [u64; 3], pes: Pes, precision: Precision, direction: Df
         let [sent, received] =
             ["sent", "received"].map(|stage| program.temp(&format!("{name}.{stage}"), scalar, shape));
         let [source, sent, received, destination] =
-            [from, (sent, blocks), (received, blocks), to].map(|(buffer, dims)| seen(program, buffer, &dims));
+            [from, (sent, blocks), (received, blocks), to].map(|(buffer, dims)| program.separate_view(buffer, &dims));
         program.copy(source, sent.clone());
         program.collective(Collective::new(
             CollectiveKind::Alltoall,

@@ -208,7 +208,7 @@ impl Gemm {
             program.contract([a, b], product.clone(), hints);
             program.tensor_map("epilogue", |map| {
                 let result = self.epilogue(map, accumulator, product, [(c, self.beta), (bias, 1.0)]);
-                let result = if accumulator == self.scalar { result } else { map.convert(self.scalar, result) };
+                let result = map.converted(self.scalar, result);
                 map.store(d, result);
             });
         }
@@ -228,7 +228,7 @@ impl Gemm {
         };
         let scaled = |map: &mut KernelBuilder<'_>, view: View, factor: f64| {
             let value = map.load(view);
-            let value = if map.current().type_of(value).scalar == scalar { value } else { map.convert(scalar, value) };
+            let value = map.converted(scalar, value);
             if factor == 1.0 { value } else { with(map, Arithmetic::Mul, value, factor) }
         };
         let mut sum = scaled(map, product, self.alpha);

@@ -88,8 +88,41 @@ fn completions_know_the_verbs_and_help_has_no_colour_in_a_pipe() {
         let script = shell.run(&format!("completions {name}"), "").stdout;
         assert!(["emulate", "cache-model", "slab-fft"].iter().all(|word| script.contains(word)), "{name}");
     }
-    let help = shell.run("--help", "").stdout;
-    assert!(help.contains("Examples:") && !help.contains('\x1b'));
+    for verb in [
+        "",
+        "gen ",
+        "run ",
+        "compile ",
+        "check ",
+        "opt ",
+        "explain ",
+        "eval ",
+        "simplify ",
+        "dot ",
+        "emulate ",
+        "bench ",
+    ] {
+        let help = shell.run(&format!("{verb}--help"), "").stdout;
+        assert!(help.contains("Example") && !help.contains('\x1b'), "{help}");
+    }
+}
+
+#[test]
+fn a_failed_command_leaves_every_existing_file_as_it_was() {
+    let (shell, transpose) = (Shell::new(), include_str!("../../graphs/transpose.ord"));
+    std::fs::create_dir_all(shell.path("out/manifest.json")).unwrap();
+    let kept = ["y.npy", "out/module.hsaco", "out/module.s"];
+    kept.iter().for_each(|name| std::fs::write(shell.path(name), "old").unwrap());
+    for (command, program) in [
+        ("run - --out y=y.npy --out x=absent/x.npy", transpose),
+        ("run - --out y=y.npy --in x=absent.npy", transpose),
+        ("compile - -o out --emit asm", transpose),
+        ("compile - -o out --emit asm", include_str!("../../graphs/wrong_remap.ord")),
+    ] {
+        assert_ne!(shell.run(command, program).status, 0, "{command}");
+        assert!(kept.iter().all(|name| std::fs::read(shell.path(name)).unwrap() == b"old"), "{command}");
+    }
+    assert_eq!([".", "out"].map(|folder| std::fs::read_dir(shell.path(folder)).unwrap().count()), [2, 3]);
 }
 
 /// The files in `tests/formats` are never edited. A new version of a format adds a folder.

@@ -189,11 +189,13 @@ impl Machine {
     }
 
     /// The most workgroups along axis 0, 1 or 2, if each has `workitems` along it.
+    #[doc(hidden)]
     pub fn most_workgroups(&self, axis: usize, workitems: u32) -> u64 {
         (self.max_grid_workitems / u64::from(workitems.max(1))).min(self.max_grid[axis].into())
     }
 
     /// The workgroups that one compute unit holds at once, by its registers, its LDS and its 2,048 lanes.
+    #[doc(hidden)]
     pub fn resident_workgroups(&self, workitems: u64, workitem_registers: u64, lds_bytes: u64) -> u64 {
         let lanes = workitems.max(1).next_multiple_of(self.wave_size.into());
         let by_registers = u64::from(self.registers) / (lanes * workitem_registers.max(1).next_multiple_of(8));

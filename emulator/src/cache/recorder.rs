@@ -1,7 +1,6 @@
 //! Turns a running workgroup's accesses into line requests.
 
 use super::stream::{Reader, Writer};
-use crate::machine::Wave;
 use crate::memory::START_IN_WINDOW;
 
 /// Keeps the waves apart, so that the order in which the emulator ran them leaves no mark.
@@ -19,11 +18,11 @@ impl Recorder {
         Self { line_bits: line_bytes.ilog2(), waves, latest: (0, 0), lines: Vec::new() }
     }
 
-    /// Adds accesses of `bytes` each to the instruction that `wave` is executing.
-    pub fn access(&mut self, wave: &Wave, addresses: impl Iterator<Item = u64>, bytes: u64) {
-        if self.latest != (wave.index, wave.steps) {
+    /// Adds accesses of `bytes` each to an instruction, which is a wave and its step.
+    pub fn access(&mut self, instruction: (u32, u64), addresses: impl Iterator<Item = u64>, bytes: u64) {
+        if self.latest != instruction {
             self.close_instruction();
-            self.latest = (wave.index, wave.steps);
+            self.latest = instruction;
         }
         for address in addresses {
             // This puts each allocation at the start of its window, and so of a line of any size.
@@ -36,9 +35,9 @@ impl Recorder {
         }
     }
 
-    pub fn barrier(&mut self, wave: &Wave) {
+    pub fn barrier(&mut self, wave: u32) {
         self.close_instruction();
-        self.waves[wave.index as usize].barrier();
+        self.waves[wave as usize].barrier();
     }
 
     fn close_instruction(&mut self) {

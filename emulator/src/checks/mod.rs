@@ -12,6 +12,6 @@ mod writes;
 
 pub(crate) use lds::{LdsFinding, LdsShadow, LdsStamp};
 pub(crate) use order::{Acquires, Order};
-pub(crate) use pending::{Pending, Traffic, Wait};
+pub(crate) use pending::{Pending, Wait};
 pub(crate) use spin::Probe;
 pub(crate) use writes::{Conflict, PageShadow, Store, WriteShadow, Writer, WriterCache};

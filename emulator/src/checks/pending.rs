@@ -5,19 +5,7 @@
 use std::collections::VecDeque;
 
 use crate::architecture::Generation;
-use crate::decode::{Footprint, RegisterSet, Touch, Use};
-
-/// The kind of access that an instruction makes, as the wait counters see it.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Traffic {
-    /// A load or a returning atomic on global or scratch memory.
-    Load,
-    Store,
-    Lds,
-    Scalar,
-    /// Either of `Load` and `Store`, and `Lds`, as its addresses say. On GFX9 it is in no order with them.
-    Flat,
-}
+use crate::decode::{Footprint, RegisterSet, Touch, Traffic, Use};
 
 /// The most accesses that each counter may have outstanding after a wait.
 #[derive(Clone, Copy, Default)]

@@ -12,7 +12,7 @@ pub(crate) use metadata::KernelMetadata;
 use crate::architecture::{Architecture, Target};
 use crate::decode::Program;
 use crate::memory::Region;
-use crate::{Launch, LoadError, Memory, Report, RunError, Site, machine};
+use crate::{DisassembledInstruction, LoadError, Site};
 use elf::Elf;
 
 /// A linked AMDGPU code object, decoded and ready to run.
@@ -55,20 +55,6 @@ pub struct ArgumentInfo {
     pub is_pointer: bool,
 }
 
-/// One instruction of a kernel, in LLVM's syntax.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct DisassembledInstruction {
-    /// The distance in bytes from the kernel's entry.
-    pub offset: u64,
-    /// Where its bytes are in the file.
-    pub file_offset: usize,
-    /// Its length in bytes.
-    pub size: usize,
-    /// Its mnemonic, operands and modifiers.
-    pub text: String,
-}
-
 pub(crate) struct Kernel {
     pub info: KernelInfo,
     pub metadata: KernelMetadata,
@@ -76,10 +62,19 @@ pub(crate) struct Kernel {
 }
 
 impl CodeObject {
+    /// The longest file that is loaded: 256 MiB.
+    pub const MOST_BYTES: usize = 256 << 20;
+
     /// Parses and decodes a linked code object (version 4 or later).
     ///
     /// An instruction that the emulator does not know is an error only when it is executed.
     pub fn load(bytes: &[u8]) -> Result<Self, LoadError> {
+        if bytes.len() > Self::MOST_BYTES {
+            return Err(LoadError::Unsupported(format!(
+                "a file longer than the limit of {} MiB",
+                Self::MOST_BYTES >> 20
+            )));
+        }
         let elf = Elf::parse(bytes)?;
         let metadata = metadata::parse(elf.metadata_note()?)?;
         let architecture = elf.architecture(metadata.processor())?;
@@ -119,42 +114,13 @@ impl CodeObject {
         Some(function.map(|instruction| instruction.listing.clone()).collect())
     }
 
-    /// Runs a launch to its end. After a fault, `memory` holds what was written until then.
-    pub fn run(&self, launch: &Launch, memory: &mut Memory) -> Result<Report, RunError> {
-        self.run_with_progress(launch, memory, &|_, _| {})
-    }
-
-    /// Like [`CodeObject::run`], and calls `progress` with the workgroups done and their total after each.
-    ///
-    /// The calls come from any thread, one at a time and in order. They hold up the launch, so keep them short.
-    pub fn run_with_progress(
-        &self,
-        launch: &Launch,
-        memory: &mut Memory,
-        progress: &(dyn Fn(u64, u64) + Sync),
-    ) -> Result<Report, RunError> {
-        machine::run(self, launch, memory, progress)
-    }
-
-    /// How many of a launch's workgroups the GPU holds at once.
-    pub fn resident_workgroups(&self, launch: &Launch) -> Result<u64, RunError> {
-        machine::resident_workgroups(self, launch)
-    }
-
-    pub(crate) fn kernel_of(&self, launch: &Launch) -> Result<&Kernel, RunError> {
-        self.kernel(&launch.kernel).ok_or_else(|| RunError::UnknownKernel {
-            kernel: launch.kernel.clone(),
-            available: self.kernels().map(|kernel| kernel.name.clone()).collect(),
-        })
-    }
-
     pub(crate) fn site(&self, instruction: u32, workgroup: [u32; 3], wave: u32, lane: u32) -> Site {
         let instruction = self.program.instruction(instruction);
         let (function, listing) = (self.program.function_name(instruction).to_owned(), &instruction.listing);
         Site { function, offset: listing.offset, instruction: listing.text.clone(), workgroup, wave, lane }
     }
 
-    fn kernel(&self, name: &str) -> Option<&Kernel> {
+    pub(crate) fn kernel(&self, name: &str) -> Option<&Kernel> {
         self.kernels.iter().find(|kernel| kernel.info.name == name)
     }
 }

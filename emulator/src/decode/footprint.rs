@@ -1,7 +1,18 @@
 //! What an instruction touches, for the checks that look at it from outside.
 
 use super::registers::{FIRST_AGPR, File, RegisterCounts, Registers, VCC};
-use crate::checks::Traffic;
+
+/// The kind of access that an instruction makes, as the wait counters see it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Traffic {
+    /// A load or a returning atomic on global or scratch memory.
+    Load,
+    Store,
+    Lds,
+    Scalar,
+    /// Either of `Load` and `Store`, and `Lds`, as its addresses say. On GFX9 it is in no order with them.
+    Flat,
+}
 
 /// What an instruction does with a register.
 #[derive(Clone, Copy, PartialEq, Eq)]

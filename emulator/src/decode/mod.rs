@@ -10,7 +10,7 @@ mod syntax;
 use std::collections::BTreeMap;
 
 pub(crate) use decoder::Decoder;
-pub(crate) use footprint::{Footprint, RegisterSet, Touch, Use};
+pub(crate) use footprint::{Footprint, RegisterSet, Touch, Traffic, Use};
 pub(crate) use registers::{
     EXEC, FIRST_AGPR, File, M0, RegisterCounts, Registers, SCALAR_SLOTS, SCC, TTMP, VCC, VECTOR_SLOTS,
 };
@@ -19,8 +19,22 @@ pub(crate) use syntax::{Operand, Term};
 use crate::architecture::Target;
 use crate::isa::{self, Action};
 use crate::machine::Trap;
-use crate::{DecodeError, DisassembledInstruction, FaultKind, LoadError};
+use crate::{DecodeError, FaultKind, LoadError};
 use llvm::Disassembler;
+
+/// One instruction of a kernel, in LLVM's syntax.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct DisassembledInstruction {
+    /// The distance in bytes from the kernel's entry.
+    pub offset: u64,
+    /// Where its bytes are in the file.
+    pub file_offset: usize,
+    /// Its length in bytes.
+    pub size: usize,
+    /// Its mnemonic, operands and modifiers.
+    pub text: String,
+}
 
 /// The machine code of one kernel or device function.
 pub(crate) struct FunctionCode<'a> {

@@ -39,13 +39,15 @@ pub enum MemoryError {
     /// The allocation would take the total past [`Memory::LIMIT`](crate::Memory::LIMIT).
     #[error(
         "cannot allocate {requested} bytes: {in_use} are in use, and the emulator's limit is {} GiB",
-        crate::Memory::LIMIT >> 30
+        .limit >> 30
     )]
     LimitExceeded {
         /// The bytes asked for.
         requested: u64,
         /// The bytes already allocated.
         in_use: u64,
+        /// The limit.
+        limit: u64,
     },
     /// The address is not one that `allocate` returned, or it was freed.
     #[error("{address:#x} is not the start of a live allocation")]

@@ -6,7 +6,7 @@ use super::atomic::{Atomic, AtomicRegisters};
 use super::source::Uniform;
 use super::transfer::{CachePolicy, Data, Format};
 use super::value::Value;
-use crate::checks::Traffic;
+use crate::decode::Traffic;
 use crate::decode::{Decoder, EXEC, File, Use};
 use crate::machine::{Access, Addresses, MAX_LANES, Space, Trap, Wave, lanes_of};
 use crate::memory::SCRATCH_BUFFER;

@@ -6,7 +6,7 @@ use super::source::Uniform;
 use super::value::Value;
 use crate::DecodeError;
 use crate::architecture::Generation;
-use crate::checks::Traffic;
+use crate::decode::Traffic;
 use crate::decode::{Decoder, EXEC, File, Use};
 use crate::machine::{MAX_LANES, Wave, lanes_of};
 

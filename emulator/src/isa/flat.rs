@@ -4,7 +4,7 @@ use super::Decoded;
 use super::atomic::{Atomic, AtomicRegisters};
 use super::transfer::{CachePolicy, Data, Format};
 use crate::DecodeError;
-use crate::checks::Traffic;
+use crate::decode::Traffic;
 use crate::decode::{Decoder, EXEC, File, Registers, Use};
 use crate::machine::{Access, MAX_LANES, Space, Trap, Wave, lanes_of};
 use crate::memory::{LDS_APERTURE, SCRATCH_APERTURE};

@@ -2,8 +2,8 @@
 
 use super::transfer::CachePolicy;
 use super::{Decoded, on_wave};
-use crate::checks::Traffic;
 use crate::decode::Decoder;
+use crate::decode::Traffic;
 
 pub(super) fn decode(mnemonic: &str, decoder: &mut Decoder) -> Option<Decoded> {
     match mnemonic {

@@ -5,7 +5,7 @@ use smallvec::{SmallVec, smallvec};
 use super::Decoded;
 use super::atomic::{Atomic, AtomicRegisters};
 use super::transfer::{Data, Format};
-use crate::checks::Traffic;
+use crate::decode::Traffic;
 use crate::decode::{Decoder, EXEC, File, Use};
 use crate::machine::{Access, Addresses, Lanes, MAX_LANES, Space, Trap, Wave};
 use crate::{DecodeError, FaultKind};

@@ -4,7 +4,7 @@ use super::Decoded;
 use super::source::Uniform;
 use super::transfer::{CachePolicy, Format};
 use super::value::Value;
-use crate::checks::Traffic;
+use crate::decode::Traffic;
 use crate::decode::{Decoder, File, Term, Use};
 
 pub(super) fn decode(mnemonic: &str, decoder: &mut Decoder) -> Option<Decoded> {

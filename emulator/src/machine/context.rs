@@ -87,7 +87,7 @@ impl<'a> Context<'a> {
     pub fn signal_barrier(&mut self, wave: &mut Wave) {
         self.barrier.signal(wave, &mut self.order);
         if let Some(recorder) = &mut self.recorder {
-            recorder.barrier(wave);
+            recorder.barrier(wave.index);
         }
     }
 

@@ -15,6 +15,8 @@ use crate::memory::{
 };
 use crate::{CodeObject, Fault, FaultKind, Launch, Memory, RunError, Site};
 
+/// One for each 32 bytes of [`Memory::LIMIT`]. So many take minutes, and a whole grid would take years.
+const MAX_WAVES: u128 = 1 << 28;
 const MAX_SCRATCH_BYTES: u32 = 128 << 10;
 /// Added to the scratch memory of a kernel whose stack depth the compiler could not bound.
 const DYNAMIC_STACK_BYTES: u32 = 16 << 10;
@@ -225,6 +227,8 @@ fn broken_limit(
     let Launch { grid, block, .. } = *launch;
     let most = kernel.metadata.max_workgroup_size.min(MAX_WORKGROUP_SIZE);
     let workitems = block.into_iter().fold(1, u32::saturating_mul);
+    let waves =
+        grid.into_iter().map(u128::from).product::<u128>() * u128::from(workitems.div_ceil(code.target.wave_size));
     let max_lds = architecture.max_lds_bytes;
     Some(if workitems == 0 || workitems > most {
         format!("block {block:?} must have between 1 and {most} workitems")
@@ -234,8 +238,8 @@ fn broken_limit(
         format!("grid {grid:?} is empty")
     } else if (0..3).any(|axis| grid[axis].checked_mul(block[axis]).is_none()) {
         format!("grid {grid:?} of blocks {block:?} has 2^32 or more workitems along one axis")
-    } else if grid.into_iter().map(u64::from).try_fold(1, u64::checked_mul).is_none() {
-        format!("grid {grid:?} has 2^64 or more workgroups")
+    } else if waves > MAX_WAVES {
+        format!("grid {grid:?} has {waves} waves, and the emulator's limit is 2^{}", MAX_WAVES.ilog2())
     } else if architecture.generation == Generation::Gfx12 && grid[1].max(grid[2]) > 1 << 16 {
         format!("grid {grid:?} is too large: {} numbers workgroups along y and z in 16 bits", architecture.name)
     } else if lds_bytes > max_lds {

@@ -124,7 +124,7 @@ impl Context<'_> {
             self.report.counters.global_bytes += bytes;
             self.trace(None, address, bytes as u32, false);
             if let Some(recorder) = &mut self.recorder {
-                recorder.access(wave, std::iter::once(address), bytes);
+                recorder.access((wave.index, wave.steps), std::iter::once(address), bytes);
             }
         }
         Ok(())
@@ -133,7 +133,11 @@ impl Context<'_> {
     pub(super) fn record_global(&mut self, wave: &Wave, access: Access, is_write: bool) {
         self.report.counters.global_bytes += u64::from(access.bytes * access.lanes.count_ones());
         if let Some(recorder) = &mut self.recorder {
-            recorder.access(wave, lanes_of(access.lanes).map(|lane| access.addresses[lane]), access.bytes.into());
+            recorder.access(
+                (wave.index, wave.steps),
+                lanes_of(access.lanes).map(|lane| access.addresses[lane]),
+                access.bytes.into(),
+            );
         }
         if self.dispatch.launch.trace_global_accesses {
             for lane in lanes_of(access.lanes) {

@@ -50,7 +50,7 @@ impl Memory {
     /// Allocates `bytes` zeroed bytes, which may be none, and returns their 256-aligned address.
     pub fn allocate(&mut self, bytes: u64) -> Result<u64, MemoryError> {
         if bytes > Self::LIMIT - self.in_use {
-            return Err(MemoryError::LimitExceeded { requested: bytes, in_use: self.in_use });
+            return Err(MemoryError::LimitExceeded { requested: bytes, in_use: self.in_use, limit: Self::LIMIT });
         }
         let window = FIRST_ALLOCATION_WINDOW + self.allocations.len() as u64;
         let base = (window << WINDOW_BITS) + START_IN_WINDOW;

@@ -46,6 +46,7 @@ impl CoordGraph {
     }
 
     /// Like [`follow`](Self::follow), without the validity test of each transform that `is_valid`.
+    #[doc(hidden)]
     pub fn follow_assuming(
         &self,
         route: &Route,
@@ -75,7 +76,7 @@ impl CoordGraph {
     }
 
     /// Follows `route` from the [`index_variable`](Self::index_variable) of each of its starts.
-    pub fn follow_symbolically(&self, route: &Route, exprs: &mut Exprs) -> Result<Mapped, MapError> {
+    pub(crate) fn follow_symbolically(&self, route: &Route, exprs: &mut Exprs) -> Result<Mapped, MapError> {
         let point: Vec<Expr> = route.from.iter().map(|&dim| self.index_variable(dim, exprs)).collect();
         self.follow(route, &point, exprs)
     }

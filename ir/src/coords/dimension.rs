@@ -67,7 +67,7 @@ impl Role {
     ];
 
     pub(crate) fn keyword(self) -> &'static str {
-        crate::text::keyword_of(&Self::KEYWORDS, self)
+        crate::words::keyword_of(&Self::KEYWORDS, self)
     }
 
     /// Whether the dimension's index is an address.

@@ -51,6 +51,7 @@ impl CoordGraph {
 
 impl Parameter {
     /// The allowed values, each divided by [`multiple`](Self::multiple).
+    #[doc(hidden)]
     pub fn counts(&self) -> std::ops::RangeInclusive<i128> {
         let step = i128::from(self.multiple.max(1));
         -(-self.range.lo).div_euclid(step)..=self.range.hi.div_euclid(step)

@@ -1,6 +1,6 @@
 //! Undoing a route, and testing the inverses that custom transforms claim.
 
-use super::{CoordGraph, Dim, Direction, MapError, Mapped, Route, TransformId, TransformKind};
+use super::{CoordGraph, Dim, Direction, MapError, Mapped, Route, TransformId};
 use crate::{Evaluator, Expr, Exprs, Sizes, count_points, try_for_each_point};
 use rustc_hash::FxHashMap;
 use std::collections::hash_map::Entry;
@@ -55,7 +55,7 @@ impl CoordGraph {
     pub(super) fn test_claimed_inverse(&self, id: TransformId, exprs: &mut Exprs) -> Result<(), MapError> {
         let stated: Direction = self[id].stated_direction();
         let inputs = self[id].sides(stated).0;
-        let is_claim = matches!(&self[id].kind, TransformKind::Custom(custom) if custom.inverse.is_some());
+        let is_claim = self[id].kind.has_claimed_inverse();
         let shape: Option<Vec<i128>> = inputs.iter().map(|&dim| self.static_size(dim).map(i128::from)).collect();
         let Some(shape) = shape.filter(|shape| is_claim && count_points(shape) <= MOST_TRIED) else {
             return Ok(());
@@ -74,6 +74,7 @@ impl CoordGraph {
 
     /// 1 where crossing a transform as it is stated, and then back, returns to `point`, and where
     /// `point` has no image. `exprs` is as for [`follow`](Self::follow).
+    #[doc(hidden)]
     pub fn comes_back(&self, id: TransformId, point: &[Expr], exprs: &mut Exprs) -> Result<Expr, MapError> {
         let stated = self[id].stated_direction();
         let there = self.cross(id, stated, point, exprs)?;

@@ -6,6 +6,7 @@ mod dimension;
 mod index_map;
 mod inverse;
 mod kinds;
+mod names;
 mod queries;
 mod route;
 mod splice;
@@ -66,6 +67,9 @@ pub struct Claim {
 /// Building never fails: [`verify`](Self::verify) reports all that is wrong at once. Ids stay
 /// valid as the graph is rewritten.
 ///
+/// As with a slice, indexing panics on an id of another graph, or on one that [`Program::prune`](crate::Program::prune)
+/// has dropped because nothing used it.
+///
 /// ```
 /// use ordinate_ir::{CoordGraph, Sizes};
 ///
@@ -88,6 +92,7 @@ pub struct CoordGraph {
     dims_by_name: FxHashMap<String, Dim>,
     /// The last suffix given to each name that was taken.
     suffixes: FxHashMap<String, usize>,
+    removed: usize,
     origin: Origin,
 }
 
@@ -228,6 +233,11 @@ impl CoordGraph {
         neighbours.map(|node| TransformId::new(node.index()))
     }
 
+    /// The dimensions and the transforms.
+    pub(crate) fn vertex_count(&self) -> usize {
+        self.graph.node_count() - self.removed
+    }
+
     /// A transform that lies on a directed cycle, if any does.
     pub(crate) fn transform_on_cycle(&self) -> Option<TransformId> {
         let components = petgraph::algo::kosaraju_scc(&self.graph);
@@ -244,7 +254,8 @@ impl CoordGraph {
         self.graph
             .retain_edges(|graph, edge| graph.edge_endpoints(edge).is_some_and(|(a, b)| is_kept(a) && is_kept(b)));
         for node in self.graph.node_indices().filter(|&node| !is_kept(node)).collect::<Vec<_>>() {
-            self.graph[node] = Vertex::Removed;
+            let before = std::mem::replace(&mut self.graph[node], Vertex::Removed);
+            self.removed += usize::from(!matches!(before, Vertex::Removed));
         }
         self.dims_by_name.retain(|_, dim| dims.contains(dim));
     }

@@ -205,6 +205,12 @@ impl<'g> Flood<'g> {
     }
 }
 
+impl From<MapError> for crate::Diagnostic {
+    fn from(error: MapError) -> Self {
+        Self::new(None, error.to_string())
+    }
+}
+
 impl CoordGraph {
     /// The route from `from` to `to` that crosses every transform in `direction`.
     pub fn route_in(&self, direction: Direction, from: &[Dim], to: &[Dim]) -> Result<Route, MapError> {

@@ -16,6 +16,10 @@ impl CoordGraph {
     /// Adds a copy of `route` that leads forward from `starts`, one for each of the route's own,
     /// through new dimensions. Returns its ends. No other path can become ambiguous by it.
     ///
+    /// # Panics
+    ///
+    /// If `starts` has another length than the route's own.
+    ///
     /// ```
     /// use ordinate_ir::{CoordGraph, Sizes};
     ///
@@ -28,6 +32,7 @@ impl CoordGraph {
     /// # Ok::<(), ordinate_ir::MapError>(())
     /// ```
     pub fn splice(&mut self, route: &Route, starts: &[Dim]) -> Vec<Dim> {
+        assert_eq!(starts.len(), route.from.len(), "a spliced route needs a start for each of its own");
         let mut copies: FxHashMap<Dim, Dim> = route.from.iter().copied().zip(starts.iter().copied()).collect();
         for &(id, direction) in &route.steps {
             let original = self[id].clone();
@@ -68,6 +73,7 @@ impl CoordGraph {
 
     /// `route` walked backwards, to those of its starts that it depends on. `None` if one of its
     /// transforms has no inverse, or gives a dimension that the route then leaves unused.
+    #[doc(hidden)]
     pub fn retrace(&self, route: &Route) -> Option<Route> {
         let mut known: FxHashSet<Dim> = route.to.iter().copied().collect();
         let steps: Vec<(_, Direction)> =

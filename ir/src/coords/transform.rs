@@ -121,6 +121,24 @@ pub enum TransformKind {
     Custom(Box<Custom>),
 }
 
+impl TransformKind {
+    /// Whether its inverse is only the author's claim. Any other is right under the transform's conditions.
+    pub fn has_claimed_inverse(&self) -> bool {
+        match self {
+            Self::Custom(custom) => custom.inverse.is_some(),
+            Self::PassThrough
+            | Self::Flatten
+            | Self::Join(_)
+            | Self::PiecewiseAffineJoin(_)
+            | Self::Swizzle(_)
+            | Self::Slice(_)
+            | Self::Broadcast
+            | Self::Flip
+            | Self::Rotate(_) => false,
+        }
+    }
+}
+
 /// A relation between two lists of dimensions.
 #[derive(Clone, Debug)]
 #[non_exhaustive]

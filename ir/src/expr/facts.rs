@@ -138,11 +138,13 @@ impl Facts {
     }
 
     /// The facts of a constant.
+    #[doc(hidden)]
     pub fn constant(value: i128) -> Self {
         Self { range: Interval::new(value, value), divisor: value.unsigned_abs(), stage: Stage::Compile }
     }
 
     /// The facts of `a op b`.
+    #[doc(hidden)]
     pub fn binary(op: BinaryOp, a: Self, b: Self) -> Self {
         use BinaryOp::*;
         let times = |factor: u128| a.divisor.checked_mul(factor).unwrap_or(a.divisor);
@@ -166,6 +168,7 @@ impl Facts {
     }
 
     /// The facts of `select(condition, a, b)`.
+    #[doc(hidden)]
     pub fn select(condition: Self, a: Self, b: Self) -> Self {
         let stage = condition.stage.max(a.stage).max(b.stage);
         Self::new(a.range.hull(b.range), gcd(a.divisor, b.divisor), stage)

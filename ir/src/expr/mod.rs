@@ -4,12 +4,12 @@
 //! none recurses.
 
 mod eval;
-mod facts;
+pub(crate) mod facts;
 mod op;
 mod term;
 
 pub use eval::{EvalError, Evaluator, Sizes};
-pub use facts::{Facts, Interval, Stage, gcd};
+pub use facts::{Facts, Interval, Stage};
 pub use op::BinaryOp;
 pub use term::{Term, Terms};
 
@@ -212,6 +212,7 @@ impl Exprs {
 
     /// Like [`subexpressions`](Self::subexpressions), leaving out each expression that is `done`
     /// and whatever is reached only through one.
+    #[doc(hidden)]
     pub fn subexpressions_until(&self, roots: &[Expr], done: impl Fn(Expr) -> bool) -> Vec<Expr> {
         let mut seen = FxHashSet::default();
         let mut found = Vec::new();

@@ -141,6 +141,7 @@ impl Program {
     }
 
     /// Computes the contents of a constant of a verified program.
+    #[doc(hidden)]
     pub fn table_bytes(&self, buffer: Buffer) -> Option<Vec<u8>> {
         let info = self.buffer(buffer);
         let shape: Vec<i128> = info.shape.iter().map(|&size| self.exprs().value(size)).collect::<Option<_>>()?;
@@ -183,6 +184,7 @@ impl Program {
     }
 
     /// Every buffer, with each alias after its owner.
+    #[doc(hidden)]
     pub fn buffers_with_owners_first(&self) -> impl Iterator<Item = (Buffer, &BufferInfo)> {
         let mut buffers: Vec<_> = self.buffers().collect();
         buffers.sort_by_key(|&(buffer, info)| (buffer.max(self.memory_of(buffer)), info.alias.is_some()));

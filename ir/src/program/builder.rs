@@ -150,6 +150,7 @@ impl KernelBuilder<'_> {
     }
 
     /// The dimensions of the loops around the next operation, outermost first.
+    #[doc(hidden)]
     pub fn enclosing_loops(&self) -> &[Dim] {
         &self.loops
     }
@@ -345,6 +346,11 @@ impl KernelBuilder<'_> {
     /// See [`OpKind::Convert`].
     pub fn convert(&mut self, scalar: Scalar, value: Value) -> Value {
         self.value(OpKind::Convert(scalar), &[value])
+    }
+
+    /// `value` itself if it is of this type, and otherwise its [conversion](Self::convert).
+    pub fn converted(&mut self, scalar: Scalar, value: Value) -> Value {
+        if self.current().type_of(value).scalar == scalar { value } else { self.convert(scalar, value) }
     }
 
     /// See [`OpKind::Extract`].

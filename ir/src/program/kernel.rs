@@ -307,6 +307,7 @@ impl Kernel {
     }
 
     /// One more than the greatest [`Value::index`].
+    #[doc(hidden)]
     pub fn value_count(&self) -> usize {
         self.types.len()
     }

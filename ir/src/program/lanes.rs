@@ -18,7 +18,7 @@ macro_rules! spelled {
     ($type:ty) => {
         impl fmt::Display for $type {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.pad(crate::text::keyword_of(&Self::KEYWORDS, *self))
+                f.pad(crate::words::keyword_of(&Self::KEYWORDS, *self))
             }
         }
 
@@ -26,7 +26,7 @@ macro_rules! spelled {
             type Err = UnknownKeyword;
 
             fn from_str(word: &str) -> Result<Self, UnknownKeyword> {
-                crate::text::meaning_of(&Self::KEYWORDS, &word.to_ascii_lowercase()).ok_or_else(|| UnknownKeyword {
+                crate::words::meaning_of(&Self::KEYWORDS, &word.to_ascii_lowercase()).ok_or_else(|| UnknownKeyword {
                     found: word.to_owned(),
                     allowed: Self::KEYWORDS.map(|(_, keyword)| keyword).join(", "),
                 })
@@ -115,6 +115,15 @@ pub struct Shuffle {
 }
 
 impl Shuffle {
+    /// The first shuffle of this width, with a constant operand below `operands`, for which `suits` holds.
+    #[doc(hidden)]
+    pub fn find(width: u32, operands: u32, suits: impl Fn(&dyn Fn(u32) -> u32) -> bool) -> Option<(Self, u32)> {
+        let mut all = ShuffleKind::ALL
+            .into_iter()
+            .flat_map(|kind| (0..operands).map(move |operand| (Self { kind, width }, operand)));
+        all.find(|&(shuffle, operand)| suits(&|lane| shuffle.source_lane(lane, operand)))
+    }
+
     /// The lane that `lane` reads.
     ///
     /// ```
@@ -136,6 +145,7 @@ impl Shuffle {
     }
 
     /// The flat id that `workitem` reads, in a workgroup of `workitems`.
+    #[doc(hidden)]
     pub fn source_workitem(self, workitem: usize, operand: u32, wave_size: u32, workitems: usize) -> usize {
         let lane = workitem % wave_size as usize;
         let source = workitem - lane + self.source_lane(lane as u32, operand) as usize;

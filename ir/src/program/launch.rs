@@ -36,6 +36,7 @@ impl Program {
 
     /// Every test that the run-time sizes must pass, beyond their declared ranges. `exprs` is as
     /// for [`follow`](crate::CoordGraph::follow).
+    #[doc(hidden)]
     pub fn launch_conditions(&self, exprs: &mut Exprs) -> Result<Vec<Condition>, MapError> {
         let mut conditions = Vec::new();
         if self.parameters().is_empty() {

@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 
 impl Kernel {
     /// The x, y and z ids of the workitem with this flat id.
+    #[doc(hidden)]
     pub fn workitem_ids(&self, workitem: usize) -> [i128; 3] {
         let [x, y, _] = self.block.map(|size| size as usize);
         [workitem % x, workitem / x % y, workitem / (x * y)].map(|id| id as i128)
@@ -61,12 +62,14 @@ impl Layouts {
 
 impl CoordGraph {
     /// The sizes of `dims`, taking 1 for any that is not a constant.
+    #[doc(hidden)]
     pub fn static_shape(&self, dims: &[Dim]) -> Vec<i128> {
         dims.iter().map(|&dim| self.static_size(dim).unwrap_or(1).into()).collect()
     }
 
     /// Enumerates an exchange of a verified kernel. It fails if a layout leaves the tile, or the
     /// target asks for a point that the source is known not to hold.
+    #[doc(hidden)]
     pub fn layouts(&self, kernel: &Kernel, exchange: &Exchange) -> Result<Layouts, MapError> {
         let first = |_: usize, _: usize| Some(0);
         let mut layouts = Layouts {
@@ -99,6 +102,7 @@ impl CoordGraph {
     }
 
     /// For each entry of `target`, the entry of `source` that holds its point.
+    #[doc(hidden)]
     pub fn holders(
         &self,
         exchange: &Exchange,

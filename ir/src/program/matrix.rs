@@ -20,6 +20,7 @@ pub enum IndexBit {
 
 /// The layout of one operand: what each bit of a lane's id and of an element's place stands for, lowest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct Fragment {
     /// The bits of the lane.
     pub lanes: &'static [IndexBit],

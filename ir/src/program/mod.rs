@@ -6,10 +6,10 @@ mod collective;
 mod kernel;
 mod lanes;
 mod launch;
-mod layout;
+pub(crate) mod layout;
 mod matrix;
 mod prune;
-mod tables;
+pub(crate) mod tables;
 mod tensor;
 mod types;
 mod typing;
@@ -19,14 +19,13 @@ pub use builder::KernelBuilder;
 pub use collective::{Collective, CollectiveKind, CollectiveStep, Pes, Scope, Team};
 pub use kernel::{Arithmetic, Block, Comparison, Kernel, Op, OpKind, Value};
 pub use lanes::{Exchange, Extent, Means, Reduction, Shuffle, ShuffleKind, UnknownKeyword};
-pub use layout::Layouts;
 pub use matrix::{ContractHints, Fragment, IndexBit, MatrixInstruction, Mma, UnknownInstruction};
-pub use tables::{Table, root_of_unity};
+pub use tables::Table;
 pub use tensor::{DftDirection, Relabel, Strategy, TensorDft, TensorMap};
 pub use types::{Scalar, Type, UnknownType};
 pub(crate) use typing::arithmetic_type;
 
-use crate::{CoordGraph, Dim, Expr, Origin};
+use crate::{CoordGraph, Dim, Expr, MapError, Origin, Route};
 use std::ops::{Deref, DerefMut};
 
 /// A path in the coordinate graph, named by its ends.
@@ -111,6 +110,13 @@ impl View {
     /// `buffer`, seen through `path`.
     pub fn new(buffer: Buffer, path: Path) -> Self {
         Self { buffer, path, max_vector: None, mode: AccessMode::Plain, peer: None }
+    }
+}
+
+impl CoordGraph {
+    /// The [`route`](Self::route) between the ends of `path`.
+    pub fn route_of(&self, path: &Path) -> Result<Route, MapError> {
+        self.route(&path.from, &[path.to])
     }
 }
 
@@ -262,6 +268,20 @@ impl Program {
         view
     }
 
+    /// Like [`row_major`](Self::row_major), to a new dimension for the buffer's elements. One buffer can so be seen in any
+    /// number of ways, and no path becomes ambiguous.
+    pub fn separate_view(&mut self, buffer: Buffer, dims: impl AsRef<[Dim]>) -> View {
+        let elements = self.buffer(buffer).dim;
+        let (role, end) = (self[elements].role, self.dim_like(elements));
+        self.set_role(end, role);
+        self.flatten(&dims, end);
+        View::new(buffer, Path::new(dims, end))
+    }
+
+    pub(crate) fn buffers_ever_declared(&self) -> usize {
+        self.buffers.len()
+    }
+
     /// The steps, in order.
     pub fn steps(&self) -> &[Step] {
         &self.steps
@@ -278,6 +298,11 @@ impl Program {
     /// Appends a step.
     pub fn push(&mut self, step: Step) {
         self.steps.push(step);
+    }
+
+    /// Removes the last step.
+    pub fn pop(&mut self) -> Option<Step> {
+        self.steps.pop()
     }
 
     /// Appends a copy.
@@ -319,8 +344,7 @@ impl Program {
         self.tensor_map("contract", |map| {
             let operands = operands.map(|view| map.load(view));
             let sum = map.contract(operands, over, hints);
-            let is_same = map.current().type_of(sum).scalar == scalar;
-            let value = if is_same { sum } else { map.convert(scalar, sum) };
+            let value = map.converted(scalar, sum);
             map.store(result, value);
         });
     }

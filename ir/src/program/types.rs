@@ -124,6 +124,7 @@ impl Scalar {
     }
 
     /// The bits of the number with these parts. A real type drops the second.
+    #[doc(hidden)]
     pub fn bits_of_parts(self, [re, im]: [f64; 2]) -> u128 {
         let part = self.part();
         part.bits_of(re) | if self.is_complex() { part.bits_of(im) << part.bits() } else { 0 }
@@ -135,11 +136,13 @@ impl Scalar {
     }
 
     /// The low bits of `bits` that a value of this type has.
+    #[doc(hidden)]
     pub fn truncate(self, bits: u128) -> u128 {
         bits & (u128::MAX >> (128 - self.bits()))
     }
 
     /// `bits`, read as a two's-complement integer of this width.
+    #[doc(hidden)]
     pub fn sign_extend(self, bits: u128) -> i128 {
         let unused = 128 - self.bits();
         (bits << unused).cast_signed() >> unused
@@ -226,7 +229,7 @@ impl Scalar {
 
 impl fmt::Display for Scalar {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(crate::text::keyword_of(&Self::NAMES, *self))
+        f.pad(crate::words::keyword_of(&Self::NAMES, *self))
     }
 }
 
@@ -239,7 +242,7 @@ impl FromStr for Scalar {
     type Err = UnknownType;
 
     fn from_str(name: &str) -> Result<Self, UnknownType> {
-        crate::text::meaning_of(&Self::NAMES, &name.to_ascii_lowercase()).ok_or_else(|| UnknownType(name.to_owned()))
+        crate::words::meaning_of(&Self::NAMES, &name.to_ascii_lowercase()).ok_or_else(|| UnknownType(name.to_owned()))
     }
 }
 

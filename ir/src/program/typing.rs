@@ -61,7 +61,7 @@ pub(crate) fn arithmetic_type(op: Arithmetic, operands: &[Type]) -> Result<Type,
         _ => !matches!(scalar, Scalar::Bool | Scalar::Bf16 | Scalar::C32),
     };
     if !defined {
-        let name = crate::text::keyword_of(&Arithmetic::KEYWORDS, op);
+        let name = crate::words::keyword_of(&Arithmetic::KEYWORDS, op);
         return Err(format!("`{name}` is not defined on {scalar}; convert to another type first"));
     }
     Ok(Type { scalar, count: common_count(operands)? })

@@ -27,7 +27,7 @@ impl Call<'_> {
         }
         let info = program.buffer(view.buffer);
         let length = program.part_bytes(view.buffer, sizes)? as usize / info.scalar.bytes();
-        let mut map = program.map(&program.route(&view.path.from, &[view.path.to])?)?.bind(sizes)?;
+        let mut map = program.map(&program.route_of(&view.path)?)?.bind(sizes)?;
         let (mut elements, mut own) = (Vec::new(), Vec::new());
         try_for_each_point(&shape, |point| {
             let index =

@@ -29,7 +29,7 @@ fn is_affine(map: &IndexMap) -> bool {
 impl<'p> Side<'p> {
     fn new(program: &'p Program, copy: &TensorCopy, view: &View, sizes: &Sizes) -> Result<Self, ReferenceError> {
         let info = program.buffer(view.buffer);
-        let map = program.map(&program.route(&view.path.from, &[view.path.to])?)?;
+        let map = program.map(&program.route_of(&view.path)?)?;
         let axes =
             view.path.from.iter().filter_map(|dim| copy.destination.path.from.iter().position(|other| other == dim));
         Ok(Self {

@@ -114,6 +114,7 @@ impl Program {
 
     /// Like [`evaluate`](Self::evaluate), and shows `observe` every access that a kernel makes.
     /// The wave size matters only to shuffles.
+    #[doc(hidden)]
     pub fn evaluate_observed(
         &self,
         sizes: &Sizes,
@@ -181,6 +182,7 @@ impl Program {
     }
 
     /// The buffers that receive results of floating-point arithmetic, and not only moved bits.
+    #[doc(hidden)]
     pub fn computed_buffers(&self) -> Vec<Buffer> {
         let mut computed = FxHashSet::default();
         loop {

@@ -2,7 +2,7 @@
 
 use super::lexer::{Cursor, Parsed};
 use super::parse_program::{dim, view};
-use super::{keyword_of, meaning_of};
+use crate::words::{keyword_of, meaning_of};
 use crate::{Arithmetic, Collective, CollectiveKind, Program, Team};
 
 /// What follows the keyword. Without `team`, every PE takes part.

@@ -1,6 +1,7 @@
 //! Tokens, and the cursor that the parsers move over them.
 
-use crate::{Diagnostic, Position};
+use crate::words::word_length;
+use crate::{Diagnostic, Position, limits};
 use std::fmt;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -30,17 +31,6 @@ const SIGNS: [&str; 28] = [
     "..=", "..", "->", "<<", ">>", "<=", ">=", "==", "!=", "+", "-", "*", "/", "%", "&", "|", "^", "<", ">", "=", "(",
     ")", "[", "]", "{", "}", ",", ":",
 ];
-
-/// The length of the bare name that `text` starts with. A dot belongs to it only between letters
-/// or digits, so that `a..b` is a range.
-pub(super) fn word_length(text: &str) -> usize {
-    let continues = |c: char| c.is_alphanumeric() || c == '_';
-    if !text.starts_with(|c: char| c.is_alphabetic() || c == '_') {
-        return 0;
-    }
-    let ends = |&(at, c): &(usize, char)| !(continues(c) || (c == '.' && text[at + 1..].starts_with(continues)));
-    text.char_indices().find(ends).map_or(text.len(), |(at, _)| at)
-}
 
 /// Letters count as part of a number, so that `12ab` is one bad number and not two tokens.
 fn number_length(text: &str) -> usize {
@@ -90,6 +80,12 @@ impl<'t> Cursor<'t> {
     pub fn new(text: &'t str) -> Parsed<Self> {
         let mut rest = text.strip_prefix('\u{feff}').unwrap_or(text);
         let mut position = Position { line: 1, column: 1 };
+        if text.len() as u64 > limits::TEXT_BYTES {
+            return Err(Diagnostic::new(
+                None,
+                format!("the text is longer than the limit of {} MiB", limits::TEXT_BYTES >> 20),
+            ));
+        }
         let mut tokens = Vec::new();
         let mut open_brackets = 0usize;
         while let Some(first) = rest.chars().next() {
@@ -117,6 +113,9 @@ impl<'t> Cursor<'t> {
                     (Some(Token::Sign(sign)), sign.len())
                 }
             };
+            if token.is_some() && tokens.len() + 1 == limits::TOKENS {
+                return Err(fail(&format!("a text has at most {} words, numbers and signs", limits::TOKENS)));
+            }
             tokens.extend(token.map(|token| (token, position)));
             position = match first {
                 _ if ends_line => Position { line: position.line.saturating_add(1), column: 1 },

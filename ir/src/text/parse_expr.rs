@@ -30,7 +30,7 @@ impl Exprs {
 }
 
 pub(super) fn expression(cursor: &mut Cursor<'_>, exprs: &mut Exprs, scope: Scope<'_>) -> Parsed<Expr> {
-    ExprParser { cursor, exprs, scope, depth: 0 }.above(0)
+    ExprParser { cursor, exprs, scope, depth: 0, size: 0 }.above(0)
 }
 
 struct ExprParser<'a, 't> {
@@ -38,6 +38,8 @@ struct ExprParser<'a, 't> {
     exprs: &'a mut Exprs,
     scope: Scope<'a>,
     depth: usize,
+    /// The operators and operands so far.
+    size: u64,
 }
 
 impl ExprParser<'_, '_> {
@@ -65,6 +67,12 @@ impl ExprParser<'_, '_> {
         while let Some((op, precedence, swapped)) = self.operator().filter(|&(_, precedence, _)| precedence > floor) {
             let position = Some(self.cursor.position());
             self.cursor.advance();
+            self.size += 2;
+            if self.size > limits::EXPRESSION_SIZE {
+                return self
+                    .cursor
+                    .reject(format!("an expression has at most {} operators and operands", limits::EXPRESSION_SIZE));
+            }
             if op.is_comparison() && std::mem::replace(&mut compared, true) {
                 return self.cursor.reject("comparisons do not chain; use parentheses");
             }

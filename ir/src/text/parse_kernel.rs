@@ -2,7 +2,8 @@
 
 use super::lexer::{Cursor, Parsed, Token};
 use super::parse_program::{self, dim, dims, path, scalar, size, starts, view};
-use super::{collective, meaning_of, parse_tensor};
+use super::{collective, parse_tensor};
+use crate::words::meaning_of;
 use crate::{
     Arithmetic, Block, Comparison, Diagnostic, Exchange, Extent, KernelBuilder, Mma, OpKind, Program, Reduction,
     Relabel, Scalar, Scope, Shuffle, Value, limits,

@@ -1,7 +1,8 @@
 //! Parsing declarations, claims and tensor operations.
 
 use super::lexer::{Cursor, Parsed, Token};
-use super::{TEXT_VERSION, collective, meaning_of, parse_expr, parse_kernel, parse_tensor, parse_transform};
+use super::{TEXT_VERSION, collective, parse_expr, parse_kernel, parse_tensor, parse_transform};
+use crate::words::meaning_of;
 use crate::{
     AccessMode, Buffer, BufferRole, CoordGraph, Dim, Expr, Exprs, InvalidProgram, Path, Pes, Precondition, Program,
     Role, Scalar, UnknownKeyword, View,
@@ -19,6 +20,7 @@ impl FromStr for Program {
         while *cursor.peek() != Token::End {
             program.origin_mut().position = Some(cursor.position());
             statement(&mut cursor, &mut program)?;
+            program.check_counts()?;
             cursor.end_statement()?;
         }
         program.origin_mut().position = None;

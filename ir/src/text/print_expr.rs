@@ -1,6 +1,6 @@
 //! Printing index expressions.
 
-use super::quoted;
+use crate::words::quoted;
 use crate::{Expr, Exprs, Node};
 use rustc_hash::FxHashMap;
 use std::fmt;
@@ -59,6 +59,26 @@ impl Exprs {
                 Ok(())
             }
         }
+    }
+
+    /// How deep the parentheses, calls and signs of its text nest.
+    pub(crate) fn nesting(&self, expr: Expr) -> usize {
+        let mut depths: FxHashMap<Expr, usize> = FxHashMap::default();
+        for part in self.subexpressions(&[expr]) {
+            let within = |operand: Expr, floor: u8| {
+                let is_bracketed = matches!(self.node(operand), Node::Binary(op, ..) if op.precedence().is_some_and(|own| own < floor));
+                depths[&operand] + usize::from(is_bracketed)
+            };
+            let depth = match self.node(part) {
+                Node::Const(value) => usize::from(value < 0),
+                Node::Binary(op, a, b) if let Some(precedence) = op.precedence() => {
+                    within(a, precedence + u8::from(op.is_comparison())).max(within(b, precedence + 1))
+                }
+                node => node.operands().map(|operand| 1 + depths[&operand]).max().unwrap_or(0),
+            };
+            depths.insert(part, depth);
+        }
+        depths[&expr]
     }
 
     /// The number of nodes in `expr`, counting a shared one at each use.

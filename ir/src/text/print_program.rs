@@ -1,6 +1,8 @@
 //! Printing programs.
 
-use super::{TEXT_VERSION, keyword_of, quoted};
+use super::TEXT_VERSION;
+use crate::words::commas;
+use crate::words::{keyword_of, quoted};
 use crate::{
     AccessMode, Affine, Arithmetic, Block, BufferRole, Comparison, ContractHints, CoordGraph, Dim, Expr, Extent,
     Formulas, Kernel, Mma, Op, OpKind, Path, Precondition, Program, Reduction, Scope, Shuffle, Step, Strategy, Swizzle,
@@ -9,28 +11,9 @@ use crate::{
 use rustc_hash::FxHashMap;
 use std::fmt;
 
-fn commas(items: impl IntoIterator<Item: ToString>) -> String {
-    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
-}
-
 impl CoordGraph {
-    fn names(&self, dims: &[Dim]) -> String {
-        commas(dims.iter().map(|&dim| quoted(&self[dim].name)))
-    }
-
     fn sizes(&self, sizes: &[Expr]) -> String {
         commas(sizes.iter().map(|&size| self.exprs().display(size)))
-    }
-
-    /// One dimension's name, or several in parentheses.
-    pub fn list(&self, dims: &[Dim]) -> String {
-        if dims.len() == 1 { self.names(dims) } else { format!("({})", self.names(dims)) }
-    }
-
-    /// How messages name a transform: its keyword and its two sides.
-    pub fn describe(&self, id: TransformId) -> String {
-        let transform = &self[id];
-        format!("{} {} -> {}", transform.keyword(), self.list(&transform.inputs), self.list(&transform.outputs))
     }
 
     fn affine_text(&self, map: &Affine) -> String {
@@ -112,6 +95,7 @@ fn used_axes<T>(axes: &[T; 3], is_one: impl Fn(&T) -> bool) -> &[T] {
 
 impl Program {
     /// A view as the text form writes it.
+    #[doc(hidden)]
     pub fn view_text(&self, view: &View) -> String {
         let info = self.buffer(view.buffer);
         let mut text = format!("{}[{}]", quoted(&info.name), self.names(&view.path.from));

@@ -43,6 +43,7 @@ impl Findings {
     /// Whether `expr` has a value at launch; says why if not.
     fn check_launch_time(&mut self, graph: &CoordGraph, origin: &Origin, expr: Expr) -> bool {
         let exprs = graph.exprs();
+        self.check_printable(exprs, origin, expr);
         let is_declared = |symbol: &Expr| graph.parameters().iter().any(|parameter| parameter.expr == *symbol);
         let stranger = exprs.symbols_in(&[expr]).into_iter().find(|symbol| !is_declared(symbol));
         let facts = exprs.facts(expr);
@@ -78,6 +79,9 @@ impl Findings {
         let is_known = |symbol: &Expr| {
             own.contains(symbol) || graph.parameters().iter().any(|parameter| parameter.expr == *symbol)
         };
+        for &expr in formulas.values.iter().chain([&formulas.valid]) {
+            self.check_printable(graph.exprs(), origin, expr);
+        }
         if formulas.variables != own
             || !graph.exprs().symbols_in(&[&formulas.values[..], &[formulas.valid]].concat()).iter().all(is_known)
         {

@@ -3,7 +3,7 @@
 use super::gemm::{Operands, Problem};
 use super::save;
 use crate::cli::arguments::Numbers;
-use crate::cli::emulate::describe_cache;
+use crate::cli::figures::describe_cache;
 use crate::cli::progress::Progress;
 use crate::cli::report::{Failure, Report};
 use ordinate::emulator::{CacheModel, CacheReport};

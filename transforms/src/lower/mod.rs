@@ -125,7 +125,7 @@ fn lower_steps<'p>(
     most_arguments: usize,
 ) -> Result<Vec<LoweredKernel<'p>>, Diagnostic> {
     let mut symbols: FxHashSet<String> = taken.iter().cloned().collect();
-    let mut prover = Prover::new(program).map_err(|error| Diagnostic::new(None, error.to_string()))?;
+    let mut prover = Prover::new(program)?;
     let lower_step = |step: &'p Step| match step {
         Step::Kernel(kernel) => LoweredKernel::new(
             program,

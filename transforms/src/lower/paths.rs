@@ -33,7 +33,7 @@ impl LoweredKernel<'_> {
     ) -> Result<Vec<Element>, MapError> {
         let program = self.program;
         let point: Vec<Expr> = path.from.iter().map(|&dim| self.variable(dim, normalizer.exprs)).collect();
-        let route = program.route(&path.from, &[path.to])?;
+        let route = program.route_of(path)?;
         let mapped = program.follow_assuming(&route, &point, normalizer.exprs, prover.needless_guards(&route))?;
         // Simplifying once with the registers as variables leaves little to do for each element.
         let general = [mapped.values[0], mapped.valid].map(|expr| normalizer.normalize(expr));

@@ -1,6 +1,7 @@
 //! Finding memory for the temporaries that fusion has left.
 
 use super::tensor::{Addresses, Outline, is_open_ended};
+use crate::passes::tensor::bytes_of;
 use crate::{Machine, Pass};
 use ordinate_ir::{Buffer, BufferRole, Diagnostic, Dim, MapError, Path, Program, Role, Scalar, Step, View};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -11,23 +12,11 @@ const MOST_CHOICES: usize = 2000;
 /// Puts each temporary in work memory that others share, or in elements of an output that a later
 /// step overwrites anyway. It never uses an input, or the gaps between an output's elements.
 #[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
 pub struct AssignBuffers;
 
 impl AssignBuffers {
     pub(crate) const NAME: &str = "assign-buffers";
-}
-
-/// The bytes of device memory that a program needs for itself, at its greatest sizes. Constants are not counted.
-pub(crate) fn work_bytes(program: &Program) -> u128 {
-    let own = program
-        .buffers()
-        .filter(|(_, info)| matches!(info.role, BufferRole::Temp | BufferRole::Scratch) && info.alias.is_none());
-    own.map(|(buffer, _)| bytes_of(program, buffer)).sum()
-}
-
-pub(crate) fn bytes_of(program: &Program, buffer: Buffer) -> u128 {
-    let info = program.buffer(buffer);
-    (program.index_range(info.dim).hi.unsigned_abs() + 1).saturating_mul(info.scalar.bytes() as u128)
 }
 
 /// A temporary, with the first and the last step that use it.
@@ -89,7 +78,7 @@ impl Vacancy {
 
     /// A temporary's view, with its elements dealt out to the vacant ones in order.
     fn host(&self, program: &mut Program, view: &View) -> Result<View, MapError> {
-        let (route, elements) = (program.route(&view.path.from, &[view.path.to])?, program.buffer(self.buffer).dim);
+        let (route, elements) = (program.route_of(&view.path)?, program.buffer(self.buffer).dim);
         let own = program.splice(&route, &view.path.from)[0];
         program.set_role(own, Role::Linear);
         let (vacant, end) = (program.dim("vacant", self.elements()), program.dim_like(elements));
@@ -195,22 +184,33 @@ impl Search<'_> {
         Ok(true)
     }
 
-    fn extend(&mut self) -> Result<(), MapError> {
+    /// The homes to try for the next temporary, given those so far. There are none at the end, or at a dead end.
+    fn options(&mut self) -> std::vec::IntoIter<Home> {
         let sizes = self.sizes(&self.homes);
         let total: u128 = sizes.iter().sum();
-        if self.best.as_ref().is_some_and(|best| total >= best.0 || self.choices > MOST_CHOICES) {
-            return Ok(());
+        let mut options = Vec::new();
+        if self.best.as_ref().is_none_or(|best| total < best.0 && self.choices <= MOST_CHOICES) {
+            if self.homes.len() == self.lives.len() {
+                self.best = Some((total, self.homes.clone()));
+            } else {
+                options.extend((0..self.vacancies.len()).map(Home::Vacancy).chain((0..=sizes.len()).map(Home::Work)));
+            }
         }
-        let Some(&life) = self.lives.get(self.homes.len()) else {
-            self.best = Some((total, self.homes.clone()));
-            return Ok(());
-        };
-        for home in (0..self.vacancies.len()).map(Home::Vacancy).chain((0..=sizes.len()).map(Home::Work)) {
-            if self.admits(life, home)? {
-                self.choices += 1;
-                self.homes.push(home);
-                self.extend()?;
-                self.homes.pop();
+        options.into_iter()
+    }
+
+    /// Depth first, on a stack of its own, since a program may have thousands of temporaries.
+    fn run(&mut self) -> Result<(), MapError> {
+        let mut untried = vec![self.options()];
+        while let Some(options) = untried.last_mut() {
+            match options.next().filter(|_| self.best.is_none() || self.choices <= MOST_CHOICES) {
+                Some(home) if self.admits(self.lives[self.homes.len()], home)? => {
+                    self.choices += 1;
+                    self.homes.push(home);
+                    untried.push(self.options());
+                }
+                Some(_) => {}
+                None => _ = (untried.pop(), self.homes.pop()),
             }
         }
         Ok(())
@@ -254,7 +254,7 @@ fn assign(program: &mut Program, steps: &mut [Step]) -> Result<(), MapError> {
         choices: 0,
         verdicts: FxHashMap::default(),
     };
-    search.extend()?;
+    search.run()?;
     let homes = search.best.take().map(|best| best.1).unwrap_or_default();
     let (sizes, Search { lives, vacancies, .. }) = (search.sizes(&homes), search);
     let work: Vec<Buffer> = sizes.into_iter().map(|bytes| program.temp("work", Scalar::U8, [bytes as u64])).collect();
@@ -297,6 +297,6 @@ impl Pass for AssignBuffers {
         let mut steps = program.take_steps();
         let outcome = assign(program, &mut steps);
         steps.into_iter().for_each(|step| program.push(step));
-        outcome.and_then(|()| program.prune()).map_err(|error| Diagnostic::new(None, error.to_string()))
+        outcome.and_then(|()| program.prune()).map_err(Diagnostic::from)
     }
 }

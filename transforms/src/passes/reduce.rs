@@ -9,6 +9,7 @@ use ordinate_ir::{
 
 /// Turns each reduction and scan into shuffles within each wave, and one exchange of the waves' totals.
 #[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
 pub struct LowerReductions;
 
 impl LowerReductions {

@@ -1,6 +1,6 @@
 //! Planning, fusion and buffer assignment, chosen together by the program's strategy.
 
-use super::assign_buffers::{bytes_of, work_bytes};
+use super::tensor::{bytes_of, work_bytes};
 use crate::pass::Options;
 use crate::{AssignBuffers, Fuse, Fusion, Machine, Pass, PassError, Plan, PlanDfts};
 use ordinate_ir::{BufferRole, Diagnostic, Program, Step, Strategy};

@@ -4,9 +4,7 @@ use super::search::{Effort, Sample, Searched};
 use super::verdict::point_text;
 use super::walk::{Key, Step, Variable, Walk, named};
 use super::{Counterexample, Prover, Verdict};
-use ordinate_ir::{
-    BinaryOp, Dim, Evaluator, Expr, MapError, Path, Route, Sizes, TransformKind, count_points, unflatten,
-};
+use ordinate_ir::{BinaryOp, Dim, Evaluator, Expr, MapError, Path, Route, Sizes, count_points, unflatten};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
@@ -135,10 +133,9 @@ impl Prover<'_> {
         let point: Vec<Expr> = walk.variables.iter().map(|variable| variable.expr).collect();
         let image: Vec<Expr> = far.iter().map(|dim| walk.indices[dim]).collect();
         if let Ok(back) = self.program.cross(step.id, step.direction.opposite(), &image, &mut self.exprs) {
-            // The built-in kinds' inverses are right under their conditions. A custom one is only a claim.
-            let condition = match transform.kind {
-                TransformKind::Custom(_) => self.program.comes_back(step.id, &point, &mut self.exprs)?,
-                _ => self.all(back.conditions.iter().map(|condition| condition.holds)),
+            let condition = match transform.kind.has_claimed_inverse() {
+                true => self.program.comes_back(step.id, &point, &mut self.exprs)?,
+                false => self.all(back.conditions.iter().map(|condition| condition.holds)),
             };
             if matches!(self.settle(&walk, condition, Effort::AllOrNothing), Searched::Exhausted) {
                 return Ok(true);
@@ -207,10 +204,8 @@ impl Prover<'_> {
 
     /// Whether no valid point of one path has the image of a valid point of the other.
     pub(super) fn disjoint(&mut self, first: &Path, second: &Path) -> Result<Verdict, MapError> {
-        let (routes, rivalry) = (
-            [first, second].map(|path| self.program.route(&path.from, &[path.to])),
-            Rivalry { apart: &[], shared: &[], ahead: None },
-        );
+        let (routes, rivalry) =
+            ([first, second].map(|path| self.program.route_of(path)), Rivalry { apart: &[], shared: &[], ahead: None });
         let [first, second] = routes;
         let (first, second) = (first?, second?);
         let mut rival = |route: &Route, copy: usize| {

@@ -5,7 +5,7 @@ use super::walk::Key;
 use super::{Counterexample, Finding, Property, Prover, Verdict};
 use ordinate_ir::{
     Axis, Block, BufferRole, Collective, Dim, Exchange, Kernel, MapError, Op, OpKind, Origin, Program, Role, Sizes,
-    Step, TransformKind, View,
+    Step, View,
 };
 use std::ops::RangeInclusive;
 
@@ -67,10 +67,7 @@ pub fn prove(program: &Program) -> Result<Vec<Finding>, MapError> {
             verdict,
         );
     }
-    for id in program
-        .transforms()
-        .filter(|&id| matches!(&program[id].kind, TransformKind::Custom(custom) if custom.inverse.is_some()))
-    {
+    for id in program.transforms().filter(|&id| program[id].kind.has_claimed_inverse()) {
         let verdict = audit.prover.inverse(id)?;
         audit.record(Property::Inverse, program.describe(id), &program[id].origin, verdict);
     }
@@ -206,7 +203,7 @@ impl Audit<'_> {
         apart.extend(call.points(program).into_iter().chain(call.blocks).map(|dim| self.prover.coordinate(dim)));
         let loops = written.path.from.iter().filter(|&&dim| program[dim].role == Role::Loop);
         let shared: Vec<Coordinate> = loops.map(|&dim| self.prover.coordinate(dim)).collect();
-        let route = program.route(&written.path.from, &[written.path.to])?;
+        let route = program.route_of(&written.path)?;
         let verdict =
             self.prover.no_collision([&route, &route], &Rivalry { apart: &apart, shared: &shared, ahead: None })?;
         self.record(
@@ -276,7 +273,7 @@ impl Audit<'_> {
             starts.copied().find(|&dim| program[dim].role == Role::Pe).map(|dim| self.prover.coordinate(dim)),
         );
         let [workgroups, workitems] = self.hardware(kernel);
-        let route = |view: &View| program.route(&view.path.from, &[view.path.to]);
+        let route = |view: &View| program.route_of(&view.path);
         let (first, second) = (route(earlier.1)?, route(later.1)?);
         let is_conditional =
             [earlier.0, later.0].iter().any(|site| site.is_conditional || !site.op.indices().is_empty());

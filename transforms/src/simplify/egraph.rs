@@ -1,7 +1,8 @@
 //! Index expressions as a language of `egg`, with the analysis of ranges and divisibility.
 
 use egg::{Analysis, DidMerge, Id, Language};
-use ordinate_ir::{BinaryOp, Expr, Exprs, Facts, Interval, Node, gcd};
+use ordinate_ir::internal::gcd;
+use ordinate_ir::{BinaryOp, Expr, Exprs, Facts, Interval, Node};
 use rustc_hash::FxHashMap;
 
 /// Around a cycle a range can shrink by one at a time, so each class may learn only this often.

@@ -4,7 +4,8 @@
 //! vectors. The form takes one pass over the expression.
 
 use super::sum::{Sum, is_small};
-use ordinate_ir::{BinaryOp, Expr, Exprs, Node, Stage, gcd};
+use ordinate_ir::internal::gcd;
+use ordinate_ir::{BinaryOp, Expr, Exprs, Node, Stage};
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 

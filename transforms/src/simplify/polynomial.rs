@@ -2,7 +2,8 @@
 
 use super::Normalizer;
 use super::sum::{Sum, is_small};
-use ordinate_ir::{BinaryOp, Expr, Exprs, Node, gcd};
+use ordinate_ir::internal::gcd;
+use ordinate_ir::{BinaryOp, Expr, Exprs, Node};
 use smallvec::SmallVec;
 
 /// Repeated squaring has exponentially many factors. A longer product stays whole.

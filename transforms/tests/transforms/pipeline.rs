@@ -83,3 +83,34 @@ fn lowering_refuses_what_the_machine_cannot_launch() {
         assert!(error.message.contains(expected) && error.position.is_some(), "{error}");
     }
 }
+
+#[test]
+fn a_machine_that_makes_no_sense_is_refused() {
+    type Change = fn(&mut Machine);
+    let changes: [(Change, &str); 5] = [
+        (|machine| machine.wave_size = 0, "wave_size"),
+        (|machine| machine.wave_size = 512, "wave_size"),
+        (|machine| machine.vector_bytes = 12, "vector_bytes"),
+        (|machine| machine.banks.reads[1].banks = 0, "banks"),
+        (|machine| machine.dies = 0, "a die"),
+    ];
+    for (change, named) in changes {
+        let mut machine = Machine::gfx942();
+        change(&mut machine);
+        let error = Pipeline::standard().run(&mut program(""), &machine).unwrap_err();
+        assert!(error.to_string().contains(named), "{error}");
+    }
+}
+
+#[test]
+fn thousands_of_temporaries_need_no_deep_stack() {
+    let step = |to: usize| format!("temp t{to}: u8[4]\nflatten i -> t{to}\ncopy t{}[i] -> t{to}[i]\n", to - 1);
+    let mut chain =
+        program(&format!("input t0: u8[4]\ndim i: 4\nflatten i -> t0\n{}", String::from_iter((1..1500).map(step))));
+    let assign = || "assign-buffers".parse::<Pipeline>().unwrap().run(&mut chain, &Machine::gfx942()).unwrap();
+    std::thread::scope(|scope| {
+        _ = std::thread::Builder::new().stack_size(96 << 10).spawn_scoped(scope, assign).unwrap()
+    });
+    let owners = chain.buffers().filter(|(_, info)| info.name.starts_with("work"));
+    assert!(owners.count() <= 2);
+}

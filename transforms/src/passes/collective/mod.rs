@@ -26,12 +26,14 @@ const ONE_WORKGROUP_BYTES: i128 = 64 << 10;
 ///
 /// Each gets a scratch buffer of semaphores, named `sync`, and a direct reduction also one named `partials`.
 #[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
 pub struct LowerCollectives;
 
 impl LowerCollectives {
     pub(crate) const NAME: &str = "lower-collectives";
 
     /// The most elements that `partials` has for each workgroup.
+    #[doc(hidden)]
     pub const PARTIALS: u64 = DIRECT_ELEMENTS;
 }
 
@@ -142,6 +144,6 @@ impl Pass for LowerCollectives {
                 Ok(())
             }
         })?;
-        program.prune().map_err(|error| Diagnostic::new(None, error.to_string()))
+        program.prune().map_err(Diagnostic::from)
     }
 }

@@ -56,8 +56,7 @@ impl Call<'_> {
             Some(axis) => digits[axis],
             None => block.filter(|_| Some(dim) == self.collective.blocks).unwrap_or(dim),
         };
-        let (route, stand_ins) =
-            (program.route(&view.path.from, &[view.path.to])?, Vec::from_iter(view.path.from.iter().map(stand_in)));
+        let (route, stand_ins) = (program.route_of(&view.path)?, Vec::from_iter(view.path.from.iter().map(stand_in)));
         let element = program.splice(&route, &stand_ins)[0];
         let end = program.dim_like(element);
         program.flatten([element, unit], end);

@@ -28,11 +28,9 @@ impl State {
         let axes: Vec<_> = axes.into_iter().filter(|&(_, size)| program.exprs().value(size) != Some(1)).collect();
         let outer: Vec<Dim> =
             axes.into_iter().map(|(axis, size)| program.add_dim("group", Role::Workgroup(axis), size)).collect();
-        let elements = program.buffer(buffer).dim;
-        let end = program.dim_like(elements);
-        program.set_role(end, Role::User);
-        program.flatten([&outer[..], &[index.dim]].concat(), end);
-        View::new(buffer, Path::new([&outer[..], &index.starts].concat(), end))
+        let mut view = program.separate_view(buffer, [&outer[..], &[index.dim]].concat());
+        view.path.from = [&outer[..], &index.starts].concat();
+        view
     }
 }
 

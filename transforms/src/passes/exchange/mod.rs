@@ -9,9 +9,8 @@ use crate::{Machine, Pass};
 use indexmap::IndexMap;
 use lanes::LanePlan;
 use lds::Staging;
-use ordinate_ir::{
-    Buffer, Diagnostic, Exchange, Kernel, KernelBuilder, Layouts, Means, Op, OpKind, Program, Scalar, Value,
-};
+use ordinate_ir::internal::Layouts;
+use ordinate_ir::{Buffer, Diagnostic, Exchange, Kernel, KernelBuilder, Means, Op, OpKind, Program, Scalar, Value};
 use rustc_hash::FxHashMap;
 
 /// Carries out each exchange by the cheapest means: renaming registers, shuffles, or LDS.
@@ -20,6 +19,7 @@ use rustc_hash::FxHashMap;
 /// the fewest instructions that the machine's bank model finds free of conflicts. A kernel's exchanges share
 /// their LDS.
 #[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
 pub struct LowerExchanges;
 
 impl LowerExchanges {

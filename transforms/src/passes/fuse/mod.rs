@@ -106,7 +106,7 @@ impl Fuse {
         let Fuser { steps, made, declined, .. } = fuser;
         steps.into_iter().for_each(|step| program.push(step));
         if !made.is_empty() {
-            program.prune().map_err(|error| Diagnostic::new(None, error.to_string()))?;
+            program.prune()?;
         }
         Ok(made.into_iter().chain(declined.into_values()).collect())
     }
@@ -214,7 +214,7 @@ impl Fuser<'_> {
             && source.path.from.iter().all(|dim| destination.path.from.contains(dim))
         {
             self.program.copy(source.clone(), destination.clone());
-            return self.program.take_steps().remove(0);
+            return self.program.pop().unwrap_or(Step::Map(map));
         }
         Step::Map(map)
     }
@@ -238,7 +238,7 @@ impl Fuser<'_> {
         }
         let workload = &outline.workload;
         match workload.tiling(self.machine) {
-            _ if only_moves(map) => Ok(LAUNCH + 1.1 * workload.streams.iter().map(|stream| stream.bytes).sum::<f64>()),
+            _ if only_moves(map) => Ok(workload.time_as_copy()),
             Some(tiling) => Ok(tiling.time),
             None => refuse(format!(
                 "a slice of {} bytes does not fit a workgroup",

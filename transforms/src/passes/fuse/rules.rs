@@ -25,7 +25,7 @@ pub(super) struct Pair<'m> {
 }
 
 fn route(program: &Program, view: &View) -> Result<Route, MapError> {
-    program.route(&view.path.from, &[view.path.to])
+    program.route_of(&view.path)
 }
 
 fn moving_dims(program: &Program, view: &View) -> Vec<Dim> {

@@ -41,6 +41,7 @@ impl fmt::Display for Plan {
 
 /// Turns each `dft` into maps, with a temporary between each two. Fusion then joins most of them.
 #[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
 pub struct PlanDfts;
 
 impl PlanDfts {

@@ -3,6 +3,7 @@
 use super::Plan;
 use super::methods::Method;
 use crate::passes::tensor::Addresses;
+use crate::passes::workitems::define;
 use ordinate_ir::{
     Arithmetic, DftDirection, Dim, KernelBuilder, MapError, OpKind, Path, Program, Scalar, Table, Term, Value, View,
 };
@@ -36,10 +37,6 @@ pub(super) struct Writer<'p> {
     pub computed: Scalar,
 }
 
-fn converted(map: &mut KernelBuilder<'_>, value: Value, to: Scalar) -> Value {
-    if map.current().type_of(value).scalar == to { value } else { map.convert(to, value) }
-}
-
 /// Loads in the precision that is computed in.
 pub(super) fn load(map: &mut KernelBuilder<'_>, view: View, indices: &[Value]) -> Value {
     let wide = match map.buffer(view.buffer).scalar {
@@ -48,11 +45,11 @@ pub(super) fn load(map: &mut KernelBuilder<'_>, view: View, indices: &[Value]) -
         other => other,
     };
     let value = map.load_with(view, indices);
-    converted(map, value, wide)
+    map.converted(wide, value)
 }
 
 pub(super) fn store(map: &mut KernelBuilder<'_>, view: View, value: Value, indices: &[Value]) {
-    let value = converted(map, value, map.buffer(view.buffer).scalar);
+    let value = map.converted(map.buffer(view.buffer).scalar, value);
     map.store_with(view, value, indices);
 }
 
@@ -87,11 +84,7 @@ impl Writer<'_> {
         let shape: Vec<u64> = dims.iter().map(|&dim| self.size(dim)).collect();
         let buffer = self.program.table(name, scalar, &shape, table);
         // Other steps may use the same table, so this view ends at a dimension of its own.
-        let elements = self.program.buffer(buffer).dim;
-        let end = self.program.dim_like(elements);
-        self.program.set_role(end, ordinate_ir::Role::User);
-        self.program.flatten(dims, end);
-        View::new(buffer, Path::new(dims, end))
+        self.program.separate_view(buffer, dims)
     }
 
     /// `view`, with the index of `old` derived from `new` by the transforms that `derive` adds.
@@ -104,7 +97,7 @@ impl Writer<'_> {
     ) -> Result<View, MapError> {
         let derived = self.program.dim_like(old);
         derive(self.program, derived);
-        let route = self.program.route(&view.path.from, &[view.path.to])?;
+        let route = self.program.route_of(&view.path)?;
         let end = self.program.splice(&route, &Self::replaced(&view.path.from, old, &[derived]))[0];
         Ok(View::new(view.buffer, Path::new(Self::replaced(&view.path.from, old, new), end)))
     }
@@ -139,11 +132,7 @@ impl Writer<'_> {
         new: &[Dim],
         formula: impl for<'a> FnOnce(&[Term<'a>]) -> [Term<'a>; 2],
     ) -> Result<View, MapError> {
-        self.through(view, old, new, |program, old| {
-            let mut formulas = program.formulas(new, |point| formula(point).to_vec());
-            formulas.valid = formulas.values.remove(1);
-            program.custom(new, [old], formulas, None);
-        })
+        self.through(view, old, new, |program, old| define(program, new, old, formula))
     }
 
     pub fn copy(&mut self, name: &str, source: View, destination: View) {

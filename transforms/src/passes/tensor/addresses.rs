@@ -32,7 +32,7 @@ struct Footprint {
 }
 
 fn gcd(a: i128, b: i128) -> i128 {
-    if b == 0 { a.abs() } else { gcd(b, a % b) }
+    ordinate_ir::internal::gcd(a.unsigned_abs(), b.unsigned_abs()).cast_signed()
 }
 
 /// A value that is large, and no more aligned than the declaration promises.
@@ -81,7 +81,7 @@ impl<'p> Addresses<'p> {
 
     /// The element that a view reaches, and where it is valid.
     pub fn of(&mut self, view: &View) -> Result<(Sum, Expr), MapError> {
-        let (ends, valid) = self.follow(&[&self.program.route(&view.path.from, &[view.path.to])?])?;
+        let (ends, valid) = self.follow(&[&self.program.route_of(&view.path)?])?;
         Ok((Normalizer::new(&mut self.exprs).sum(ends[0]), valid))
     }
 
@@ -89,8 +89,8 @@ impl<'p> Addresses<'p> {
         self.of(view).map(|(_, valid)| self.exprs.value(valid) == Some(1))
     }
 
-    /// The strides at the first point, whether or not the view is valid there.
-    pub fn strides(&mut self, view: &View) -> Result<Strides, MapError> {
+    /// The element at the first point, whether or not the view is valid there, and how far a step along each dimension moves.
+    pub fn offset_and_steps(&mut self, view: &View) -> Result<(i128, Vec<(Dim, i128)>), MapError> {
         let address = self.of(view)?.0.build(&mut self.exprs);
         let variables: Vec<Expr> = view.path.from.iter().map(|&dim| self.variable(dim)).collect();
         let mut evaluator = Evaluator::new(&self.exprs, &variables, &[address], &typical_sizes(self.program))?;
@@ -100,7 +100,12 @@ impl<'p> Addresses<'p> {
         };
         let first = after_step(None);
         let moving = view.path.from.iter().filter(|&&dim| self.program.static_size(dim) != Some(1));
-        Ok(Strides(moving.map(|&dim| (dim, after_step(Some(dim)).abs_diff(first) as u64)).collect()))
+        Ok((first, moving.map(|&dim| (dim, after_step(Some(dim)).saturating_sub(first))).collect()))
+    }
+
+    pub fn strides(&mut self, view: &View) -> Result<Strides, MapError> {
+        let steps = self.offset_and_steps(view)?.1.into_iter();
+        Ok(Strides(steps.map(|(dim, step)| (dim, step.unsigned_abs() as u64)).collect()))
     }
 
     /// The greatest power of two such that runs of that many along `dim` are whole, aligned and adjacent.

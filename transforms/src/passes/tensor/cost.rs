@@ -18,7 +18,7 @@ const EXCHANGE: f64 = 10.0;
 const TWIDDLE: f64 = 6.0;
 
 /// Neighbouring lanes that touch less than this are better served by another layout and an exchange.
-const SECTOR_BYTES: u64 = 32;
+pub(crate) const SECTOR_BYTES: u64 = 32;
 
 /// Each break in a contiguous run costs as much as this many bytes more.
 const BREAK_BYTES: f64 = 14.0;
@@ -91,6 +91,11 @@ struct Deal {
 }
 
 impl Workload {
+    /// The time of a map that only moves data, which `tile-copy` brings close to the speed of memory.
+    pub fn time_as_copy(&self) -> f64 {
+        LAUNCH + 1.1 * self.streams.iter().map(|stream| stream.bytes).sum::<f64>()
+    }
+
     pub fn is_poorly_coalesced(run_bytes: u64) -> bool {
         run_bytes < SECTOR_BYTES
     }

@@ -3,13 +3,16 @@
 
 mod addresses;
 mod cost;
+mod memory;
 mod outline;
 mod pointwise;
 mod radices;
 mod site;
 
 pub(crate) use addresses::{Addresses, Strides, typical_sizes};
+pub(crate) use cost::SECTOR_BYTES;
 pub(crate) use cost::{LAUNCH, Stream, Tiling, Workload};
+pub(crate) use memory::{bytes_of, work_bytes};
 pub(crate) use outline::{Outline, Traffic};
 pub(crate) use pointwise::{Group, Misfit, common_domain, first_store, is_open_ended, place_pointwise};
 pub(crate) use radices::{is_direct, prime_factors};

@@ -12,9 +12,7 @@ pub(crate) fn build_map(
     body: impl FnOnce(&mut KernelBuilder<'_>) -> Result<(), MapError>,
 ) -> Result<TensorMap, MapError> {
     let outcome = program.tensor_map(name, body);
-    let mut steps = program.take_steps();
-    let Some(Step::Map(map)) = steps.pop() else { unreachable!("a map was just appended") };
-    steps.into_iter().for_each(|step| program.push(step));
+    let Some(Step::Map(map)) = program.pop() else { unreachable!("a map was just appended") };
     outcome.map(|()| map)
 }
 

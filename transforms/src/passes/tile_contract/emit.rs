@@ -136,10 +136,7 @@ impl Emitter<'_> {
                 staged = self.publish(builder, turn(1), &staged)?;
                 next = self.read(builder, turn(1), 0);
             }
-            let [a, b] = [fragments[0], fragments[1]].map(|value| {
-                let is_ready = self.product.scalar == tiling.instruction.input;
-                if is_ready { value } else { builder.convert(tiling.instruction.input, value) }
-            });
+            let [a, b] = [fragments[0], fragments[1]].map(|value| builder.converted(tiling.instruction.input, value));
             sums = builder.mma(Mma { instruction: tiling.instruction, steps: tiling.steps as usize }, [a, b, sums]);
             fragments = next;
         }

@@ -20,6 +20,7 @@ use tiling::{Tiling, TilingError};
 /// Turns each map that has a `contract` into a kernel. A workgroup stages tiles of both factors in LDS, ahead of
 /// their use, and its waves multiply them by the machine's matrix instruction. The rest of the map runs on the sums.
 #[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
 pub struct TileContract;
 
 impl TileContract {
@@ -71,6 +72,6 @@ impl Pass for TileContract {
                 Ok(())
             }
         })?;
-        program.prune().map_err(|error| Diagnostic::new(None, error.to_string()))
+        program.prune().map_err(Diagnostic::from)
     }
 }

@@ -1,7 +1,7 @@
 //! Measuring how the two views of a copy move through memory.
 
-use crate::passes::tensor::typical_sizes;
-use ordinate_ir::{Dim, Evaluator, MapError, Program, TensorCopy, View};
+use crate::passes::tensor::{Addresses, typical_sizes};
+use ordinate_ir::{Dim, MapError, Program, TensorCopy};
 
 /// Indexes the pairs that hold something for each view.
 pub(super) const SOURCE: usize = 0;
@@ -47,17 +47,12 @@ impl Strides {
             .iter()
             .map(|&dim| Strided { dim, size: size_of(dim), strides: [0; 2] })
             .collect();
-        let mut offsets = [0; 2];
-        for (side, View { path, .. }) in [(SOURCE, &copy.source), (DESTINATION, &copy.destination)] {
-            let map = program.map(&program.route(&path.from, &[path.to])?)?;
-            let mut address = Evaluator::new(map.exprs(), map.inputs(), map.outputs(), &sizes)?;
-            let mut after_step = |along: Option<Dim>| {
-                let point: Vec<i128> = path.from.iter().map(|&dim| (Some(dim) == along).into()).collect();
-                address.eval(&point).map_or(0, |address| address[0])
-            };
-            offsets[side] = after_step(None);
+        let (mut offsets, mut addresses) = ([0; 2], Addresses::new(program));
+        for (side, view) in [(SOURCE, &copy.source), (DESTINATION, &copy.destination)] {
+            let steps;
+            (offsets[side], steps) = addresses.offset_and_steps(view)?;
             for strided in dims.iter_mut().filter(|strided| strided.size > 1) {
-                strided.strides[side] = after_step(Some(strided.dim)).saturating_sub(offsets[side]);
+                strided.strides[side] = steps.iter().find(|step| step.0 == strided.dim).map_or(0, |step| step.1);
             }
         }
         Ok(Self { dims, offsets, element_bytes: program.buffer(copy.source.buffer).scalar.bytes() })

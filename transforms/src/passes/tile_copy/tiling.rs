@@ -3,6 +3,7 @@
 use super::TileCopy;
 use super::strides::{DESTINATION, SIDES, SOURCE, Strided, Strides};
 use crate::Machine;
+use crate::passes::tensor::SECTOR_BYTES;
 
 /// A run this long fills a cache line, so an access to it counts as coalesced.
 const COALESCED_BYTES: u64 = 128;
@@ -174,11 +175,14 @@ fn grow(groups: &mut [Group], element_bytes: u64, budget: u64, write_bias: u64) 
 /// A run that starts or ends inside a sector of memory shares it with another workgroup. For a
 /// write that costs far more than for a read, so such runs should be few and long.
 fn write_bias(strides: &Strides, groups: &[Group]) -> u64 {
-    const SECTOR_BYTES: i128 = 32;
     let row = needed(groups, DESTINATION, strides.element_bytes as u64);
     let others = (0..groups.len()).filter(|group| !row.contains(group)).flat_map(|group| &groups[group].members);
     let mut starts = others.map(|member| member.strides[DESTINATION]).chain([strides.offsets[DESTINATION]]);
-    if starts.all(|start| start.wrapping_mul(strides.element_bytes as i128) % SECTOR_BYTES == 0) { 1 } else { 4 }
+    if starts.all(|start| start.wrapping_mul(strides.element_bytes as i128) % i128::from(SECTOR_BYTES) == 0) {
+        1
+    } else {
+        4
+    }
 }
 
 /// The widest vector that is contiguous, aligned, and wholly inside or outside the tensor.

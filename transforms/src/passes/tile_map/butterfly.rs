@@ -4,7 +4,8 @@
 //! into a fused multiply-add, so a twiddle inside a butterfly costs two instructions and not four.
 
 use crate::passes::tensor::prime_factors;
-use ordinate_ir::{Arithmetic, DftDirection, KernelBuilder, Scalar, Value, root_of_unity};
+use ordinate_ir::internal::root_of_unity;
+use ordinate_ir::{Arithmetic, DftDirection, KernelBuilder, Scalar, Value};
 use rustc_hash::FxHashMap;
 
 /// `factor * value`

@@ -15,6 +15,7 @@ use ordinate_ir::{Axis, Diagnostic, MapError, Program, Role, Step, TensorMap};
 /// Turns each `map` into a kernel. A workgroup takes some slices whole, and transforms them by
 /// mixed-radix Stockham stages, with the radices and the tile that the cost model prefers.
 #[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
 pub struct TileMap;
 
 impl TileMap {
@@ -76,6 +77,6 @@ impl Pass for TileMap {
                 Ok(())
             }
         })?;
-        if has_maps { program.prune().map_err(|error| Diagnostic::new(None, error.to_string())) } else { Ok(()) }
+        if has_maps { program.prune().map_err(Diagnostic::from) } else { Ok(()) }
     }
 }

@@ -1,6 +1,6 @@
 //! Polynomials with integer coefficients. An operation that would overflow gives `None`.
 
-use ordinate_ir::gcd;
+use ordinate_ir::internal::gcd;
 use smallvec::SmallVec;
 use std::collections::BTreeMap;
 

@@ -4,7 +4,7 @@
 //! row's own sum the variable of a column. Only signs matter, so rows may be scaled freely, and no
 //! fraction is ever needed.
 
-use ordinate_ir::gcd;
+use ordinate_ir::internal::gcd;
 
 const MOST_PIVOTS: usize = 400;
 

@@ -3,7 +3,8 @@
 use super::offer;
 use crate::simplify::Normalizer;
 use crate::simplify::sum::Sum;
-use ordinate_ir::{BinaryOp, Expr, Node, gcd};
+use ordinate_ir::internal::gcd;
+use ordinate_ir::{BinaryOp, Expr, Node};
 
 fn difference(normalizer: &mut Normalizer<'_>, a: Expr, b: Expr) -> Sum {
     normalizer.sum(a).plus(-1, &normalizer.sum(b))

@@ -3,7 +3,8 @@
 use super::offer;
 use crate::simplify::Normalizer;
 use crate::simplify::sum::{Sum, is_small};
-use ordinate_ir::{BinaryOp, Expr, Node, gcd};
+use ordinate_ir::internal::gcd;
+use ordinate_ir::{BinaryOp, Expr, Node};
 use std::collections::BTreeSet;
 
 /// `congruence` tries both signs of each term's residue.

@@ -5,7 +5,8 @@ use super::offer;
 use crate::simplify::Normalizer;
 use crate::simplify::cost::scaling;
 use crate::simplify::sum::{Sum, is_small};
-use ordinate_ir::{BinaryOp, Evaluator, Expr, Exprs, Node, Sizes, count_points, gcd, try_for_each_point};
+use ordinate_ir::internal::gcd;
+use ordinate_ir::{BinaryOp, Evaluator, Expr, Exprs, Node, Sizes, count_points, try_for_each_point};
 use std::cell::Cell;
 
 /// The most points, and the most nodes, of an expression that is enumerated.

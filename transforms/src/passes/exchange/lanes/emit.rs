@@ -58,14 +58,11 @@ impl Lanes {
 
     fn shuffle(&mut self, builder: &mut KernelBuilder<'_>, round: &Round, value: Value) -> Value {
         let width = self.width;
-        let mut constants =
-            ShuffleKind::ALL.into_iter().flat_map(|kind| (0..width).map(move |operand| (kind, operand)));
-        let reads = |&(kind, operand): &(ShuffleKind, u32)| {
-            let source = |lane: u32| Shuffle { kind, width }.source_lane(lane, operand);
+        let reads = |source: &dyn Fn(u32) -> u32| {
             (0..).zip(round).all(|(lane, wanted)| wanted.is_none_or(|wanted| wanted == source(lane)))
         };
-        let (kind, operand) = match constants.find(reads) {
-            Some((kind, operand)) => (kind, builder.constant(Scalar::U32, operand.into())),
+        let (kind, operand) = match Shuffle::find(width, width, reads) {
+            Some((shuffle, operand)) => (shuffle.kind, builder.constant(Scalar::U32, operand.into())),
             None => {
                 let table: Vec<u32> = (0..).zip(round).map(|(lane, source)| source.unwrap_or(lane)).collect();
                 (

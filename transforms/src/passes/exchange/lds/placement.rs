@@ -4,7 +4,8 @@ use super::conflicts::Traffic;
 use super::spread::Spread;
 use super::swizzles::{self, Family};
 use crate::{Machine, Phases};
-use ordinate_ir::{CoordGraph, Dim, Layouts};
+use ordinate_ir::internal::Layouts;
+use ordinate_ir::{CoordGraph, Dim};
 use std::collections::BTreeSet;
 
 /// Where a tile lies in LDS, and how it is accessed.
