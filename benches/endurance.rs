@@ -62,10 +62,10 @@ fn fused_maps(count: usize) -> String {
     format!("input t0: f32[256]\ndim i: 256\nflatten i -> t0\n{}", lines(count, line))
 }
 
-/// The least of five.
+/// The least of three.
 fn seconds(body: &str) -> Outcome<f64> {
     let program: Program = format!("ordinate 1\n{body}").parse()?;
-    (0..5).try_fold(f64::INFINITY, |least, _| {
+    (0..3).try_fold(f64::INFINITY, |least, _| {
         let start = Instant::now();
         ordinate::compile(&program, Target::default())?;
         Ok(start.elapsed().as_secs_f64().min(least))
@@ -89,13 +89,14 @@ fn main() -> Outcome<()> {
         ("fused maps", fused_maps, 20),
     ];
     for (name, generator, count) in kinds {
-        let (small, large) = (seconds(&generator(count))?, seconds(&generator(10 * count))?);
+        let [small, middle, large] = [1, 10, 100].map(|factor| seconds(&generator(factor * count)));
+        let (small, middle, large) = (small?, middle?, large?);
+        let ratios = [middle / small, large / middle];
         println!(
-            "{name}: {:.1} ms for {count}, and {:.1} times as long for ten times as many",
-            1e3 * small,
-            large / small
+            "{name}: {:.1} ms for {count}, and {ratios:.1?} times as long with each ten times as many",
+            1e3 * small
         );
-        is_within &= large / small <= MOST_RATIO;
+        is_within &= ratios.iter().all(|&ratio| ratio <= MOST_RATIO);
     }
     if is_within { Ok(()) } else { Err("a bound is exceeded".into()) }
 }

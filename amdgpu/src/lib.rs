@@ -178,6 +178,12 @@ impl Target for Amdgpu {
         fenced(emitter, "wavefront", "llvm.amdgcn.wave.barrier")
     }
 
+    /// The assembly stops the vectoriser of loads, and the intrinsic stops the scheduler.
+    fn end_region(&self, emitter: &Emitter<'_, '_>) -> Result<(), CodegenError> {
+        emitter.assembly("", &[], &[])?;
+        emitter.call("llvm.amdgcn.sched.barrier", &[], &[emitter.word(0).into()]).map(drop)
+    }
+
     fn shuffle<'c>(
         &self,
         emitter: &Emitter<'_, 'c>,

@@ -11,9 +11,17 @@ use ordinate_transforms::Machine;
 use ordinate_transforms::internal::{Input, LoweredKernel};
 use std::collections::HashMap;
 
-/// LLVM's instruction selector compares every pair of accesses that nothing orders. An empty piece of assembly after so
-/// many keeps its time in proportion to a kernel's length.
-const MOST_UNORDERED_ACCESSES: usize = 256;
+/// LLVM's instruction selector compares every pair of accesses that nothing orders, and its scheduler slows with the length
+/// of a region. Ending the region after so many keeps their time in proportion to a kernel's length.
+const REGION_ACCESSES: usize = 256;
+const REGION_ELEMENTS: usize = 8192;
+
+/// What has been emitted since the last barrier.
+#[derive(Default)]
+pub(crate) struct Region {
+    accesses: usize,
+    elements: usize,
+}
 
 pub(crate) type Elements<'c> = Result<Vec<Element<'c>>, CodegenError>;
 
@@ -23,8 +31,7 @@ pub(crate) struct Body<'a, 'c> {
     pub target: &'a dyn Target,
     pub machine: Machine,
     pub is_in_loop: bool,
-    /// Those since the last barrier.
-    pub unordered_accesses: usize,
+    pub region: Region,
     pub indices: Indices<'a, 'c>,
     pub buffers: HashMap<Buffer, PointerValue<'c>>,
     /// The elements of each value.
@@ -91,21 +98,24 @@ impl<'a, 'c> Body<'a, 'c> {
                 self.indices = before;
             }
             self.define(&op.results, elements);
-            self.count_accesses(op)?;
+            self.add_to_region(op)?;
         }
         self.indices = outer;
         Ok(self.elements_of(&block.yields))
     }
 
-    fn count_accesses(&mut self, op: &Op) -> Result<(), CodegenError> {
+    fn add_to_region(&mut self, op: &Op) -> Result<(), CodegenError> {
         match op.kind {
-            OpKind::Load(_) | OpKind::Store(_) => self.unordered_accesses += self.lowered.transfers(op).len(),
-            OpKind::Barrier | OpKind::GroupBarrier(_) => self.unordered_accesses = 0,
+            OpKind::Load(_) | OpKind::Store(_) => self.region.accesses += self.lowered.transfers(op).len(),
+            OpKind::Barrier | OpKind::GroupBarrier(_) => self.region = Region::default(),
+            OpKind::Arithmetic(_) | OpKind::Compare(_) | OpKind::Select | OpKind::Convert(_) | OpKind::Shuffle(_) => {
+                self.region.elements += self.values[op.results[0].index()].len();
+            }
             _ => {}
         }
-        if self.unordered_accesses > MOST_UNORDERED_ACCESSES {
-            self.unordered_accesses = 0;
-            self.emitter.assembly("", &[], &[])?;
+        if self.region.accesses > REGION_ACCESSES || self.region.elements > REGION_ELEMENTS {
+            self.region = Region::default();
+            self.target.end_region(self.emitter)?;
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! A kernel as an LLVM function: its attributes, its arguments and its LDS.
 
-use crate::body::Body;
+use crate::body::{Body, Region};
 use crate::index::{Indices, constant};
 use crate::{CodegenError, Emitter, Target};
 use inkwell::AddressSpace;
@@ -71,7 +71,7 @@ pub(crate) fn emit<'c>(
         machine: target.machine(),
         // A caller may have a loop around the call.
         is_in_loop: entry == Entry::Function,
-        unordered_accesses: 0,
+        region: Region::default(),
         indices: Indices::new(emitter, lowered),
         buffers: HashMap::new(),
         values: vec![Vec::new(); kernel.value_count()],

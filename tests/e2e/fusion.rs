@@ -234,3 +234,21 @@ fn a_temporary_that_nothing_writes_is_refused() {
     let text = "ordinate 1\ntemp t: u8[4]\noutput y: u8[4]\ndim i: 4\npass i -> t\npass i -> y\ncopy t[i] -> y[i]";
     assert!(text.parse::<Program>().unwrap_err().to_string().ends_with("`t` is read before anything writes it"));
 }
+
+#[test]
+fn a_long_chain_of_maps_becomes_one_kernel() {
+    let step = |to: usize| {
+        let role = if to == 500 { "output" } else { "temp" };
+        format!(
+            "{role} t{to}: u32[8]\nflatten i -> t{to}\nmap m {{\n%a = load t{}[i]\n%c = const u32 {to}\n%b = add %a, %c\nstore %b -> t{to}[i]\n}}\n",
+            to - 1
+        )
+    };
+    let chain = crate::program(&format!(
+        "input t0: u32[8]\ndim i: 8\nflatten i -> t0\n{}",
+        String::from_iter((1..=500).map(step))
+    ));
+    assert_eq!(ordinate::compile(&chain, Default::default()).unwrap().manifest.launches.len(), 1);
+    let contents = crate::run_checked(&chain, &Emulator::new(), Inputs::default().buffer("t0", vec![0; 32]));
+    assert_eq!(crate::words(&contents["t500"]), [500 * 501 / 2; 8]);
+}

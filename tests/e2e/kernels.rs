@@ -154,3 +154,22 @@ fn a_vector_that_the_buffer_cuts_short_is_not_read_whole() {
         }
     }
 }
+
+/// It is longer than the regions that the back end cuts for LLVM.
+#[test]
+fn a_kernel_of_very_many_accesses_and_operations() {
+    let paths = String::from_iter((0..300).map(|n| format!("user a{n}: 400\nslice lane -> a{n} offset {n}\n")));
+    let sums = String::from_iter((0..9000).map(|n| match n < 300 {
+        true => format!("%l{n} = load x[lane] via a{n}\n%v{} = add %v{n}, %l{n}\n", n + 1),
+        false => format!("%v{} = add %v{n}, %l0\n", n + 1),
+    }));
+    let long = program(&format!(
+        "input x: u32[400]\noutput y: u32[64]\nworkitem lane: 64\nflatten lane -> y\n{paths}\
+         kernel k grid (1) block (64) {{\n%v0 = const u32 0\n{sums}store %v9000 -> y[lane]\n}}"
+    ));
+    let inputs = Inputs::default().buffer("x", (0..400u32).flat_map(u32::to_le_bytes).collect());
+    let expected: Vec<u32> = (0..64).map(|lane| 9000 * lane + 299 * 150).collect();
+    crate::emulators()
+        .for_each(|emulator| assert_eq!(words(&run_checked(&long, &emulator, inputs.clone())["y"]), expected));
+    assert!(crate::machine_code(&long, "sm_90".parse().unwrap()).contains("begin inline asm"));
+}

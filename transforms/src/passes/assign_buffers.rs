@@ -19,6 +19,9 @@ impl AssignBuffers {
     pub(crate) const NAME: &str = "assign-buffers";
 }
 
+/// The steps that access each memory, in order.
+type Users = FxHashMap<Buffer, Vec<usize>>;
+
 /// A temporary, with the first and the last step that use it.
 #[derive(Clone, Copy)]
 struct Life {
@@ -38,7 +41,12 @@ struct Vacancy {
 }
 
 impl Vacancy {
-    fn before(program: &Program, steps: &[Step], last: usize, view: &View) -> Result<Option<Self>, MapError> {
+    fn before(
+        program: &Program,
+        (steps, users): (&[Step], &Users),
+        last: usize,
+        view: &View,
+    ) -> Result<Option<Self>, MapError> {
         let memory = program.memory_of(view.buffer);
         let touches = |step: &Step, is_write: bool| {
             step.accesses().iter().any(|access| program.memory_of(access.0.buffer) == memory && access.1 == is_write)
@@ -66,7 +74,7 @@ impl Vacancy {
             (slower.1 == faster.1 * i128::from(faster.0)).then(|| faster.0 *= slower.0).is_some()
         });
         digits.reverse();
-        let previous = (0..last).rfind(|&number| touches(&steps[number], false) || touches(&steps[number], true));
+        let previous = users[&memory][..users[&memory].partition_point(|&number| number < last)].last().copied();
         let first = previous.map_or(0, |number| number + usize::from(touches(&steps[number], true)));
         Ok(Some(Self { buffer: view.buffer, first, last, digits, offset: sum.constant })
             .filter(|own| !own.digits.is_empty()))
@@ -218,18 +226,20 @@ impl Search<'_> {
 }
 
 fn assign(program: &mut Program, steps: &mut [Step]) -> Result<(), MapError> {
+    let mut users = Users::default();
+    let mut pinned: FxHashSet<Buffer> = program.buffers().filter_map(|(_, info)| info.alias).collect();
+    for (number, step) in steps.iter().enumerate() {
+        for (view, _) in step.accesses() {
+            users.entry(program.memory_of(view.buffer)).or_default().push(number);
+            // A peer's access may come at any time.
+            pinned.extend(view.peer.map(|_| view.buffer));
+        }
+    }
     let mut lives = Vec::new();
     for (buffer, info) in program.buffers().filter(|(_, info)| info.role == BufferRole::Temp && info.alias.is_none()) {
-        let mut users =
-            (0..steps.len()).filter(|&number| steps[number].accesses().iter().any(|access| access.0.buffer == buffer));
-        // A peer's access may come at any time.
-        let is_remote =
-            |step: &Step| step.accesses().iter().any(|access| access.0.buffer == buffer && access.0.peer.is_some());
-        let is_free = program.static_size(info.dim).is_some()
-            && !steps.iter().any(is_remote)
-            && program.buffers().all(|(_, other)| other.alias != Some(buffer));
-        if let Some(first) = users.next().filter(|_| is_free) {
-            lives.push(Life { buffer, first, last: users.next_back().unwrap_or(first) });
+        let is_free = program.static_size(info.dim).is_some() && !pinned.contains(&buffer);
+        if let Some(own) = users.get(&buffer).filter(|_| is_free) {
+            lives.push(Life { buffer, first: own[0], last: own[own.len() - 1] });
         }
     }
     if lives.is_empty() {
@@ -239,8 +249,9 @@ fn assign(program: &mut Program, steps: &mut [Step]) -> Result<(), MapError> {
     let mut vacancies = Vec::new();
     for (number, step) in steps.iter().enumerate() {
         let written = step.accesses().into_iter().filter(|access| access.1);
-        let found: Vec<_> =
-            written.map(|access| Vacancy::before(program, steps, number, access.0)).collect::<Result<_, _>>()?;
+        let found: Vec<_> = written
+            .map(|access| Vacancy::before(program, (steps, &users), number, access.0))
+            .collect::<Result<_, _>>()?;
         // Two views of one step might overlap.
         vacancies.extend(found.into_iter().flatten().max_by_key(Vacancy::elements));
     }

@@ -2,6 +2,7 @@
 
 mod collective;
 mod rules;
+mod steps;
 
 use super::tensor::{LAUNCH, Outline, build_map, common_domain, is_open_ended};
 use super::tile_contract::Shape;
@@ -12,6 +13,7 @@ use ordinate_ir::{Buffer, BufferRole, Diagnostic, OpKind, Program, Step, TensorM
 use rules::{Obstacle, Pair, refuse};
 use rustc_hash::FxHashSet;
 use std::fmt;
+use steps::Steps;
 
 /// How two steps were joined.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -89,22 +91,25 @@ impl Fuse {
                 format!("there is no temporary `{unknown}` to keep, only [{}]", names.join(", ")),
             ));
         }
-        let steps = program.take_steps();
+        let steps = Steps::new(program.take_steps());
+        let shared = program.buffers().filter_map(|(buffer, info)| Some([buffer, info.alias?])).flatten().collect();
         let mut fuser = Fuser {
             program,
             machine,
             settings: self,
             steps,
+            shared,
+            resting: FxHashSet::default(),
             made: Vec::new(),
             declined: IndexMap::new(),
             tried: FxHashSet::default(),
         };
-        temps.sort_by_cached_key(|temp| fuser.users(temp.0, true));
+        temps.sort_by_cached_key(|temp| fuser.steps.users(temp.0, true));
         // Pointwise steps go first, so that what is left to weigh for the chip is whole kernels.
         let attempts = [FusionRule::Prologue, FusionRule::Epilogue, FusionRule::OnChip];
-        while attempts.into_iter().any(|rule| temps.iter().filter(|temp| fuser.attempt(temp.0, rule)).count() > 0) {}
+        while attempts.into_iter().any(|rule| fuser.sweep(temps.iter().map(|temp| temp.0), rule)) {}
         let Fuser { steps, made, declined, .. } = fuser;
-        steps.into_iter().for_each(|step| program.push(step));
+        steps.into_steps().for_each(|step| program.push(step));
         if !made.is_empty() {
             program.prune()?;
         }
@@ -122,11 +127,19 @@ impl Pass for Fuse {
     }
 }
 
+/// A fusion copies both its maps. So a pointwise map of this many operations grows only once in a sweep, and a chain of
+/// thousands merges in halves.
+const LONG_MAP: usize = 64;
+
 struct Fuser<'a> {
     program: &'a mut Program,
     machine: &'a Machine,
     settings: &'a Fuse,
-    steps: Vec<Step>,
+    steps: Steps,
+    /// The buffers that are aliases, or have one.
+    shared: FxHashSet<Buffer>,
+    /// The [long](LONG_MAP) maps that this sweep has made.
+    resting: FxHashSet<usize>,
     made: Vec<Fusion>,
     declined: IndexMap<Buffer, Fusion>,
     /// A step's name grows with each fusion, so the same names mean the same outcome.
@@ -148,15 +161,18 @@ fn only_moves(map: &TensorMap) -> bool {
 }
 
 impl Fuser<'_> {
-    fn users(&self, temp: Buffer, is_write: bool) -> Vec<usize> {
-        let uses =
-            |step: &Step| step.accesses().into_iter().any(|access| access.0.buffer == temp && access.1 == is_write);
-        (0..self.steps.len()).filter(|&number| uses(&self.steps[number])).collect()
+    /// Tries one rule on every temporary, and says whether any went.
+    fn sweep(&mut self, temps: impl Iterator<Item = Buffer>, rule: FusionRule) -> bool {
+        self.resting.clear();
+        temps.filter(|&temp| self.attempt(temp, rule)).count() > 0
     }
 
     /// Tries one rule on one temporary, and records what came of it.
     fn attempt(&mut self, temp: Buffer, rule: FusionRule) -> bool {
-        let (producers, consumers) = (self.users(temp, true), self.users(temp, false));
+        let (producers, consumers) = (self.steps.users(temp, true), self.steps.users(temp, false));
+        if producers.iter().chain(&consumers).any(|number| self.resting.contains(number)) {
+            return false;
+        }
         let (Some(&first), Some(&last)) = (producers.first(), consumers.last()) else { return false };
         let is_pointwise = |number: &usize| match &self.steps[*number] {
             Step::Map(map) => map.is_pointwise(),
@@ -167,7 +183,7 @@ impl Fuser<'_> {
             FusionRule::Epilogue => consumers.iter().all(is_pointwise),
             _ => true,
         };
-        let names = self.steps[first.min(last)..=last.max(first)].iter().map(|step| name_of(step).to_owned()).collect();
+        let names = self.steps.within(first.min(last)..=last.max(first)).map(|step| name_of(step).to_owned()).collect();
         if !applies || !self.tried.insert((temp, rule as u8, names)) {
             return false;
         }
@@ -249,12 +265,13 @@ impl Fuser<'_> {
 
     /// Refuses unless step `moved` can pass the steps `passed`, as far as memory other than `temp` goes.
     fn check_order(&self, moved: usize, passed: std::ops::Range<usize>, temp: Buffer) -> Result<(), Obstacle> {
-        let memories = |number: usize| {
-            let accesses = self.steps[number].accesses().into_iter().filter(move |access| access.0.buffer != temp);
-            accesses.map(|(view, is_write)| (self.program.memory_of(view.buffer), is_write))
+        let memories = |step: &Step| -> Vec<(Buffer, bool)> {
+            let accesses = step.accesses().into_iter().filter(|access| access.0.buffer != temp);
+            accesses.map(|(view, is_write)| (self.program.memory_of(view.buffer), is_write)).collect()
         };
-        for (memory, is_written) in passed.flat_map(memories) {
-            if memories(moved).any(|(own, is_write)| own == memory && (is_write || is_written)) {
+        let own = memories(&self.steps[moved]);
+        for (memory, is_written) in self.steps.within(passed).flat_map(memories) {
+            if own.iter().any(|&(own, is_write)| own == memory && (is_write || is_written)) {
                 return refuse(format!(
                     "the order of their accesses to `{}` would change",
                     self.program.buffer(memory).name
@@ -274,11 +291,7 @@ impl Fuser<'_> {
         if self.settings.is_off || self.settings.kept.contains(&self.program.buffer(temp).name) {
             return refuse("it is switched off");
         }
-        if self
-            .program
-            .buffers()
-            .any(|(buffer, info)| info.alias == Some(temp) || (buffer == temp && info.alias.is_some()))
-        {
+        if self.shared.contains(&temp) {
             return refuse("the temporary shares its memory");
         }
         if producers.last() >= consumers.first() {
@@ -295,7 +308,7 @@ impl Fuser<'_> {
             (self.time(&gone)?, 0.0, Vec::new(), only_moves(&gone));
         for &stays in staying {
             let (earlier, later) = (going.min(stays), going.max(stays));
-            self.check_order(going, earlier + 1..later, temp)?;
+            self.check_order(going, (earlier + 1).min(later)..later, temp)?;
             if let Step::Collective(step) = &self.steps[stays] {
                 // That costs the collective nothing, and saves the copy.
                 fused.push(collective::relabel(self.program, step, (temp, rule), &gone)?);
@@ -335,7 +348,10 @@ impl Fuser<'_> {
             return refuse(format!("the cost model makes it {:.2} times as slow", after / before));
         }
         for (&stays, step) in staying.iter().zip(fused) {
-            self.steps[stays] = step;
+            if matches!(&step, Step::Map(map) if map.ops().len() >= LONG_MAP && map.is_pointwise()) {
+                self.resting.insert(stays);
+            }
+            self.steps.set(stays, step);
         }
         self.steps.remove(going);
         Ok(if is_relabel { FusionRule::Relabel } else { rule })

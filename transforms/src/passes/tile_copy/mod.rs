@@ -11,7 +11,8 @@ mod tiling;
 use super::exchange::Placement;
 use crate::pass::Options;
 use crate::{Machine, Pass, PassError};
-use ordinate_ir::{Diagnostic, MapError, Program, Step, TensorCopy, limits};
+use ordinate_ir::{Diagnostic, Dim, MapError, Path, Program, Step, TensorCopy, limits};
+use rustc_hash::{FxHashMap, FxHashSet};
 use strides::Strides;
 use tiling::Tiling;
 
@@ -85,6 +86,16 @@ fn conflicts_of(tiling: &Tiling, element_bytes: usize, machine: &Machine) -> Res
     Ok(if fits { placement.conflicts } else { usize::MAX })
 }
 
+/// Only one kernel leads into a dimension. With many, the search for each one's paths would meet all the others'.
+fn move_to_new_dims(program: &mut Program, copy: &mut TensorCopy) -> Result<(), MapError> {
+    let new: FxHashMap<Dim, Dim> = copy.destination.path.from.iter().map(|&dim| (dim, program.dim_like(dim))).collect();
+    for path in [&mut copy.source.path, &mut copy.destination.path] {
+        let (route, starts) = (program.route_of(path)?, Vec::from_iter(path.from.iter().map(|dim| new[dim])));
+        *path = Path::new(&starts, program.splice(&route, &starts)[0]);
+    }
+    Ok(())
+}
+
 impl Pass for TileCopy {
     fn name(&self) -> &str {
         Self::NAME
@@ -92,12 +103,17 @@ impl Pass for TileCopy {
 
     fn run(&self, program: &mut Program, machine: &Machine) -> Result<(), Diagnostic> {
         self.check(machine)?;
+        let mut tiled_dims = FxHashSet::default();
         program.rewrite_steps(|program, step| {
             match step {
-                Step::Copy(copy) => {
-                    let tiling = self
-                        .choose(program, &copy, machine)
-                        .map_err(|error| Diagnostic::new(copy.origin.position, error.to_string()))?;
+                Step::Copy(mut copy) => {
+                    let position = copy.origin.position;
+                    let fail = |error: MapError| Diagnostic::new(position, error.to_string());
+                    if copy.destination.path.from.iter().any(|dim| tiled_dims.contains(dim)) {
+                        move_to_new_dims(program, &mut copy).map_err(fail)?;
+                    }
+                    tiled_dims.extend(copy.destination.path.from.iter().copied());
+                    let tiling = self.choose(program, &copy, machine).map_err(fail)?;
                     emit::kernel(program, &copy, &tiling);
                 }
                 other => program.push(other),
