@@ -1,6 +1,7 @@
 //! `ordinate bench`, and the method of timing that its suites share.
 
 mod cache;
+mod cases;
 mod chart;
 mod collective;
 mod cub;
@@ -12,7 +13,7 @@ mod permute;
 
 use super::devices::{Choice, Chosen};
 use super::report::{Failure, Report};
-use super::source::read_text;
+use cases::read_cases;
 use ordinate::Target;
 use ordinate::ir::Scalar;
 use ordinate::runtime::internal::write_atomically;
@@ -20,9 +21,7 @@ use ordinate::runtime::{Device, Gpu, RuntimeError};
 use rand_xoshiro::Xoshiro256PlusPlus;
 use rand_xoshiro::rand_core::{RngCore, SeedableRng};
 use rayon::prelude::*;
-use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use std::error::Error;
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Subcommand)]
@@ -121,33 +120,6 @@ fn save(path: Option<&Path>, report: Report) -> Result<Report, Failure> {
         write_atomically(path, &[format!("{:#}\n", report.json).as_bytes()])?;
     }
     Ok(report)
-}
-
-/// The rows of a CSV file, or else of `suite`, each turned into a case.
-fn read_cases<Row: DeserializeOwned, Case>(
-    path: Option<&Path>,
-    suite: &str,
-    case_of: impl Fn(Row) -> Result<Case, Box<dyn Error>>,
-) -> Result<Vec<Case>, Failure> {
-    let text = path.map_or_else(|| Ok(suite.to_owned()), read_text)?;
-    let parse =
-        || -> Result<Vec<Case>, Box<dyn Error>> {
-            let mut reader = csv::ReaderBuilder::new().trim(csv::Trim::All).flexible(true).from_reader(text.as_bytes());
-            let columns: csv::StringRecord = reader.headers()?.iter().map(str::to_lowercase).collect();
-            let mut cases = Vec::new();
-            for record in reader.records() {
-                let record = record?;
-                if record.iter().any(|field| !field.is_empty()) {
-                    let case = record.deserialize(Some(&columns)).map_err(Into::into).and_then(&case_of);
-                    cases.push(case.map_err(|error| {
-                        format!("line {}: {error}", record.position().map_or(0, csv::Position::line))
-                    })?);
-                }
-            }
-            if cases.is_empty() { Err("it has no cases".into()) } else { Ok(cases) }
-        };
-    parse()
-        .map_err(|error| Failure::bad_input(error.to_string()).about(path.unwrap_or(Path::new("the suite")).display()))
 }
 
 /// Floats that are uniform from -1 to 1, made on all cores.
