@@ -118,7 +118,7 @@ pub fn slab_fft(lengths: [u64; 3], pes: Pes, precision: Precision, direction: Df
         let [sent, received] =
             ["sent", "received"].map(|stage| program.temp(&format!("{name}.{stage}"), scalar, shape));
         let [source, sent, received, destination] =
-            [from, (sent, blocks), (received, blocks), to].map(|(buffer, dims)| program.separate_view(buffer, &dims));
+            [from, (sent, blocks), (received, blocks), to].map(|(buffer, dims)| program.separate_view(buffer, dims));
         program.copy(source, sent.clone());
         program.collective(Collective::new(
             CollectiveKind::Alltoall,

@@ -204,7 +204,7 @@ fn a_launch_is_captured_on_the_callers_context_stream_and_pointers() {
     };
     call("cuInit", [0; 3]);
     let (context, stream) = (made("cuCtxCreate_v2", [0, 0]), made("cuStreamCreate", [1, 0]));
-    let mut problem = generate::Fft::new(&[1 << 18]);
+    let mut problem = generate::Fft::new([1 << 18]);
     problem.batch = 2;
     let [x, y, other_y] = [(); 3].map(|()| Placement::at(made("cuMemAlloc_v2", [16 << 18, 0])));
     let others = made("cuCtxCreate_v2", [0, 0]);

@@ -19,7 +19,7 @@ fn pool() -> rayon::ThreadPool {
 
 #[test]
 fn threads_compile_the_same_bytes_as_one_thread() {
-    let programs = [transpose(129, 67), generate::Fft::new(&[96, 80]).program().unwrap()];
+    let programs = [transpose(129, 67), generate::Fft::new([96, 80]).program().unwrap()];
     let jobs: Vec<_> = Target::all().flat_map(|target| programs.iter().map(move |program| (program, target))).collect();
     let compile = |&(program, target): &(&ir::Program, Target)| ordinate::compile(program, target).unwrap();
     let together: Vec<Executable> = pool().install(|| jobs.par_iter().map(compile).collect());
