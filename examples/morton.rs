@@ -2,7 +2,7 @@
 //!
 //! The order is written as transforms. So its inverse is derived, and the prover shows that no tile is lost.
 
-use ordinate::ir::{CoordGraph, Diagnostic, Dim, Program, Scalar, Transform, TransformKind};
+use ordinate::ir::{CoordGraph, Diagnostic, Dim, Program, Scalar};
 use ordinate::transforms::{Machine, Pass, Pipeline, Property, Verdict, prove, remap_tiles};
 use ordinate::{Emulator, Inputs, Target, generate};
 use std::error::Error;
@@ -10,19 +10,16 @@ use std::error::Error;
 /// Follows the Z curve within the largest squares, of a power of two, that the grid of tiles can be cut into.
 struct Morton;
 
-fn flatten(parts: &[Dim], whole: Dim) -> Transform {
-    Transform::new(TransformKind::Flatten, parts, &[whole])
-}
-
-/// The digits of `started` are a square's row and column, and then a bit of the row and a bit of the column by turns.
-fn z_curve(graph: &mut CoordGraph, [started, placed]: [Dim; 2], [rows, columns]: [i128; 2]) -> Vec<Transform> {
-    let bits = (rows | columns).trailing_zeros();
+/// The digits of `started` are a batch, a square's row and column, and then a bit of the row and a bit of the column by turns.
+fn z_curve(graph: &mut CoordGraph, [started, placed]: [Dim; 2], [batch, rows, columns]: [i128; 3]) {
+    let (batch, bits) = (vec![graph.dim("batch", batch)], (rows | columns).trailing_zeros());
     let [of_row, of_column] = [("row", rows), ("column", columns)].map(|(name, size)| {
         let sizes = std::iter::once(size >> bits).chain((0..bits).map(|_| 2));
         Vec::from_iter(sizes.map(|size| graph.dim(name, size)))
     });
-    let interleaved: Vec<Dim> = of_row.iter().zip(&of_column).flat_map(|(&row, &column)| [row, column]).collect();
-    vec![flatten(&interleaved, started).inverse(), flatten(&[of_row, of_column].concat(), placed)]
+    let interleaved = of_row.iter().zip(&of_column).flat_map(|(&row, &column)| [row, column]).collect();
+    graph.tile(started, [batch.clone(), interleaved].concat());
+    graph.flatten([batch, of_row, of_column].concat(), placed);
 }
 
 impl Pass for Morton {
@@ -32,10 +29,12 @@ impl Pass for Morton {
 
     fn run(&self, program: &mut Program, _: &Machine) -> Result<(), Diagnostic> {
         remap_tiles(program, |graph, ids, shape| {
-            match Vec::from_iter(shape.iter().map(|&size| graph.exprs().value(size)))[..] {
-                [Some(rows), Some(columns)] => Ok(z_curve(graph, ids, [rows, columns])),
-                _ => Err("the tiles must form a grid of two constant sizes".to_owned()),
-            }
+            let sizes: Option<Vec<i128>> = shape.iter().map(|&size| graph.exprs().value(size)).collect();
+            let Some(&[ref batch @ .., rows, columns]) = sizes.as_deref() else {
+                return Err("the grid of tiles must have a constant size".to_owned());
+            };
+            z_curve(graph, ids, [batch.iter().product(), rows, columns]);
+            Ok(())
         })
     }
 }
@@ -75,6 +74,15 @@ mod tests {
 
     proptest! {
         #![proptest_config(ProptestConfig { cases: 40, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn any_program_survives(original in ordinate::ir::strategies::programs()) {
+            let (mut remapped, target) = (original.clone(), Target::default());
+            Pipeline::standard().then(Morton).run(&mut remapped, &target.machine()).unwrap();
+            prop_assert!(is_proved_a_bijection(&remapped).unwrap());
+            let executable = ordinate::compile(&remapped, target).unwrap();
+            prop_assert_eq!(ordinate::run(&original, &executable, &Emulator::new(), Inputs::default()).unwrap().mismatch, None);
+        }
 
         #[test]
         fn workgroups_follow_the_curve(bits in 1..=3u32, down in 1..=3i128, across in prop::sample::select(vec![1i128, 3])) {

@@ -8,6 +8,7 @@ use ordinate_runtime::{Device, Executable, Session};
 /// What a run produced.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
+#[must_use = "a wrong result is no error: look at `mismatch`"]
 pub struct Outcome {
     /// The device's last contents of every input and output.
     pub contents: Contents,

@@ -3,6 +3,7 @@
 use crate::generate::{bitcode, describe_target, emit_file, in_new_context, set_function_attribute};
 use crate::guard::link;
 use crate::{CodegenError, Target};
+use inkwell::attributes::AttributeLoc;
 use inkwell::context::AsContextRef;
 use inkwell::memory_buffer::MemoryBuffer;
 use inkwell::module::Module;
@@ -19,14 +20,20 @@ pub fn symbols(module: &Module<'_>) -> Vec<String> {
     all.map(|global: GlobalValue<'_>| global.get_name().to_string_lossy().into_owned()).collect()
 }
 
-/// Refuses a module that names another triple or data layout than the target's. It need name neither.
+/// Refuses a module that names another triple or data layout than the target's, or has code for another processor.
 pub fn check_module(module: &Module<'_>, target: &dyn Target) -> Result<(), CodegenError> {
     let machine = target.llvm_machine()?;
     let (triples, layout) = ([module.get_triple(), machine.get_triple()], machine.get_target_data().get_data_layout());
     let own_layout = module.get_data_layout();
     let pairs =
         [("triple", triples[0].as_str(), triples[1].as_str()), ("data layout", own_layout.as_str(), layout.as_str())];
-    match pairs.into_iter().find(|(_, own, needed)| !own.is_empty() && own != needed) {
+    let processors: Vec<_> = module
+        .get_functions()
+        .filter_map(|own| own.get_string_attribute(AttributeLoc::Function, "target-cpu"))
+        .collect();
+    let processor = machine.get_cpu();
+    let processors = processors.iter().map(|own| ("processor", own.get_string_value(), &*processor));
+    match pairs.into_iter().chain(processors).find(|(_, own, needed)| !own.is_empty() && own != needed) {
         Some((what, own, needed)) => {
             Err(CodegenError::Module(format!("its {what} is {own:?}, and {} needs {needed:?}", target.name())))
         }

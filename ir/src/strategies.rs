@@ -1,4 +1,4 @@
-//! Random graphs and programs, as [`proptest`] strategies, for testing passes.
+//! Random graphs and programs, as [`proptest`](mod@proptest) strategies, for testing passes.
 //!
 //! Each graph comes with its map as a table. The table is worked out from the definitions in plain
 //! integers while the graph grows, so it owes nothing to the library's expressions.

@@ -1,7 +1,7 @@
 //! `ordinate compile`
 
 use super::arguments::{CompileArguments, ProgramArguments};
-use super::report::{Failure, Report};
+use super::report::{Failure, Report, tell};
 use ordinate::Compiler;
 use ordinate::transforms::Pipeline;
 use serde_json::json;
@@ -52,6 +52,11 @@ impl Compile {
         let mut files = vec![manifest.module.as_str(), "manifest.json"];
         files.extend(executable.constants.keys().map(String::as_str));
         files.extend(others.iter().map(|other| other.0));
+        for (name, path) in ["module.ord", "module.ll", "module.s"].map(|name| (name, self.output.join(name))) {
+            if path.exists() && !files.contains(&name) {
+                tell(&format!("warning: {} is left from an earlier compilation", path.display()));
+            }
+        }
         let text = format!("compiled for {target}: {} in {}\n", files.join(", "), self.output.display());
         Ok(Report::new(
             text,

@@ -110,8 +110,9 @@ pub fn slab_fft(lengths: [u64; 3], pes: Pes, precision: Precision, direction: Df
         ("own.row", rows / count),
     ]
     .map(|(name, size)| program.dim(name, size));
-    let [by_planes, columns_in, columns_out] =
-        ["by.planes", "columns", "by.columns"].map(|name| program.temp(name, scalar, shape));
+    let by_planes = program.temp("by.planes", scalar, shape);
+    let [columns_in, columns_out] =
+        ["columns", "by.columns"].map(|name| program.temp(name, scalar, [rows / count, planes, columns]));
     let (slab, pencils) = ([own_plane, peer, own_row, column], [own_row, peer, own_plane, column]);
     let transpose = |program: &mut Program, name: &str, from: (Buffer, [Dim; 4]), to: (Buffer, [Dim; 4])| {
         let blocks = [peer, own_plane, own_row, column];

@@ -64,13 +64,16 @@ fn a_host_keeps_its_code_object_version_and_gets_ptx() {
 #[test]
 fn a_module_for_another_target_is_refused_and_left_alone() {
     let context = Context::create();
-    for (header, named) in
-        [("target triple = \"x86_64-pc-linux-gnu\"", "x86_64"), ("target datalayout = \"E\"", "layout")]
-    {
+    for (header, named) in [
+        ("target triple = \"x86_64-pc-linux-gnu\"", "x86_64"),
+        ("target datalayout = \"E\"", "layout"),
+        ("define void @f() \"target-cpu\"=\"gfx90a\" {\nret void\n}", "gfx90a"),
+    ] {
         let host = module(&context, header);
         let before = host.to_string();
         let error = Compiler::new(Target::default()).compile_into(&transpose(8, 8), &host).unwrap_err();
         assert!(matches!(&error, Error::Argument(message) if message.contains(named)), "{error}");
+        assert!(Target::default().assemble(&host).unwrap_err().to_string().contains(named));
         assert_eq!(host.to_string(), before);
     }
 }

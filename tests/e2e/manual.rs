@@ -4,8 +4,8 @@ use crate::cli::Shell;
 use std::path::Path;
 use std::process::Command;
 
-/// These need a file that the manual does not give.
-const NEEDS_FILES: [&str; 2] = [".npy", "clang"];
+/// It is compiled from a source that the manual does not give.
+const NEEDS_A_FILE: &str = "scale.hsaco";
 
 #[test]
 fn the_manuals_commands_succeed() {
@@ -22,9 +22,7 @@ fn the_manuals_commands_succeed() {
                 name.into_iter().for_each(|name| std::fs::write(shell.path(name), program).unwrap());
             }
             let lines = block.strip_prefix("sh\n").into_iter().flat_map(str::lines);
-            for line in lines
-                .filter(|line| line.starts_with("ordinate ") && !NEEDS_FILES.iter().any(|word| line.contains(word)))
-            {
+            for line in lines.filter(|line| line.starts_with("ordinate ") && !line.contains(NEEDS_A_FILE)) {
                 let mut bash = Command::new("/bin/bash");
                 bash.args(["-o", "pipefail", "-c", line]).current_dir(shell.path("."));
                 bash.env("PATH", Path::new(env!("CARGO_BIN_EXE_ordinate")).parent().unwrap());

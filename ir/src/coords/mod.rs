@@ -22,6 +22,7 @@ pub use transform::{
 
 use crate::{Expr, Exprs, Facts, Interval, IntoExpr, Origin, Stage};
 use petgraph::stable_graph::{NodeIndex, StableDiGraph};
+use petgraph::visit::EdgeRef;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::ops::{Index, RangeInclusive};
 
@@ -67,8 +68,8 @@ pub struct Claim {
 /// Building never fails: [`verify`](Self::verify) reports all that is wrong at once. Ids stay
 /// valid as the graph is rewritten.
 ///
-/// As with a slice, indexing panics on an id of another graph, or on one that [`Program::prune`](crate::Program::prune)
-/// has dropped because nothing used it.
+/// An id is a place in one graph and its clones, as an index is in a slice. In another graph it names something else, or
+/// panics, and so does one that [`Program::prune`](crate::Program::prune) has dropped because nothing used it.
 ///
 /// ```
 /// use ordinate_ir::{CoordGraph, Sizes};
@@ -258,6 +259,25 @@ impl CoordGraph {
             self.removed += usize::from(!matches!(before, Vertex::Removed));
         }
         self.dims_by_name.retain(|_, dim| dims.contains(dim));
+    }
+
+    /// Runs `build`, and takes out again the transforms that it added.
+    #[doc(hidden)]
+    pub fn take_transforms_of(&mut self, build: impl FnOnce(&mut Self)) -> Vec<Transform> {
+        let first = self.graph.node_count();
+        build(self);
+        let mut taken = Vec::new();
+        for node in (first..self.graph.node_count()).map(NodeIndex::new) {
+            if let Vertex::Transform(transform) = &self.graph[node] {
+                taken.push(transform.clone());
+                let sides = [petgraph::Incoming, petgraph::Outgoing].map(|side| self.graph.edges_directed(node, side));
+                let edges: Vec<_> = sides.into_iter().flatten().map(|edge| edge.id()).collect();
+                edges.into_iter().for_each(|edge| _ = self.graph.remove_edge(edge));
+                self.graph[node] = Vertex::Removed;
+            }
+        }
+        self.removed += taken.len();
+        taken
     }
 
     /// Adds a transform.

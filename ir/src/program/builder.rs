@@ -253,7 +253,12 @@ impl KernelBuilder<'_> {
         [OpKind::Real, OpKind::Imag].map(|part| self.value(part, &[value]))
     }
 
-    /// The constant with these bits. [`Scalar::bits_of`] gives a number's.
+    /// The constant that is nearest to `value`.
+    pub fn number(&mut self, scalar: Scalar, value: f64) -> Value {
+        self.constant(scalar, scalar.bits_of(value))
+    }
+
+    /// The constant with these bits. For a float, [`number`](Self::number) takes its value.
     pub fn constant(&mut self, scalar: Scalar, bits: u128) -> Value {
         self.value(OpKind::Constant(scalar, bits), &[])
     }

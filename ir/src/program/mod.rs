@@ -25,7 +25,8 @@ pub use tensor::{DftDirection, Relabel, Strategy, TensorDft, TensorMap};
 pub use types::{Scalar, Type, UnknownType};
 pub(crate) use typing::arithmetic_type;
 
-use crate::{CoordGraph, Dim, Expr, MapError, Origin, Route};
+use crate::words::commas;
+use crate::{CoordGraph, Diagnostic, Dim, Expr, MapError, Origin, Role, Route};
 use std::ops::{Deref, DerefMut};
 
 /// A path in the coordinate graph, named by its ends.
@@ -151,6 +152,16 @@ pub enum Step {
 }
 
 impl Step {
+    /// The name of a map or a kernel, and otherwise the keyword of the operation.
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Copy(_) => "copy",
+            Self::Dft(_) => "dft",
+            Self::Collective(step) => step.collective.kind.name(),
+            Self::Map(TensorMap(kernel)) | Self::Kernel(kernel) => &kernel.name,
+        }
+    }
+
     /// Where the step came from.
     pub fn origin(&self) -> &Origin {
         match self {
@@ -228,6 +239,8 @@ pub struct Program {
     steps: Vec<Step>,
     strategy: Strategy,
     pes: Option<Pes>,
+    /// What was wrong with calls of the builder, for the verifier to report.
+    pub(crate) misuses: Vec<Diagnostic>,
 }
 
 impl Deref for Program {
@@ -261,14 +274,31 @@ impl Program {
         View::new(buffer, Path::new(dims, self.buffer(buffer).dim))
     }
 
-    /// Flattens `dims` into the buffer, and returns that view.
+    /// Flattens `dims` into the buffer, and returns that view. Do so once for a buffer, and use
+    /// [`separate_view`](Self::separate_view) for any other order.
+    ///
+    /// Plain dimensions must have the buffer's shape, or if their number is not its rank, as many points. A kernel's ids may
+    /// have more points, and are then guarded. [`flatten`](CoordGraph::flatten) and [`view`](Self::view) allow that of any.
     pub fn row_major(&mut self, buffer: Buffer, dims: impl AsRef<[Dim]>) -> View {
-        let view = self.view(buffer, &dims);
+        let (view, dims) = (self.view(buffer, &dims), dims.as_ref());
+        let (info, points) = (self.buffer(buffer).clone(), self.product_of_sizes(dims));
+        let (sizes, exprs) = (Vec::from_iter(dims.iter().map(|&dim| self[dim].size)), self.exprs());
+        let fits = match sizes.len() == info.shape.len() {
+            true => sizes.iter().zip(&info.shape).all(|(&size, &axis)| exprs.same_product(size, axis)),
+            false => exprs.same_product(points, self[info.dim].size),
+        };
+        if !fits && dims.iter().all(|&dim| self[dim].role == Role::Linear) {
+            let [shape, sizes] =
+                [&info.shape, &sizes].map(|sizes| commas(sizes.iter().map(|&size| exprs.display(size))));
+            let message =
+                format!("`{}` has the shape [{shape}], and {} the shape [{sizes}]", info.name, self.list(dims));
+            self.misuses.push(Diagnostic::new(self.origin().position, message));
+        }
         self.flatten(dims, view.path.to);
         view
     }
 
-    /// Like [`row_major`](Self::row_major), to a new dimension for the buffer's elements. One buffer can so be seen in any
+    /// Flattens `dims` into a new dimension for the buffer's elements. One buffer can so be seen in any
     /// number of ways, and no path becomes ambiguous.
     pub fn separate_view(&mut self, buffer: Buffer, dims: impl AsRef<[Dim]>) -> View {
         let elements = self.buffer(buffer).dim;

@@ -49,7 +49,8 @@ impl Findings {
 
     fn finish(mut self) -> Result<(), InvalidProgram> {
         self.diagnostics.sort_by_key(|diagnostic| diagnostic.position);
-        self.diagnostics.dedup();
+        let mut seen = std::collections::BTreeSet::new();
+        self.diagnostics.retain(|own| seen.insert((own.position, own.message.clone())));
         if self.diagnostics.is_empty() { Ok(()) } else { Err(InvalidProgram(self.diagnostics)) }
     }
 
@@ -122,19 +123,27 @@ impl Program {
     /// Checks the graph, the buffers and the steps. Passes and back ends rely on this.
     pub fn verify(&self) -> Result<(), InvalidProgram> {
         self.check_counts().and_then(|()| self.check_operation_count())?;
+        if !self.misuses.is_empty() {
+            return Err(InvalidProgram(self.misuses.clone()));
+        }
         let mut findings = Findings::of(self);
         findings.check_buffers(self);
         findings.check_pes(self);
         // Paths through a broken graph would only repeat its errors.
         if findings.diagnostics.is_empty() {
             findings.check_temps(self);
-            for step in self.steps() {
+            for (number, step) in self.steps().iter().enumerate() {
+                let before = findings.diagnostics.len();
                 match step {
                     Step::Copy(copy) => findings.check_copy(self, copy),
                     Step::Dft(dft) => findings.check_dft(self, dft),
                     Step::Map(map) => findings.check_map(self, map),
                     Step::Collective(step) => findings.check_collective_step(self, step),
                     Step::Kernel(kernel) => findings.check_kernel(self, kernel),
+                }
+                // A program that was built has no lines to point at.
+                for own in findings.diagnostics[before..].iter_mut().filter(|own| own.position.is_none()) {
+                    own.message = format!("step {number} (`{}`): {}", step.name(), own.message);
                 }
             }
         }

@@ -99,3 +99,21 @@ fn the_builder_leaves_its_mistakes_to_the_verifier() {
     program.output("x", Scalar::U8, [1]);
     assert!(program.verify().unwrap_err().to_string().contains("already taken"));
 }
+
+#[test]
+fn a_built_program_names_the_shapes_or_the_step_that_do_not_fit() {
+    use ordinate_ir::{Program, Scalar};
+    let copy = |shape: &[u64], scalar| {
+        let mut program = Program::new();
+        let (x, y) = (program.input("x", Scalar::F32, [6, 4]), program.output("y", scalar, shape.to_vec()));
+        let (i, j) = (program.dim("i", 6), program.dim("j", 4));
+        let (source, destination) = (program.row_major(x, [i, j]), program.row_major(y, [j, i]));
+        program.copy(source, destination);
+        program.verify().map_err(|error| error.to_string())
+    };
+    assert_eq!([copy(&[4, 6], Scalar::F32), copy(&[24], Scalar::F32)], [Ok(()), Ok(())]);
+    for (shape, text) in [(&[4, 5][..], "4, 5"), (&[6, 4], "6, 4"), (&[20], "20"), (&[5, 6], "5, 6")] {
+        assert_eq!(copy(shape, Scalar::F32), Err(format!("`y` has the shape [{text}], and (j, i) the shape [4, 6]")));
+    }
+    assert_eq!(copy(&[4, 6], Scalar::F16), Err("step 0 (`copy`): a copy cannot turn f32 into f16".to_owned()));
+}

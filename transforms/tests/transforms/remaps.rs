@@ -140,3 +140,17 @@ fn a_flat_id_is_grouped_by_the_tiles_that_it_is_cut_into() {
         "workgroup-map:group=3".parse::<Pipeline>().unwrap().run(&mut program("workgroup w: 35"), &Machine::gfx942());
     assert!(error.unwrap_err().to_string().contains("nothing to group"));
 }
+
+#[test]
+fn an_order_of_ones_own_is_turned_round_for_a_workgroup_at_the_downstream_end() {
+    let mut program = crate::program("dim n: 7\nworkgroup w: 7\npass n -> w");
+    ordinate_transforms::remap_tiles(&mut program, |graph, [started, placed], shape| {
+        assert_eq!(Vec::from_iter(shape.iter().map(|&size| graph.exprs().value(size))), [Some(1), Some(7)]);
+        graph.rotate([started], [placed], 2);
+        Ok(())
+    })
+    .unwrap();
+    assert_eq!(program.verify(), Ok(()));
+    let [started, n] = ["w.hw", "n"].map(|name| [program.find(name).unwrap()]);
+    assert_eq!(program.reverse(&started, &n).unwrap().eval(&[6], &Default::default()), Ok(Some(vec![1])));
+}

@@ -146,16 +146,6 @@ struct Fuser<'a> {
     tried: FxHashSet<(Buffer, u8, Vec<String>)>,
 }
 
-fn name_of(step: &Step) -> &str {
-    match step {
-        Step::Map(map) => map.name(),
-        Step::Kernel(kernel) => &kernel.name,
-        Step::Copy(_) => "copy",
-        Step::Collective(step) => step.collective.kind.name(),
-        _ => "dft",
-    }
-}
-
 fn only_moves(map: &TensorMap) -> bool {
     matches!(map.ops(), [load, store] if matches!((&load.kind, &store.kind), (OpKind::Load(_), OpKind::Store(_))))
 }
@@ -183,12 +173,12 @@ impl Fuser<'_> {
             FusionRule::Epilogue => consumers.iter().all(is_pointwise),
             _ => true,
         };
-        let names = self.steps.within(first.min(last)..=last.max(first)).map(|step| name_of(step).to_owned()).collect();
+        let names = self.steps.within(first.min(last)..=last.max(first)).map(|step| step.name().to_owned()).collect();
         if !applies || !self.tried.insert((temp, rule as u8, names)) {
             return false;
         }
         let buffer = self.program.buffer(temp).name.clone();
-        let [producer, consumer] = [first, last].map(|number| name_of(&self.steps[number]).to_owned());
+        let [producer, consumer] = [first, last].map(|number| self.steps[number].name().to_owned());
         let outcome = self.join(temp, rule, &producers, &consumers).map_err(|obstacle| obstacle.to_string());
         let (is_made, fusion) = (outcome.is_ok(), Fusion { buffer, producer, consumer, outcome });
         if is_made {
@@ -218,7 +208,7 @@ impl Fuser<'_> {
                 map.store(copy.destination, value);
                 Ok(())
             })?),
-            other => refuse(format!("`{}` is neither a copy nor a map", name_of(&other))),
+            other => refuse(format!("`{}` is neither a copy nor a map", other.name())),
         }
     }
 

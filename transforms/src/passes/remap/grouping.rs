@@ -186,32 +186,58 @@ impl Pass for WorkgroupMap {
 
     fn run(&self, program: &mut Program, _: &Machine) -> Result<(), Diagnostic> {
         let group = self.group.declare(program);
-        remap_tiles(program, |graph, [started, placed], shape| {
-            Ok(in_groups(graph, started, placed, shape, self.axis, group))
+        remap_program(program, |graph, workgroups| {
+            let shape = shape_of(graph, workgroups).ok_or_else(|| {
+                format!(
+                    "`{}` does not count tiles along two axes, so there is nothing to group",
+                    graph[workgroups[0]].name
+                )
+            })?;
+            Ok(permute_workgroups(graph, workgroups, |graph, started, placed| {
+                in_groups(graph, started, placed, &shape, self.axis, group)
+            }))
         })
+    }
+}
+
+/// The sizes of the tiles that some workgroup ids count, if there are at least two axes.
+fn shape_of(graph: &CoordGraph, workgroups: &[Dim]) -> Option<Vec<Expr>> {
+    match *workgroups {
+        [flat] => tiles_of(graph, flat),
+        _ => Some(workgroups.iter().map(|&dim| graph[dim].size).collect()),
     }
 }
 
 /// Reorders the tiles of every kernel, for a pass of your own. It claims the order a bijection, for the prover to test.
 ///
-/// `order` is given two dimensions and the sizes of the tiles' axes, slowest first, of which there are at least two.
-/// It returns the transforms from the first dimension, which counts workgroups as they start, to the second, which is
-/// a tile's row-major index. They must be new: this adds them to the graph, in whichever direction that needs.
+/// `order` adds the transforms that lead forward from its first dimension, which counts workgroups as they start, to its
+/// second, which is a tile's row-major index. It is also given the sizes of the tiles' axes, slowest first. There are at
+/// least two: a kernel with one axis of tiles has a single row of them.
+///
+/// ```
+/// use ordinate_transforms::remap_tiles;
+///
+/// let mut program = "ordinate 1\nworkgroup w: 7".parse()?;
+/// remap_tiles(&mut program, |graph, [started, placed], _| {
+///     let times_three = graph.formulas([started], |id| vec![id[0] * 3 % 7]);
+///     graph.custom([started], [placed], times_three, None);
+///     Ok(())
+/// })?;
+/// let [started, placed] = ["w.hw", "w"].map(|name| [program.find(name).unwrap()]);
+/// assert_eq!(program.forward(&started, &placed)?.eval(&[4], &Default::default())?, Some(vec![5]));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub fn remap_tiles(
     program: &mut Program,
-    mut order: impl FnMut(&mut CoordGraph, [Dim; 2], &[Expr]) -> Result<Vec<Transform>, String>,
+    mut order: impl FnMut(&mut CoordGraph, [Dim; 2], &[Expr]) -> Result<(), String>,
 ) -> Result<(), Diagnostic> {
     remap_program(program, |graph, workgroups| {
-        let shape = match *workgroups {
-            [flat] => tiles_of(graph, flat).ok_or_else(|| {
-                format!("`{}` does not count tiles along two axes, so there is nothing to group", graph[flat].name)
-            })?,
-            _ => workgroups.iter().map(|&dim| graph[dim].size).collect(),
-        };
-        let mut refusal = None;
+        let one_row = vec![graph.exprs_mut().constant(1), graph[workgroups[0]].size];
+        let (shape, mut outcome) = (shape_of(graph, workgroups).unwrap_or(one_row), Ok(()));
         let new = permute_workgroups(graph, workgroups, |graph, started, placed| {
-            order(graph, [started, placed], &shape).map_err(|message| refusal = Some(message)).unwrap_or_default()
+            // They are added again, in whichever direction the graph needs.
+            graph.take_transforms_of(|graph| outcome = order(graph, [started, placed], &shape))
         });
-        refusal.map_or(Ok(new), Err)
+        outcome.map(|()| new)
     })
 }
