@@ -6,6 +6,7 @@ use crate::{
     Value, View, count_points, limits,
 };
 use rustc_hash::FxHashSet;
+use std::cell::LazyCell;
 
 impl Findings {
     pub(super) fn check_kernel(&mut self, program: &Program, kernel: &Kernel) {
@@ -27,15 +28,16 @@ impl Findings {
     }
 
     fn check_convergence(&mut self, program: &Program, kernel: &Kernel) {
-        let varying = varying_values(program, kernel);
-        let branches =
-            kernel.body.all_ops().filter(|op| matches!(op.kind, OpKind::If(..)) && varying.contains(&op.operands[0]));
-        for op in branches.flat_map(|op| op.kind.blocks()).flat_map(Block::all_ops) {
-            if op.kind.is_convergent() {
-                self.report(
-                    &op.origin,
-                    "the whole workgroup must get here, but an enclosing `if` differs between its workitems",
-                );
+        // Following the values costs more than all the other checks, and most kernels have no need of it.
+        let varying = LazyCell::new(|| varying_values(program, kernel));
+        for branch in kernel.body.all_ops().filter(|op| matches!(op.kind, OpKind::If(..))) {
+            for op in branch.kind.blocks().into_iter().flat_map(Block::all_ops) {
+                if op.kind.is_convergent() && varying.contains(&branch.operands[0]) {
+                    self.report(
+                        &op.origin,
+                        "the whole workgroup must get here, but an enclosing `if` differs between its workitems",
+                    );
+                }
             }
         }
     }
