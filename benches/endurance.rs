@@ -11,6 +11,7 @@ type Generator = fn(usize) -> String;
 /// The allocators keep some of what is freed, so the first compilations do not count.
 const WARM_UP: u64 = 100;
 const PROGRAMS: u64 = 1000;
+const ROUNDS: usize = 5;
 const MOST_GROWTH_KIB: u64 = 2048;
 const MOST_RATIO: f64 = 15.0;
 
@@ -62,14 +63,19 @@ fn fused_maps(count: usize) -> String {
     format!("input t0: f32[256]\ndim i: 256\nflatten i -> t0\n{}", lines(count, line))
 }
 
-/// The least of three.
-fn seconds(body: &str) -> Outcome<f64> {
-    let program: Program = format!("ordinate 1\n{body}").parse()?;
-    (0..3).try_fold(f64::INFINITY, |least, _| {
-        let start = Instant::now();
-        ordinate::compile(&program, Target::default())?;
-        Ok(start.elapsed().as_secs_f64().min(least))
-    })
+/// The least time of each. They take turns, so that a slow spell of the machine does not fall on one alone.
+fn seconds(bodies: [String; 3]) -> Outcome<[f64; 3]> {
+    let programs: Vec<Program> =
+        bodies.iter().map(|body| format!("ordinate 1\n{body}").parse()).collect::<Result<_, _>>()?;
+    let mut least = [f64::INFINITY; 3];
+    for _ in 0..ROUNDS {
+        for (program, least) in programs.iter().zip(&mut least) {
+            let start = Instant::now();
+            ordinate::compile(program, Target::default())?;
+            *least = start.elapsed().as_secs_f64().min(*least);
+        }
+    }
+    Ok(least)
 }
 
 fn main() -> Outcome<()> {
@@ -89,8 +95,7 @@ fn main() -> Outcome<()> {
         ("fused maps", fused_maps, 20),
     ];
     for (name, generator, count) in kinds {
-        let [small, middle, large] = [1, 10, 100].map(|factor| seconds(&generator(factor * count)));
-        let (small, middle, large) = (small?, middle?, large?);
+        let [small, middle, large] = seconds([1, 10, 100].map(|factor| generator(factor * count)))?;
         let ratios = [middle / small, large / middle];
         println!(
             "{name}: {:.1} ms for {count}, and {ratios:.1?} times as long with each ten times as many",
