@@ -180,8 +180,8 @@ impl Target for Amdgpu {
 
     /// The assembly stops the vectoriser of loads, and the intrinsic stops the scheduler.
     fn end_region(&self, emitter: &Emitter<'_, '_>) -> Result<(), CodegenError> {
-        emitter.assembly("", &[], &[])?;
-        emitter.call("llvm.amdgcn.sched.barrier", &[], &[emitter.word(0).into()]).map(drop)
+        emitter.assembly_marker()?;
+        emitter.intrinsic_marker("llvm.amdgcn.sched.barrier", &[emitter.word(0).into()])
     }
 
     fn shuffle<'c>(

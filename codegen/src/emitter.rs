@@ -1,14 +1,16 @@
 //! Appending instructions to a module.
 
 use crate::CodegenError;
-use inkwell::attributes::AttributeLoc;
+use inkwell::attributes::{Attribute, AttributeLoc};
 use inkwell::basic_block::BasicBlock;
 use inkwell::builder::Builder;
 use inkwell::context::Context;
 use inkwell::intrinsics::Intrinsic;
 use inkwell::module::Module;
 use inkwell::types::BasicTypeEnum;
-use inkwell::values::{BasicMetadataValueEnum, BasicValueEnum, FunctionValue, IntValue, PhiValue, VectorValue};
+use inkwell::values::{
+    BasicMetadataValueEnum, BasicValueEnum, CallSiteValue, FunctionValue, IntValue, PhiValue, VectorValue,
+};
 use rustc_hash::FxHashMap;
 use std::cell::RefCell;
 
@@ -37,10 +39,19 @@ impl<'m, 'c> Emitter<'m, 'c> {
         overloads: &[BasicTypeEnum<'c>],
         arguments: &[BasicValueEnum<'c>],
     ) -> Result<Option<BasicValueEnum<'c>>, CodegenError> {
+        Ok(self.call_intrinsic(name, overloads, arguments)?.try_as_basic_value().basic())
+    }
+
+    fn call_intrinsic(
+        &self,
+        name: &str,
+        overloads: &[BasicTypeEnum<'c>],
+        arguments: &[BasicValueEnum<'c>],
+    ) -> Result<CallSiteValue<'c>, CodegenError> {
         let function = Intrinsic::find(name).and_then(|intrinsic| intrinsic.get_declaration(self.module, overloads));
         let function = function.ok_or_else(|| CodegenError::Llvm(format!("no intrinsic `{name}`")))?;
         let arguments: Vec<BasicMetadataValueEnum<'c>> = arguments.iter().map(|&argument| argument.into()).collect();
-        Ok(self.builder.build_call(function, &arguments, "")?.try_as_basic_value().basic())
+        Ok(self.builder.build_call(function, &arguments, "")?)
     }
 
     /// Calls an intrinsic that has a result.
@@ -60,12 +71,40 @@ impl<'m, 'c> Emitter<'m, 'c> {
         constraints: &[&str],
         operands: &[BasicValueEnum<'c>],
     ) -> Result<(), CodegenError> {
+        self.call_assembly(text, constraints, operands).map(drop)
+    }
+
+    /// Emits empty assembly, at which LLVM's vectoriser and instruction selector start afresh.
+    pub fn assembly_marker(&self) -> Result<(), CodegenError> {
+        self.call_assembly("", &[], &[]).map(|call| self.declare_marker(call))
+    }
+
+    /// Calls an intrinsic that only steers LLVM.
+    pub fn intrinsic_marker(&self, name: &str, arguments: &[BasicValueEnum<'c>]) -> Result<(), CodegenError> {
+        self.call_intrinsic(name, &[], arguments).map(|call| self.declare_marker(call))
+    }
+
+    /// Says that `call` touches no buffer. LLVM's sinking pass would otherwise run a capture analysis for each pair of a load
+    /// and a marker.
+    fn declare_marker(&self, call: CallSiteValue<'c>) {
+        // LLVM's encoding of `memory(inaccessiblemem: readwrite)`.
+        const INACCESSIBLE_ONLY: u64 = 0b11 << 2;
+        let memory = self.context.create_enum_attribute(Attribute::get_named_enum_kind_id("memory"), INACCESSIBLE_ONLY);
+        call.add_attribute(AttributeLoc::Function, memory);
+    }
+
+    fn call_assembly(
+        &self,
+        text: &str,
+        constraints: &[&str],
+        operands: &[BasicValueEnum<'c>],
+    ) -> Result<CallSiteValue<'c>, CodegenError> {
         let types: Vec<_> = operands.iter().map(|operand| operand.get_type().into()).collect();
         let (ty, constraints) =
             (self.context.void_type().fn_type(&types, false), [constraints, &["~{memory}"]].concat());
         let code = self.context.create_inline_asm(ty, text.to_owned(), constraints.join(","), true, false, None, false);
         let operands: Vec<_> = operands.iter().map(|&operand| operand.into()).collect();
-        Ok(self.builder.build_indirect_call(ty, code, &operands, "").map(drop)?)
+        Ok(self.builder.build_indirect_call(ty, code, &operands, "")?)
     }
 
     /// An `i32` constant.

@@ -82,9 +82,9 @@ pub trait Target: Send + Sync {
     /// Emits a barrier that orders the memory accesses of one wave.
     fn wave_barrier(&self, emitter: &Emitter<'_, '_>) -> Result<(), CodegenError>;
 
-    /// Emits something that costs no instruction, and that LLVM moves no access across.
+    /// Emits something that costs no instruction, and that bounds how much of a block LLVM weighs at once.
     fn end_region(&self, emitter: &Emitter<'_, '_>) -> Result<(), CodegenError> {
-        emitter.assembly("", &[], &[])
+        emitter.assembly_marker()
     }
 
     /// Emits a relaxed addition to an `i32` in global memory, which is atomic for the whole system.

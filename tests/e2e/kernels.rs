@@ -171,5 +171,8 @@ fn a_kernel_of_very_many_accesses_and_operations() {
     let expected: Vec<u32> = (0..64).map(|lane| 9000 * lane + 299 * 150).collect();
     crate::emulators()
         .for_each(|emulator| assert_eq!(words(&run_checked(&long, &emulator, inputs.clone())["y"]), expected));
-    assert!(crate::machine_code(&long, "sm_90".parse().unwrap()).contains("begin inline asm"));
+    let listings =
+        ordinate::Compiler::new("sm_90".parse().unwrap()).listings(true).compile(&long).unwrap().listings.unwrap();
+    assert!(listings.assembly.contains("begin inline asm"));
+    assert!(listings.llvm.contains("{ nounwind memory(inaccessiblemem: readwrite) }"));
 }
