@@ -10,6 +10,7 @@ use ordinate_ir::{AccessMode, Block, Buffer, BufferRole, Diagnostic, Op, OpKind,
 use ordinate_transforms::Machine;
 use ordinate_transforms::internal::{Input, LoweredKernel};
 use std::collections::HashMap;
+use std::ops::Range;
 
 /// LLVM's instruction selector compares every pair of accesses that nothing orders, and its scheduler slows with the length
 /// of a region. Ending the region after so many keeps their time in proportion to a kernel's length.
@@ -88,7 +89,14 @@ impl<'a, 'c> Body<'a, 'c> {
     /// Emits a block, and returns the elements that it yields.
     pub fn block(&mut self, block: &Block) -> Elements<'c> {
         let outer = self.indices.clone();
-        for (place, op) in block.ops.iter().enumerate() {
+        self.stretches(block)?;
+        self.indices = outer;
+        Ok(self.elements_of(&block.yields))
+    }
+
+    /// Emits the operations at `places` of a block.
+    pub fn ops(&mut self, block: &Block, places: Range<usize>) -> Result<(), CodegenError> {
+        for (place, op) in places.clone().zip(&block.ops[places]) {
             self.indices.position = op.origin.position;
             // What is computed from one operation's indices does not hold for the next's.
             let before = (!op.indices().is_empty()).then(|| self.indices.clone());
@@ -100,8 +108,7 @@ impl<'a, 'c> Body<'a, 'c> {
             self.define(&op.results, elements);
             self.add_to_region(op)?;
         }
-        self.indices = outer;
-        Ok(self.elements_of(&block.yields))
+        Ok(())
     }
 
     fn add_to_region(&mut self, op: &Op) -> Result<(), CodegenError> {

@@ -79,6 +79,16 @@ impl<'m, 'c> Emitter<'m, 'c> {
         self.call_assembly("", &[], &[]).map(|call| self.declare_marker(call))
     }
 
+    /// An `i32` that is the same in every lane, and whose value LLVM cannot see. On AMDGPU, `r` is a scalar register.
+    pub(crate) fn opaque_word(&self, value: u32) -> Result<IntValue<'c>, CodegenError> {
+        let ty = self.context.i32_type().fn_type(&[self.context.i32_type().into()], false);
+        let code = self.context.create_inline_asm(ty, String::new(), "=r,0".to_owned(), true, false, None, false);
+        let call = self.builder.build_indirect_call(ty, code, &[self.word(value).into()], "")?;
+        self.declare_marker(call);
+        let word = call.try_as_basic_value().basic().map(BasicValueEnum::into_int_value);
+        word.ok_or_else(|| CodegenError::Llvm("assembly gave no result".to_owned()))
+    }
+
     /// Calls an intrinsic that only steers LLVM.
     pub fn intrinsic_marker(&self, name: &str, arguments: &[BasicValueEnum<'c>]) -> Result<(), CodegenError> {
         self.call_intrinsic(name, &[], arguments).map(|call| self.declare_marker(call))

@@ -16,6 +16,7 @@ mod matrix;
 mod memory;
 mod semaphore;
 mod shuffle;
+mod stretch;
 mod target;
 mod values;
 mod vectors;

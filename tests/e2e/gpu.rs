@@ -40,6 +40,7 @@ fn operations_indices_and_control_flow() {
     kernels::check_operations(&gpu);
     kernels::check_wide_indices(&gpu);
     kernels::check_control_flow(&gpu);
+    kernels::check_long_block(&gpu);
 }
 
 #[test]

@@ -4,6 +4,7 @@ use crate::{program, run_checked, words};
 use ordinate::ir::Scalar;
 use ordinate::runtime::Device;
 use ordinate::{Emulator, Inputs, Target};
+use std::num::Wrapping;
 
 const ELEMENTS: usize = 128;
 
@@ -175,4 +176,56 @@ fn a_kernel_of_very_many_accesses_and_operations() {
         ordinate::Compiler::new("sm_90".parse().unwrap()).listings(true).compile(&long).unwrap().listings.unwrap();
     assert!(listings.assembly.contains("begin inline asm"));
     assert!(listings.llvm.contains("{ nounwind memory(inaccessiblemem: readwrite) }"));
+    assert!(listings.llvm.contains("label %stretch"));
+}
+
+/// The back end cuts so long a block into stretches. The first defines a value for each way that a later one can use it.
+pub fn check_long_block(device: &dyn Device) {
+    const STEPS: usize = 8400;
+    let chain =
+        String::from_iter((0..STEPS).map(|n| format!("%m{n} = mul %v{n}, %x\n%v{} = add %m{n}, %odd\n", n + 1)));
+    let long = program(&format!(
+        "input x: u32[128]\noutput y: u32[128]\nworkitem lane: 64\nregister r: 2\nloop k: 2
+         flatten (lane, r) -> x\nflatten (lane, r) -> y
+         kernel long grid (1) block (64) {{
+           %first = load x[lane, r]
+           %sum, %last = for k carry %v0 = %first, %before = %first {{
+             %x = load x[lane, r]
+             %odd = const u32 12345
+             %lane = coordinate u32 lane[lane]
+             %limit = const u32 20
+             %is_low = lt %lane, %limit
+             %used_inside = add %before, %odd
+             %yielded_inside = mul %before, %odd
+             %yielded = add %v0, %before
+             {chain}
+             %picked = if %is_low {{
+               %more = add %used_inside, %v{STEPS}
+               yield %more
+             }} else {{
+               yield %yielded_inside
+             }}
+             %next = add %picked, %v{STEPS}
+             store %next -> y[lane, r]
+             yield %next, %yielded
+           }}
+           %both = add %sum, %last
+           store %both -> y[lane, r]
+         }}"
+    ));
+    let inputs = Inputs::default().buffer("x", (0..128u32).flat_map(u32::to_le_bytes).collect());
+    let expected = (0..128u32).map(|x| {
+        let (is_low, x, odd) = (x / 2 < 20, Wrapping(x), Wrapping(12345));
+        let (sum, last) = (0..2).fold((x, x), |(start, before), _| {
+            let end = (0..STEPS).fold(start, |value, _| value * x + odd);
+            (end + if is_low { before + odd + end } else { before * odd }, start + before)
+        });
+        (sum + last).0
+    });
+    assert_eq!(words(&run_checked(&long, device, inputs)["y"]), Vec::from_iter(expected));
+}
+
+#[test]
+fn values_outlive_the_stretches_of_a_long_block() {
+    crate::emulators().for_each(|emulator| check_long_block(&emulator));
 }
