@@ -12,7 +12,8 @@ type Generator = fn(usize) -> String;
 const WARM_UP: u64 = 100;
 const PROGRAMS: u64 = 1000;
 const ROUNDS: usize = 5;
-const MOST_GROWTH_KIB: u64 = 2048;
+/// The heap settles within this. A leak of 256 bytes for each program exceeds it.
+const MOST_GROWTH_KIB: u64 = 250;
 const MOST_RATIO: f64 = 15.0;
 
 fn resident_kib() -> Outcome<u64> {

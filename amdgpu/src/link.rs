@@ -4,7 +4,12 @@
 use ordinate_codegen::CodegenError;
 use std::error::Error;
 use std::ffi::{CStr, CString, c_char, c_int};
+use std::hash::{BuildHasher, RandomState};
+use std::io::{self, ErrorKind, PipeReader, Read, Write};
+use std::os::fd::AsRawFd;
+use std::path::Path;
 use std::sync::{Mutex, PoisonError};
+use std::thread;
 
 unsafe extern "C" {
     fn ordinate_lld_link(arguments: *const *const c_char, count: usize, log: *mut c_char, log_capacity: usize)
@@ -31,16 +36,45 @@ fn run_lld(arguments: &[CString]) -> Result<(), String> {
     }
 }
 
+/// Reads up to `end`. A process that the host forks meanwhile holds the pipe open, so its closing is not waited for.
+fn read_until(mut pipe: PipeReader, end: &[u8]) -> io::Result<Vec<u8>> {
+    let (mut bytes, mut chunk) = (Vec::new(), [0; 8192]);
+    while !bytes.ends_with(end) {
+        match pipe.read(&mut chunk) {
+            Ok(0) => return Err(ErrorKind::UnexpectedEof.into()),
+            Ok(count) => bytes.extend(&chunk[..count]),
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
+    bytes.truncate(bytes.len() - end.len());
+    Ok(bytes)
+}
+
+/// LLD writes into a pipe, since for a regular file it would install signal handlers and lengthen a list that never shrinks.
+/// It runs on a new thread, since only a thread's end frees what it allocates for sections and symbols.
+fn link_file(input: &Path) -> Result<Vec<u8>, Box<dyn Error>> {
+    let (reader, mut writer) = io::pipe()?;
+    let output = format!("/proc/self/fd/{}", writer.as_raw_fd());
+    let words = ["ld.lld", "-shared", "--no-undefined", "--threads=1", "-o", &output].map(str::as_bytes);
+    let arguments = words.into_iter().chain([input.as_os_str().as_encoded_bytes()]).map(CString::new);
+    let arguments = arguments.collect::<Result<Vec<_>, _>>()?;
+    let end = RandomState::new().hash_one(input).to_le_bytes();
+    let linker = thread::Builder::new().name("ordinate-lld".to_owned()).spawn(move || {
+        let outcome = run_lld(&arguments);
+        writer.write_all(&end).map_err(|error| error.to_string()).and(outcome)
+    })?;
+    let image = read_until(reader, &end);
+    linker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+    Ok(image?)
+}
+
 pub(crate) fn link(object: &[u8]) -> Result<Vec<u8>, CodegenError> {
-    // LLD reads and writes files only.
-    let through_files = || -> Result<Vec<u8>, Box<dyn Error>> {
+    let through_a_file = || -> Result<Vec<u8>, Box<dyn Error>> {
         let folder = tempfile::tempdir()?;
-        let (input, output) = (folder.path().join("module.o"), folder.path().join("module.hsaco"));
+        let input = folder.path().join("module.o");
         std::fs::write(&input, object)?;
-        let flags = ["ld.lld", "-shared", "--no-undefined", "--threads=1", "-o"].map(str::as_bytes);
-        let paths = [&output, &input].map(|path| path.as_os_str().as_encoded_bytes());
-        run_lld(&flags.into_iter().chain(paths).map(CString::new).collect::<Result<Vec<_>, _>>()?)?;
-        Ok(std::fs::read(&output)?)
+        link_file(&input)
     };
-    through_files().map_err(|error| CodegenError::Link(error.to_string()))
+    through_a_file().map_err(|error| CodegenError::Link(error.to_string()))
 }

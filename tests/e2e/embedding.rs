@@ -112,3 +112,17 @@ fn a_session_moves_between_the_callers_buffers() {
     emulator.read(a.address, &mut found).unwrap();
     assert_eq!(words(&found), [0, 4, 3, 2, 1, 5]);
 }
+
+#[test]
+fn compiling_leaves_the_hosts_signals_alone() {
+    let program = ordinate::generate::permute(&[33, 70], &[1, 0], ordinate::ir::Scalar::F32).unwrap();
+    for target in Target::all() {
+        ordinate::compile(&program, target).unwrap();
+    }
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let caught = status.lines().find_map(|line| line.strip_prefix("SigCgt:")).unwrap();
+    let caught = u64::from_str_radix(caught.trim(), 16).unwrap();
+    for (name, number) in [("SIGINT", 2), ("SIGABRT", 6), ("SIGUSR1", 10), ("SIGTERM", 15)] {
+        assert_eq!(caught >> (number - 1) & 1, 0, "{name} has a handler");
+    }
+}
