@@ -18,24 +18,27 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod access;
 mod architecture;
 mod cache;
 mod checks;
-mod code_object;
 mod decode;
 mod error;
 mod isa;
+mod lanes;
 mod launch;
+mod load;
 mod machine;
 mod memory;
+mod object;
 mod report;
 
 pub use architecture::TARGETS;
 pub use cache::{CacheCounts, CacheModel, CacheParameters, CacheReport};
-pub use code_object::{ArgumentInfo, CodeObject, KernelInfo};
 pub use decode::DisassembledInstruction;
 pub use error::{CacheModelError, DecodeError, Fault, FaultKind, LoadError, MemoryError, RunError, Site};
 pub use launch::Launch;
-pub use machine::run_devices;
+pub use machine::{CodeObject, run_devices};
 pub use memory::Memory;
+pub use object::{ArgumentInfo, KernelInfo};
 pub use report::{Counters, GlobalAccess, Report};

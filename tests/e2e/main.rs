@@ -20,6 +20,7 @@ mod gemm;
 mod gpu;
 mod inputs;
 mod kernels;
+mod layers;
 mod limits;
 mod manifests;
 mod manual;

@@ -2,7 +2,7 @@
 
 use super::granules::{Granules, first_difference};
 use super::order::Past;
-use crate::machine::{Lanes, lanes_of};
+use crate::lanes::{Lanes, lanes_of};
 
 /// One lane's access. The default stands for none, and lies in every wave's past.
 #[derive(Clone, Copy, Default)]

@@ -7,11 +7,9 @@ mod granules;
 mod lds;
 mod order;
 mod pending;
-mod spin;
 mod writes;
 
 pub(crate) use lds::{LdsFinding, LdsShadow, LdsStamp};
 pub(crate) use order::{Acquires, Order};
 pub(crate) use pending::{Pending, Wait};
-pub(crate) use spin::Probe;
 pub(crate) use writes::{Conflict, PageShadow, Store, WriteShadow, Writer, WriterCache};

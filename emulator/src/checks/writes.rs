@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::granules::{Granules, first_difference};
 use super::order::Past;
-use crate::machine::Access;
+use crate::access::Access;
 use crate::memory::PAGE_BYTES;
 
 const LANE_BITS: u32 = 6;

@@ -22,7 +22,7 @@ pub(crate) struct Decoder<'a> {
 }
 
 impl<'a> Decoder<'a> {
-    pub(super) fn new(target: Target, low_bits: u32, statement: Statement<'a>) -> Self {
+    pub(crate) fn new(target: Target, low_bits: u32, statement: Statement<'a>) -> Self {
         Self {
             target,
             low_bits,
@@ -33,7 +33,7 @@ impl<'a> Decoder<'a> {
         }
     }
 
-    pub(super) fn finish(self) -> Result<Footprint, DecodeError> {
+    pub(crate) fn finish(self) -> Result<Footprint, DecodeError> {
         if let Some(operand) = self.operands.front() {
             return Err(operand.unsupported());
         }

@@ -20,7 +20,7 @@ unsafe extern "C" {
     fn LLVMInitializeAMDGPUDisassembler();
 }
 
-pub(super) struct Disassembler {
+pub(crate) struct Disassembler {
     context: LLVMDisasmContextRef,
     generation: Generation,
 }

@@ -4,7 +4,7 @@ use super::registers::{EXEC, FIRST_AGPR, FLAT_SCRATCH, File, M0, Registers, SCC,
 use crate::DecodeError;
 use crate::memory::{LDS_APERTURE, SCRATCH_APERTURE};
 
-pub(super) struct Statement<'a> {
+pub(crate) struct Statement<'a> {
     pub mnemonic: &'a str,
     /// The second mnemonic of a dual instruction, whose operands follow those of the first.
     pub partner: Option<&'a str>,
@@ -47,7 +47,7 @@ impl Operand<'_> {
     }
 }
 
-pub(super) fn parse(text: &str) -> Statement<'_> {
+pub(crate) fn parse(text: &str) -> Statement<'_> {
     let mut words = words(text);
     let mnemonic = words.next().unwrap_or_default();
     let mut statement = Statement { mnemonic, partner: None, operands: Vec::new(), modifiers: Vec::new() };
@@ -137,7 +137,7 @@ fn registers(text: &str) -> Option<Registers> {
 }
 
 /// A decimal or hexadecimal number of either sign.
-pub(super) fn integer(text: &str) -> Option<i64> {
+pub(crate) fn integer(text: &str) -> Option<i64> {
     let digits = text.strip_prefix('-').unwrap_or(text);
     let magnitude = match digits.strip_prefix("0x") {
         Some(digits) => u64::from_str_radix(digits, 16).ok()? as i64,

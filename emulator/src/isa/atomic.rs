@@ -3,7 +3,8 @@
 use half::{bf16, f16};
 
 use super::value::{Class, Value};
-use crate::machine::{Access, Context, Trap, Wave};
+use crate::access::Access;
+use crate::machine::{Context, Trap, Wave};
 
 #[derive(Clone, Copy)]
 pub(super) struct Atomic {

@@ -6,9 +6,10 @@ use super::atomic::{Atomic, AtomicRegisters};
 use super::source::Uniform;
 use super::transfer::{CachePolicy, Data, Format};
 use super::value::Value;
-use crate::decode::Traffic;
-use crate::decode::{Decoder, EXEC, File, Use};
-use crate::machine::{Access, Addresses, MAX_LANES, Space, Trap, Wave, lanes_of};
+use crate::access::{Access, Addresses, Space};
+use crate::decode::{Decoder, EXEC, File, Traffic, Use};
+use crate::lanes::{MAX_LANES, lanes_of};
+use crate::machine::{Trap, Wave};
 use crate::memory::SCRATCH_BUFFER;
 use crate::{DecodeError, FaultKind};
 

@@ -6,9 +6,9 @@ use super::source::Uniform;
 use super::value::Value;
 use crate::DecodeError;
 use crate::architecture::Generation;
-use crate::decode::Traffic;
-use crate::decode::{Decoder, EXEC, File, Use};
-use crate::machine::{MAX_LANES, Wave, lanes_of};
+use crate::decode::{Decoder, EXEC, File, Traffic, Use};
+use crate::lanes::{MAX_LANES, lanes_of};
+use crate::machine::Wave;
 
 pub(super) fn decode(mnemonic: &str, decoder: &mut Decoder) -> Option<Decoded> {
     Some(match mnemonic {

@@ -4,9 +4,10 @@ use super::Decoded;
 use super::atomic::{Atomic, AtomicRegisters};
 use super::transfer::{CachePolicy, Data, Format};
 use crate::DecodeError;
-use crate::decode::Traffic;
-use crate::decode::{Decoder, EXEC, File, Registers, Use};
-use crate::machine::{Access, MAX_LANES, Space, Trap, Wave, lanes_of};
+use crate::access::{Access, Space};
+use crate::decode::{Decoder, EXEC, File, Registers, Traffic, Use};
+use crate::lanes::{MAX_LANES, lanes_of};
+use crate::machine::{Trap, Wave};
 use crate::memory::{LDS_APERTURE, SCRATCH_APERTURE};
 
 pub(super) fn decode(mnemonic: &str, decoder: &mut Decoder) -> Option<Decoded> {

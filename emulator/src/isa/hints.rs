@@ -2,8 +2,7 @@
 
 use super::transfer::CachePolicy;
 use super::{Decoded, on_wave};
-use crate::decode::Decoder;
-use crate::decode::Traffic;
+use crate::decode::{Decoder, Traffic};
 
 pub(super) fn decode(mnemonic: &str, decoder: &mut Decoder) -> Option<Decoded> {
     match mnemonic {

@@ -5,9 +5,10 @@ use smallvec::{SmallVec, smallvec};
 use super::Decoded;
 use super::atomic::{Atomic, AtomicRegisters};
 use super::transfer::{Data, Format};
-use crate::decode::Traffic;
-use crate::decode::{Decoder, EXEC, File, Use};
-use crate::machine::{Access, Addresses, Lanes, MAX_LANES, Space, Trap, Wave};
+use crate::access::{Access, Addresses, Space};
+use crate::decode::{Decoder, EXEC, File, Traffic, Use};
+use crate::lanes::{Lanes, MAX_LANES};
+use crate::machine::{Trap, Wave};
 use crate::{DecodeError, FaultKind};
 
 pub(super) fn decode(mnemonic: &str, decoder: &mut Decoder) -> Option<Decoded> {

@@ -22,15 +22,9 @@ mod value;
 mod vector;
 mod waits;
 
-pub(crate) use matrix::MatrixStaging;
-pub(crate) use vector::Staging;
-
 use crate::DecodeError;
 use crate::decode::Decoder;
-use crate::machine::{Context, Trap, Wave};
-
-/// Executes one decoded instruction on a wave.
-pub(crate) type Action = Box<dyn Fn(&mut Wave, &mut Context) -> Result<(), Box<Trap>> + Send + Sync>;
+use crate::machine::{Action, Wave};
 
 type Decoded = Result<Action, DecodeError>;
 

@@ -5,7 +5,8 @@ use super::value::Value;
 use super::{Decoded, on_wave};
 use crate::FaultKind;
 use crate::decode::{Decoder, EXEC, File, M0, Use};
-use crate::machine::{Trap, lanes_of};
+use crate::lanes::lanes_of;
+use crate::machine::Trap;
 
 pub(super) fn decode(mnemonic: &str, decoder: &mut Decoder) -> Option<Decoded> {
     Some(match mnemonic {

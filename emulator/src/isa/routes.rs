@@ -1,7 +1,7 @@
 //! Patterns of movement between lanes, and what a lane gets when its source is missing.
 
 use crate::decode::Decoder;
-use crate::machine::{Lanes, MAX_LANES};
+use crate::lanes::{Lanes, MAX_LANES};
 
 const NOWHERE: u8 = MAX_LANES as u8;
 

@@ -4,8 +4,7 @@ use super::Decoded;
 use super::source::Uniform;
 use super::transfer::{CachePolicy, Format};
 use super::value::Value;
-use crate::decode::Traffic;
-use crate::decode::{Decoder, File, Term, Use};
+use crate::decode::{Decoder, File, Term, Traffic, Use};
 
 pub(super) fn decode(mnemonic: &str, decoder: &mut Decoder) -> Option<Decoded> {
     Some(load(decoder, Format::parse_scalar(mnemonic.strip_prefix("s_load_")?)?))

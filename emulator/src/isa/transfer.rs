@@ -2,7 +2,8 @@
 
 use crate::DecodeError;
 use crate::decode::{Decoder, File, Use};
-use crate::machine::{Lanes, MAX_LANES, Trap, Wave, lanes_of};
+use crate::lanes::{Lanes, MAX_LANES, lanes_of};
+use crate::machine::{Trap, Wave};
 
 /// The modifiers that choose a cache level or a scope. Memory here is always coherent.
 #[derive(Clone, Copy)]

@@ -1,7 +1,7 @@
 //! Counts LDS bank conflicts.
 
-use super::wave::{Lanes, MAX_LANES, lanes_of};
 use crate::architecture::BankRules;
+use crate::lanes::{Lanes, MAX_LANES, lanes_of};
 
 /// A misaligned access of 16 bytes touches five dwords.
 const MAX_DWORDS_PER_LANE: usize = 5;

@@ -1,15 +1,15 @@
 //! What an instruction can reach beyond its wave's registers. Every memory access passes through
 //! here to be checked and counted.
 
-use super::access::{change_number, lane_bytes, set_lane_bytes, sized};
 use super::banks::Banks;
 use super::barrier::Barrier;
 use super::dispatch::Dispatch;
-use super::{Access, Lanes, POISON, Space, Trap, Wave, lanes_of};
+use super::{MatrixStaging, POISON, Staging, Trap, Wave};
+use crate::access::{Access, Space, change_number, lane_bytes, set_lane_bytes, sized};
 use crate::cache::Recorder;
 use crate::checks::{LdsShadow, Order, WriterCache};
 use crate::decode::RegisterCounts;
-use crate::isa::{MatrixStaging, Staging};
+use crate::lanes::{Lanes, lanes_of};
 use crate::{Fault, FaultKind, Report, Site};
 
 pub(crate) struct Context<'a> {

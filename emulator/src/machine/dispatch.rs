@@ -8,11 +8,11 @@ use super::shared::Shared;
 use super::wave::Wave;
 use crate::architecture::{Generation, MAX_WORKGROUP_SIZE};
 use crate::cache::Caches;
-use crate::code_object::{Kernel, UserSgpr};
 use crate::decode::{EXEC, TTMP};
 use crate::memory::{
     IMAGE_BASE, KERNARG_BASE, LDS_APERTURE, PACKET_BASE, Region, SCRATCH_APERTURE, SCRATCH_BUFFER, same_window,
 };
+use crate::object::{Kernel, UserSgpr};
 use crate::{CodeObject, Fault, FaultKind, Launch, Memory, RunError, Site};
 
 /// One for each 32 bytes of [`Memory::LIMIT`]. So many take minutes, and a whole grid would take years.

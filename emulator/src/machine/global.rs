@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
-use super::access::{change_number, lane_bytes, set_lane_bytes};
 use super::dispatch::Dispatch;
-use super::{Access, Context, Lanes, POISON, Trap, Wave, lanes_of};
+use super::{Context, POISON, Trap, Wave};
+use crate::access::{Access, change_number, lane_bytes, set_lane_bytes};
 use crate::checks::{Conflict, PageShadow, Store, Writer};
+use crate::lanes::{Lanes, lanes_of};
 use crate::memory::Region;
 use crate::{FaultKind, GlobalAccess, MemoryError};
 

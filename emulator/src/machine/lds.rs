@@ -2,10 +2,11 @@
 
 use multiversion::multiversion;
 
-use super::access::{change_number, lane_bytes, set_lane_bytes};
-use super::{Access, Context, Lanes, MAX_LANES, Trap, Wave, lanes_of};
+use super::{Context, Trap, Wave};
 use crate::FaultKind;
+use crate::access::{Access, change_number, lane_bytes, set_lane_bytes};
 use crate::checks::{LdsFinding, LdsStamp};
+use crate::lanes::{Lanes, MAX_LANES, lanes_of};
 
 /// An access that is within bounds, and has been counted.
 struct Admitted {

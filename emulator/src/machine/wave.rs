@@ -5,13 +5,9 @@ use multiversion::multiversion;
 use super::POISON;
 use super::dispatch::Dispatch;
 use crate::checks::Pending;
-use crate::code_object::{Descriptor, FloatMode};
 use crate::decode::{EXEC, FIRST_AGPR, SCALAR_SLOTS, SCC};
-
-pub(crate) const MAX_LANES: usize = 64;
-
-/// One vector register.
-pub(crate) type Lanes = [u32; MAX_LANES];
+use crate::lanes::{Lanes, MAX_LANES, lanes_of};
+use crate::object::{Descriptor, FloatMode};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Status {
@@ -39,16 +35,6 @@ pub(crate) struct Wave {
     pub vectors: Vec<Lanes>,
     /// The scratch memory of each lane, one after another.
     pub scratch: Vec<u8>,
-}
-
-/// The positions of the set bits of `mask`, in rising order.
-#[inline]
-pub(crate) fn lanes_of(mut mask: u64) -> impl Iterator<Item = usize> + Clone {
-    std::iter::from_fn(move || {
-        let lane = (mask != 0).then(|| mask.trailing_zeros() as usize % MAX_LANES);
-        mask &= mask.wrapping_sub(1);
-        lane
-    })
 }
 
 #[multiversion(targets("x86_64+avx2"), dispatcher = "direct")]

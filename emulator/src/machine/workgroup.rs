@@ -1,9 +1,9 @@
 //! Runs the waves of one workgroup, a turn at a time.
 
 use super::dispatch::Dispatch;
-use super::{Context, Status, Trap, Wave};
-use crate::checks::Probe;
-use crate::decode::{Instruction, Use};
+use super::spin::Probe;
+use super::{Context, Instruction, Status, Trap, Wave};
+use crate::decode::Use;
 use crate::{Fault, FaultKind, Report, Site};
 
 /// A wave yields after this many instructions, so that one which polls another cannot starve it.

@@ -4,7 +4,7 @@
 
 use super::form::{Form, Format};
 use crate::architecture::{Generation, Target};
-use crate::machine::MAX_LANES;
+use crate::lanes::MAX_LANES;
 
 /// The rows of D that are computed together.
 pub(super) const TILE_ROWS: usize = 4;

@@ -7,14 +7,12 @@ mod product;
 
 use half::f16;
 
-pub(crate) use numbers::MatrixStaging;
-
 use super::Decoded;
 use super::source::Uniform;
 use super::value::Value;
 use crate::DecodeError;
 use crate::decode::{Decoder, File, Term, Use};
-use crate::machine::MAX_LANES;
+use crate::lanes::MAX_LANES;
 use form::{Form, Format};
 use layout::{Broadcast, Layout};
 use product::{Addend, Factor, Product};

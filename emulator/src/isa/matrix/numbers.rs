@@ -3,18 +3,8 @@
 use half::{bf16, f16};
 
 use super::form::Format;
-use crate::machine::{Lanes, MAX_LANES};
-
-/// One element of each lane.
-pub(super) type Item<T> = [T; MAX_LANES];
-
-/// A, B and the sums, unpacked. They are kept between instructions, so that none has to clear them.
-#[derive(Default)]
-pub(crate) struct MatrixStaging {
-    integers: [Vec<Item<i32>>; 3],
-    singles: [Vec<Item<f32>>; 3],
-    doubles: [Vec<Item<f64>>; 3],
-}
+use crate::lanes::{Lanes, MAX_LANES};
+use crate::machine::{Item, MatrixStaging};
 
 /// A type that sums are kept in. Its functions are inlined into code for the host's vector instructions.
 pub(super) trait Sum: Copy + Default + 'static {

@@ -4,9 +4,10 @@ use multiversion::multiversion;
 
 use super::form::Format;
 use super::layout::{Layout, TILE_COLUMNS, TILE_ROWS, Tile};
-use super::numbers::{Item, MatrixStaging, Sum};
-use crate::code_object::Flush;
-use crate::machine::{Lanes, MAX_LANES, Trap, Wave};
+use super::numbers::Sum;
+use crate::lanes::{Lanes, MAX_LANES};
+use crate::machine::{Item, MatrixStaging, Trap, Wave};
+use crate::object::Flush;
 use crate::{DecodeError, FaultKind};
 
 /// A or B.

@@ -1,11 +1,11 @@
 //! Data-parallel primitives: one source of a vector operation comes from another lane.
 
 use super::operands::{Location, Source};
-use super::operation::Planes;
 use crate::DecodeError;
 use crate::decode::Decoder;
 use crate::isa::routes::{self, Fetch, Route};
-use crate::machine::{MAX_LANES, Wave};
+use crate::lanes::{MAX_LANES, Planes};
+use crate::machine::Wave;
 
 pub(super) struct Dpp {
     /// The position of the source that moves.

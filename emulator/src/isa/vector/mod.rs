@@ -18,12 +18,12 @@ use super::source::Uniform;
 use super::value::{Type, Value};
 use super::{Decoded, aliases};
 use crate::decode::{Decoder, EXEC, FIRST_AGPR, File, M0, Use, VCC};
-use crate::machine::{Context, MAX_LANES, Trap, Wave};
+use crate::machine::{Context, Staging, Trap, Wave};
 use crate::{DecodeError, FaultKind};
 use dpp::Dpp;
 use modes::OutputModifiers;
 use operands::{Destination, Location, Selectors, Source};
-use operation::{Compute, Half, Inputs, MaskIn, MaskOut, Operation, Planes};
+use operation::{Compute, Half, Inputs, MaskIn, MaskOut, Operation};
 use plain::Plain;
 
 const TABLES: [fn(&str) -> Option<Operation>; 6] =
@@ -109,19 +109,6 @@ fn dual(first: Operation, partner: &str, decoder: &mut Decoder) -> Decoded {
         second.commit(&second.operands, outcomes[1], wave, b);
         Ok(())
     }))
-}
-
-/// Room for an instruction's operands and result, so that executing one allocates nothing.
-#[repr(align(64))]
-pub(crate) struct Staging {
-    sources: [Planes; 3],
-    result: Planes,
-}
-
-impl Staging {
-    pub fn new() -> Self {
-        Self { sources: [[[0; MAX_LANES]; 2]; 3], result: [[0; MAX_LANES]; 2] }
-    }
 }
 
 #[derive(Clone, Copy)]

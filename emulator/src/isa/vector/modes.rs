@@ -2,10 +2,10 @@
 
 use half::f16;
 
-use super::operation::Planes;
-use crate::code_object::{FloatMode, Flush};
 use crate::decode::Decoder;
 use crate::isa::value::{Class, Float, Type};
+use crate::lanes::Planes;
+use crate::object::{FloatMode, Flush};
 
 #[inline]
 pub(super) fn flush(of: Type, mode: &FloatMode) -> Flush {

@@ -4,13 +4,14 @@ use half::f16;
 use multiversion::multiversion;
 
 use super::modes;
-use super::operation::{Half, Operation, Planes};
+use super::operation::{Half, Operation};
 use crate::DecodeError;
-use crate::code_object::FloatMode;
 use crate::decode::{Decoder, File, Term, Use};
 use crate::isa::source::Uniform;
 use crate::isa::value::{Type, Value};
-use crate::machine::{Lanes, MAX_LANES, Wave};
+use crate::lanes::{Lanes, MAX_LANES, Planes};
+use crate::machine::Wave;
+use crate::object::FloatMode;
 
 /// A byte, a word or all of a register.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -3,10 +3,7 @@
 use multiversion::multiversion;
 
 use crate::isa::value::{Type, Value};
-use crate::machine::Lanes;
-
-/// A value of up to 64 bits in every lane, low dwords first.
-pub(super) type Planes = [Lanes; 2];
+use crate::lanes::{Lanes, Planes};
 
 pub(super) struct Inputs<'a> {
     pub sources: [[&'a Lanes; 2]; 3],

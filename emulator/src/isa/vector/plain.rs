@@ -1,11 +1,12 @@
 //! A short way through the commonest vector instructions: those that write whole registers, while
 //! no mode changes their values or their register numbers.
 
+use super::Bound;
 use super::operands::{Location, Source};
-use super::operation::{Inputs, Planes};
-use super::{Bound, Staging};
+use super::operation::Inputs;
 use crate::isa::value::Class;
-use crate::machine::{Lanes, MAX_LANES, Wave};
+use crate::lanes::{Lanes, MAX_LANES, Planes};
+use crate::machine::{Staging, Wave};
 
 pub(super) struct Plain {
     sources: [Fetch; 3],

@@ -1,14 +1,15 @@
 //! GFX12's float instructions on scalar registers. Each computes what one lane of its vector twin does.
 
+use super::lookup;
 use super::modes::OutputModifiers;
 use super::operands::{Location, Selectors, Source};
 use super::operation::{Inputs, MaskOut, Operation};
-use super::{Staging, lookup};
 use crate::DecodeError;
 use crate::decode::{Decoder, File, SCC, Use};
 use crate::isa::Decoded;
 use crate::isa::source::Uniform;
 use crate::isa::value::Value;
+use crate::machine::Staging;
 
 pub(super) fn decode(mnemonic: &str, decoder: &mut Decoder) -> Option<Decoded> {
     let name = mnemonic.strip_prefix("v_s_").or_else(|| mnemonic.strip_prefix("s_"))?;

@@ -23,7 +23,7 @@ const MAY_HAVE_SRAM_ECC: u32 = 0x400;
 const R_AMDGPU_ABS64: u32 = 3;
 const R_AMDGPU_RELATIVE64: u32 = 13;
 
-pub(super) struct Elf<'data> {
+pub(crate) struct Elf<'data> {
     file: ElfFile64<'data, LittleEndian>,
     /// In order of address, without overlap.
     segments: Vec<Segment<'data>>,

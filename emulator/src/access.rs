@@ -1,6 +1,6 @@
 //! One wave's access to one memory, and how its bytes map to registers.
 
-use super::wave::{Lanes, MAX_LANES};
+use crate::lanes::{Lanes, MAX_LANES};
 
 /// The memory that an address refers to.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -37,11 +37,11 @@ macro_rules! sized {
     };
 }
 
-pub(super) use sized;
+pub(crate) use sized;
 
 /// The low bytes of one lane of `registers`.
 #[inline(always)]
-pub(super) fn lane_bytes<const BYTES: usize>(registers: &[Lanes], lane: usize) -> [u8; BYTES] {
+pub(crate) fn lane_bytes<const BYTES: usize>(registers: &[Lanes], lane: usize) -> [u8; BYTES] {
     let mut bytes = [0; BYTES];
     for dword in 0..BYTES.div_ceil(4) {
         let length = BYTES.min(4);
@@ -52,7 +52,7 @@ pub(super) fn lane_bytes<const BYTES: usize>(registers: &[Lanes], lane: usize) -
 
 /// Fills one lane of `registers` from the start of `bytes`, extending with zeros to a whole register.
 #[inline(always)]
-pub(super) fn set_lane_bytes<const BYTES: usize>(registers: &mut [Lanes], lane: usize, bytes: &[u8]) {
+pub(crate) fn set_lane_bytes<const BYTES: usize>(registers: &mut [Lanes], lane: usize, bytes: &[u8]) {
     let bytes = &bytes[..BYTES];
     for dword in 0..BYTES.div_ceil(4) {
         let (length, mut word) = (BYTES.min(4), [0; 4]);
@@ -62,7 +62,7 @@ pub(super) fn set_lane_bytes<const BYTES: usize>(registers: &mut [Lanes], lane: 
 }
 
 /// Replaces a little-endian number of 4 or 8 bytes by `change` of it, and says whether that differs.
-pub(super) fn change_number(bytes: &mut [u8], change: impl FnOnce(u64) -> u64) -> bool {
+pub(crate) fn change_number(bytes: &mut [u8], change: impl FnOnce(u64) -> u64) -> bool {
     let mut old = [0; 8];
     old[..bytes.len()].copy_from_slice(bytes);
     bytes.copy_from_slice(&change(u64::from_le_bytes(old)).to_le_bytes()[..bytes.len()]);

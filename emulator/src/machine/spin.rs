@@ -3,8 +3,9 @@
 //! The wave must come back to an instruction with the same values in every register that can steer
 //! it or reach memory. Other registers, such as a count of attempts, may change.
 
-use crate::decode::{File, Instruction, Registers, SCALAR_SLOTS, Use, VECTOR_SLOTS};
-use crate::machine::{Lanes, Wave};
+use super::{Instruction, Wave};
+use crate::decode::{File, Registers, SCALAR_SLOTS, Use, VECTOR_SLOTS};
+use crate::lanes::Lanes;
 
 /// Slots of both files: the scalar ones, then the vector ones.
 const SLOTS: usize = SCALAR_SLOTS + VECTOR_SLOTS;

@@ -8,7 +8,7 @@ use crate::LoadError;
 const MAX_KERNARG_BYTES: u32 = 1 << 20;
 
 #[derive(Deserialize)]
-pub(super) struct Metadata {
+pub(crate) struct Metadata {
     #[serde(rename = "amdhsa.kernels")]
     pub kernels: Vec<KernelMetadata>,
     #[serde(rename = "amdhsa.target", default)]
@@ -65,7 +65,7 @@ impl Metadata {
     }
 }
 
-pub(super) fn parse(note: &[u8]) -> Result<Metadata, LoadError> {
+pub(crate) fn parse(note: &[u8]) -> Result<Metadata, LoadError> {
     let metadata: Metadata = rmp_serde::from_slice(note)
         .map_err(|error| LoadError::Malformed(format!("its metadata is unreadable: {error}")))?;
     for kernel in &metadata.kernels {

@@ -1,0 +1,94 @@
+//! The executable instructions of a code object.
+
+use std::collections::BTreeMap;
+
+use super::{Context, Trap, Wave};
+use crate::decode::{DisassembledInstruction, Footprint, FunctionCode, RegisterCounts};
+
+/// Executes one decoded instruction on a wave.
+pub(crate) type Action = Box<dyn Fn(&mut Wave, &mut Context) -> Result<(), Box<Trap>> + Send + Sync>;
+
+pub(crate) struct Instruction {
+    pub action: Action,
+    /// The smallest allocation that holds every register it reads or writes.
+    pub needs: RegisterCounts,
+    pub footprint: Footprint,
+    /// Its position in the program.
+    pub index: u32,
+    pub address: u64,
+    pub listing: DisassembledInstruction,
+}
+
+impl Instruction {
+    fn function_address(&self) -> u64 {
+        self.address - self.listing.offset
+    }
+}
+
+/// All the functions of a code object.
+pub(crate) struct Program {
+    /// In order of address.
+    instructions: Vec<Instruction>,
+    first_address: u64,
+    /// For each dword from `first_address`, the index of the instruction that starts there.
+    starts: Vec<u32>,
+    function_names: BTreeMap<u64, String>,
+    pub uses_agprs: bool,
+}
+
+const NO_INSTRUCTION: u32 = u32::MAX;
+
+impl Program {
+    /// `functions` without their instructions. They are in order of address and do not overlap.
+    pub fn new(functions: &[FunctionCode]) -> Self {
+        Self {
+            instructions: Vec::new(),
+            first_address: functions.first().map_or(0, |function| function.address),
+            starts: Vec::new(),
+            function_names: functions.iter().map(|f| (f.address, f.name.to_owned())).collect(),
+            uses_agprs: false,
+        }
+    }
+
+    /// The index that the next instruction gets.
+    pub fn next_index(&self) -> u32 {
+        self.instructions.len() as u32
+    }
+
+    pub fn push(&mut self, instruction: Instruction) {
+        let dword = (instruction.address - self.first_address) / 4;
+        self.starts.resize(dword as usize, NO_INSTRUCTION);
+        self.starts.push(self.next_index());
+        self.uses_agprs |= instruction.needs.agprs > 0;
+        self.instructions.push(instruction);
+    }
+
+    /// The instruction that starts at `address`.
+    #[inline]
+    pub fn at(&self, address: u64) -> Option<&Instruction> {
+        let dword = address.wrapping_sub(self.first_address) / 4;
+        let index = *self.starts.get(dword as usize)?;
+        self.instructions.get(index as usize).filter(|found| found.address == address)
+    }
+
+    /// The same, and quicker if that is the one after `previous`.
+    #[inline]
+    pub fn following(&self, previous: &Instruction, address: u64) -> Option<&Instruction> {
+        let next = self.instructions.get(previous.index as usize + 1);
+        next.filter(|next| next.address == address).or_else(|| self.at(address))
+    }
+
+    pub fn instruction(&self, index: u32) -> &Instruction {
+        &self.instructions[index as usize]
+    }
+
+    /// The instructions of the function whose entry is `address`.
+    pub fn function_at(&self, address: u64) -> impl Iterator<Item = &Instruction> {
+        let first = self.instructions.partition_point(|other| other.address < address);
+        self.instructions[first..].iter().take_while(move |i| i.function_address() == address)
+    }
+
+    pub fn function_name(&self, instruction: &Instruction) -> &str {
+        &self.function_names[&instruction.function_address()]
+    }
+}
