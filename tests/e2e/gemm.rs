@@ -395,3 +395,16 @@ fn the_remaps_give_the_misses_that_their_footprints_predict() {
     let lines = |rows: u64, pairs: u64, dies_on_a_line_of_d: u64| 4 * 64 * (rows + pairs) + 4096 * dies_on_a_line_of_d;
     assert_eq!(misses, [lines(8, 4, 2), lines(2, 8, 1), lines(2, 8, 1), lines(4, 4, 1)]);
 }
+
+#[test]
+fn products_are_right_for_a_machine_with_narrow_vectors() {
+    for (index, (scalar, layout)) in TYPES.into_iter().flat_map(|scalar| layouts().map(|own| (scalar, own))).enumerate()
+    {
+        let target = amd_targets().cycle().nth(index).unwrap();
+        let (mut case, mut machine) = (Case::new([64, 72, 40], scalar), target.machine());
+        (case.gemm.layout, machine.vector_bytes) = (layout, [4, 8][index % 2]);
+        let mut program = case.gemm.program().unwrap();
+        Pipeline::standard().run(&mut program, &machine).unwrap();
+        case.check_result(&run_checked(&program, &Emulator::with_target(target), case.inputs()));
+    }
+}

@@ -109,8 +109,7 @@ impl Tiling {
         let mut rest = bits(axis, self.instruction.shape()[axis].ilog2()..self.tile[axis].ilog2()).into_iter();
         let mut take = |count: u64| -> Vec<Bit> { rest.by_ref().take(count.ilog2() as usize).collect() };
         // Where a lane is a unit of its own, it takes neighbours, which one access moves.
-        let neighbours =
-            if self.instruction.lanes() == 1 { self.fragments(axis).min(16 / self.element_bytes) } else { 1 };
+        let neighbours = if self.instruction.lanes() == 1 { self.fragments(axis).min(self.widest_vector) } else { 1 };
         let (near, units) = (take(neighbours), take(self.units[axis]));
         [[near, take(self.fragments(axis) / neighbours)].concat(), units, take(self.waves[axis])]
     }
@@ -158,7 +157,7 @@ impl Tiling {
         let axes = if factor.is_along_sum { [K, side] } else { [side, K] };
         let [mut fast, mut slow] = axes.map(|axis| bits(axis, 0..self.tile[axis].ilog2()).into_iter());
         let held = (self.tile[side] * self.tile[K] / self.workitems()).ilog2() as usize;
-        let (vector, widest) = (factor.vector.ilog2() as usize, (16 / self.element_bytes).ilog2() as usize);
+        let (vector, widest) = (factor.vector.ilog2() as usize, self.widest_vector.ilog2() as usize);
         // To turn the tile, each workitem takes a block, and neighbours complete its rows in LDS. A copy cannot turn a block.
         let (along, across, completed) = match (lds_axis != axes[0], self.is_async) {
             (false, _) => (vector.min(held), 0, 0),

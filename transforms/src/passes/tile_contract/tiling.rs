@@ -58,6 +58,8 @@ pub(super) struct Tiling {
     /// The instructions along `k` that one read of LDS serves.
     pub steps: u64,
     pub element_bytes: u64,
+    /// The most elements that one access moves.
+    pub widest_vector: u64,
 }
 
 /// The tiles of the result that are tried in turn. The last is the least that a large problem gets.
@@ -154,8 +156,19 @@ impl Tiling {
         let steps = widest.min(depth / least[2] / 2).max(1);
         let stages = hints.stages.map_or(if is_async { 3 } else { 2 }, u64::from);
         let tile = [rows, columns, depth];
-        let tiling =
-            Self { instruction, tile, waves, units, wave_size, stages, is_async, loads_matrices, steps, element_bytes };
+        let tiling = Self {
+            instruction,
+            tile,
+            waves,
+            units,
+            wave_size,
+            stages,
+            is_async,
+            loads_matrices,
+            steps,
+            element_bytes,
+            widest_vector: machine.vector_elements(product.scalar.bytes()) as u64,
+        };
         let most_held = limits::VALUE_ELEMENTS as u64;
         let needs = [
             (workitems, "workitems", limits::WORKITEMS as u64),
