@@ -97,6 +97,8 @@ impl<'c> Emitter<'_, 'c> {
                 Arithmetic::Add => builder.build_float_add(a, b, "")?.into(),
                 Arithmetic::Sub => builder.build_float_sub(a, b, "")?.into(),
                 Arithmetic::Mul => builder.build_float_mul(a, b, "")?.into(),
+                Arithmetic::Div => builder.build_float_div(a, b, "")?.into(),
+                Arithmetic::Sqrt => intrinsic("llvm.sqrt")?,
                 Arithmetic::Fma => intrinsic("llvm.fma")?,
                 Arithmetic::Min => intrinsic("llvm.minimumnum")?,
                 Arithmetic::Max => intrinsic("llvm.maximumnum")?,

@@ -38,6 +38,7 @@ fn random_transforms_and_expressions() {
 fn operations_indices_and_control_flow() {
     let gpu = gpu();
     kernels::check_operations(&gpu);
+    kernels::check_rounding(&gpu);
     kernels::check_wide_indices(&gpu);
     kernels::check_control_flow(&gpu);
     kernels::check_long_block(&gpu);

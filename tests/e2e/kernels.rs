@@ -4,6 +4,8 @@ use crate::{program, run_checked, words};
 use ordinate::ir::Scalar;
 use ordinate::runtime::Device;
 use ordinate::{Emulator, Inputs, Target};
+use rand_xoshiro::Xoshiro256PlusPlus;
+use rand_xoshiro::rand_core::{RngCore, SeedableRng};
 use std::num::Wrapping;
 
 const ELEMENTS: usize = 128;
@@ -40,6 +42,9 @@ fn every_operation(scalar: Scalar) -> ordinate::ir::Program {
                 .into_iter()
                 .filter(|_| scalar != Scalar::Bf16),
         );
+    }
+    if matches!(scalar, Scalar::F16 | Scalar::F32 | Scalar::F64) {
+        operations.extend(["div %a, %b", "sqrt %a"].map(|op| format!("%r = {op}")));
     }
     if scalar.is_integer() {
         operations.extend(["and", "or", "xor"].map(|op| format!("%r = {op} %a, %b")));
@@ -79,6 +84,45 @@ fn every_operation_compiles_for_every_target() {
     for (target, scalar) in Target::all().flat_map(|target| Scalar::storable().map(move |scalar| (target, scalar))) {
         assert_eq!(ordinate::compile(&every_operation(scalar), target).unwrap().manifest.kernels.len(), 1);
     }
+}
+
+/// Random bits reach every exponent, and the host's results are those of IEEE 754.
+pub fn check_rounding(device: &dyn Device) {
+    const COUNT: usize = 1 << 16;
+    for scalar in [Scalar::F16, Scalar::F32, Scalar::F64] {
+        let buffers = [("input", "a"), ("input", "b"), ("output", "quotient"), ("output", "third"), ("output", "root")]
+            .map(|(role, name)| format!("{role} {name}: {scalar}[{COUNT}]\npass i -> {name}\n"))
+            .concat();
+        let program = program(&format!(
+            "dim i: {COUNT}\n{buffers}map rounding {{
+               %a = load a[i]\n%b = load b[i]\n%three = const {scalar} 3
+               %quotient = div %a, %b\n%third = div %a, %three\n%root = sqrt %a
+               store %quotient -> quotient[i]\nstore %third -> third[i]\nstore %root -> root[i]
+             }}"
+        ));
+        let mut random = Xoshiro256PlusPlus::seed_from_u64(1);
+        let [mut a, mut b] = [(); 2].map(|()| vec![0; COUNT * scalar.bytes()]);
+        [&mut a, &mut b].into_iter().for_each(|bytes| random.fill_bytes(bytes));
+        let contents = run_checked(&program, device, Inputs::default().buffer("a", a).buffer("b", b));
+        for index in 0..COUNT {
+            let number = |name: &str| scalar.to_f64(scalar.read(&contents[name], index));
+            let (a, b) = (number("a"), number("b"));
+            let exact = match scalar {
+                Scalar::F32 => [a as f32 / b as f32, a as f32 / 3.0, (a as f32).sqrt()].map(f64::from),
+                _ => [a / b, a / 3.0, a.sqrt()],
+            };
+            for (name, exact) in ["quotient", "third", "root"].into_iter().zip(exact) {
+                let (found, expected) = (number(name), scalar.to_f64(scalar.bits_of(exact)));
+                let agrees = found.to_bits() == expected.to_bits() || (found.is_nan() && expected.is_nan());
+                assert!(agrees, "the {scalar} {name} of {a:e} and {b:e} is {found:e}, not {expected:e}");
+            }
+        }
+    }
+}
+
+#[test]
+fn quotients_and_roots_are_correctly_rounded() {
+    crate::emulators().for_each(|emulator| check_rounding(&emulator));
 }
 
 pub fn check_wide_indices(device: &dyn Device) {

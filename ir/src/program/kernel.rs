@@ -40,10 +40,14 @@ pub enum Arithmetic {
     Xor,
     /// `-a`
     Neg,
+    /// `a / b`, on real floats, correctly rounded.
+    Div,
+    /// The square root of a real float, correctly rounded.
+    Sqrt,
 }
 
 impl Arithmetic {
-    pub(crate) const KEYWORDS: [(Self, &'static str); 10] = [
+    pub(crate) const KEYWORDS: [(Self, &'static str); 12] = [
         (Self::Add, "add"),
         (Self::Sub, "sub"),
         (Self::Mul, "mul"),
@@ -54,6 +58,8 @@ impl Arithmetic {
         (Self::Or, "or"),
         (Self::Xor, "xor"),
         (Self::Neg, "neg"),
+        (Self::Div, "div"),
+        (Self::Sqrt, "sqrt"),
     ];
 }
 
@@ -177,7 +183,11 @@ impl OpKind {
             Self::Barrier | Self::GroupBarrier(_) | Self::Await(_) | Self::Collective(..) => Some(0),
             Self::Store(_) | Self::Exchange(_) | Self::Reduce(_) => Some(1),
             Self::Convert(_) | Self::Extract(_) | Self::If(..) => Some(1),
-            Self::Arithmetic(Arithmetic::Neg) | Self::Real | Self::Imag | Self::Dft(..) | Self::Relabel(_) => Some(1),
+            Self::Arithmetic(Arithmetic::Neg | Arithmetic::Sqrt)
+            | Self::Real
+            | Self::Imag
+            | Self::Dft(..)
+            | Self::Relabel(_) => Some(1),
             Self::Arithmetic(Arithmetic::Fma) | Self::Select | Self::Mma(_) => Some(3),
             Self::Arithmetic(_) | Self::Compare(_) | Self::Shuffle(_) | Self::Complex | Self::Contract(..) => Some(2),
             Self::Pack | Self::For(..) => None,

@@ -192,7 +192,7 @@ impl Arithmetic {
             Self::Min => Some(scalar.bits_of(f64::INFINITY)),
             Self::Max => Some(scalar.bits_of(f64::NEG_INFINITY)),
             Self::And => Some(scalar.truncate(u128::MAX)),
-            Self::Sub | Self::Fma | Self::Neg => None,
+            Self::Sub | Self::Fma | Self::Neg | Self::Div | Self::Sqrt => None,
         }
     }
 }

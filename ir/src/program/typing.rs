@@ -57,6 +57,7 @@ pub(crate) fn arithmetic_type(op: Arithmetic, operands: &[Type]) -> Result<Type,
     let scalar = common_scalar(operands)?;
     let defined = match op {
         Arithmetic::And | Arithmetic::Or | Arithmetic::Xor => !scalar.part().is_float(),
+        Arithmetic::Div | Arithmetic::Sqrt => matches!(scalar, Scalar::F16 | Scalar::F32 | Scalar::F64),
         Arithmetic::Fma | Arithmetic::Min | Arithmetic::Max if scalar.is_complex() => false,
         _ => !matches!(scalar, Scalar::Bool | Scalar::Bf16 | Scalar::C32),
     };

@@ -50,6 +50,8 @@ pub(super) fn apply(op: Arithmetic, scalar: Scalar, [a, b, c]: [u128; 3]) -> u12
         Arithmetic::Min => either(float(a).min(float(b)), if a_is_less { a } else { b }),
         Arithmetic::Max => either(float(a).max(float(b)), if a_is_less { b } else { a }),
         Arithmetic::Neg => either(-float(a), a.wrapping_neg()),
+        Arithmetic::Div => scalar.bits_of(float(a) / float(b)),
+        Arithmetic::Sqrt => scalar.bits_of(float(a).sqrt()),
         Arithmetic::And => a & b,
         Arithmetic::Or => a | b,
         Arithmetic::Xor => a ^ b,
