@@ -1,10 +1,11 @@
 //! The meaning of a kernel.
 
 use super::collective::Call;
+use super::races::Races;
 use super::{Access, Memory, ReferenceError, Rounding, arithmetic, fault, in_bounds};
 use crate::{
     AccessMode, Block, BoundMap, Buffer, BufferRole, Collective, Dim, Kernel, Op, OpKind, Program, Role, Scalar, Sizes,
-    Value, View, try_for_each_point,
+    Value, View, try_for_each_point, unflatten,
 };
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
@@ -37,6 +38,9 @@ pub(super) struct Workgroup<'a> {
     memories: &'a mut [Memory],
     observe: &'a mut dyn FnMut(Access),
     step: usize,
+    /// Its sizes along z, y and x.
+    grid: &'a [i128],
+    races: Races,
     pub ids: [i128; 3],
     pub rounding: &'a mut Rounding,
     loops: FxHashMap<Dim, i128>,
@@ -70,6 +74,8 @@ pub(super) fn run(
         memories,
         observe,
         step,
+        grid: &grid,
+        races: Races::new(program, &program.steps()[step]),
         ids: [0; 3],
         rounding,
         loops: FxHashMap::default(),
@@ -81,6 +87,7 @@ pub(super) fn run(
     };
     try_for_each_point(&grid, |ids| {
         workgroup.ids = [ids[2], ids[1], ids[0]];
+        workgroup.races.start_workgroup();
         for state in workgroup.parked.iter_mut().chain([&mut workgroup.own]) {
             state.lds.clear();
             state.unfinished.clear();
@@ -300,6 +307,18 @@ impl<'a> Workgroup<'a> {
         lds[bytes].iter_mut().enumerate().for_each(|(place, byte)| *byte = bits.map(|bits| bits.to_le_bytes()[place]));
     }
 
+    /// The ids, z first, of a workgroup that a load, or a store of `bits`, races with.
+    fn rival(&mut self, view: &View, pe: usize, element: usize, bits: Option<u128>) -> Option<Vec<i128>> {
+        let (scalar, owner) = (self.program.buffer(view.buffer).scalar, self.program.memory_of(view.buffer));
+        let memory = &self.memories[pe][owner.index()];
+        if view.mode == AccessMode::Plain && bits == Some(scalar.read(memory, element)) {
+            return None;
+        }
+        let bytes = element * scalar.bytes()..(element + 1) * scalar.bytes();
+        let place = self.races.record((pe, owner), memory.len(), bytes, bits.is_some())?;
+        Some(unflatten(place.into(), self.grid).into_iter().collect())
+    }
+
     fn access(&mut self, op: &Op, view: &'a View, active: &[usize]) -> Outcome {
         let info = self.program.buffer(view.buffer);
         let length = (self.program.part_bytes(view.buffer, self.sizes)? / info.scalar.bytes() as u128) as usize;
@@ -337,7 +356,17 @@ impl<'a> Workgroup<'a> {
                 continue;
             };
             let bytes = element * info.scalar.bytes()..(element + 1) * info.scalar.bytes();
-            match (stored.map(|value| self.own.values[value.index()][slot]), info.role == BufferRole::Lds) {
+            let bits = stored.map(|value| self.own.values[value.index()][slot]);
+            if info.role != BufferRole::Lds
+                && let Some(rival) = self.rival(view, pe, element, bits)
+            {
+                let (deed, ids) = (if stored.is_some() { "reads" } else { "changes" }, [rival[2], rival[1], rival[0]]);
+                return Err(complain(
+                    element as i128,
+                    format!("workgroup {ids:?} {deed}; workgroups run in any order"),
+                ));
+            }
+            match (bits, info.role == BufferRole::Lds) {
                 (Some(bits), true) if view.mode == AccessMode::Async => {
                     self.write_lds(owner, bytes.clone(), None);
                     deferred.push((owner, bytes, bits));

@@ -6,6 +6,7 @@ mod copy;
 mod kernel;
 mod lanes;
 mod matrix;
+mod races;
 mod tensor;
 
 pub use matrix::Rounding;
@@ -107,7 +108,8 @@ impl Program {
     /// An alias need not be there at first, and gets its part of its owner's last contents.
     ///
     /// The workgroups of a kernel run one after another, and the workitems of each in lockstep, in waves of 64.
-    /// A workgroup is also in lockstep with its like on the other PEs.
+    /// A workgroup is also in lockstep with its like on the other PEs. It is a fault if one workgroup reads what another changes,
+    /// unless the kernel waits on a semaphore or has a collective.
     pub fn evaluate(&self, sizes: &Sizes, contents: &mut Contents) -> Result<(), ReferenceError> {
         self.evaluate_observed(sizes, crate::limits::WAVE_SIZE as u32, contents, &mut |_| {}).map(drop)
     }
