@@ -8,6 +8,7 @@ use ordinate_emulator::GlobalAccess;
 use ordinate_ir::internal::Access;
 use ordinate_ir::{Buffer, BufferRole, Kernel, Program};
 use ordinate_runtime::{Executable, Session};
+use std::collections::HashMap;
 use std::fmt;
 use std::ops::Range;
 
@@ -56,14 +57,43 @@ impl fmt::Display for AddressMismatch {
 /// Orders accesses so that all of a workgroup's to one element stand together.
 type Key = (usize, [u32; 3], Buffer, bool, u64, u32);
 
-fn key(access: Access) -> Key {
-    (access.step, access.workgroup, access.buffer, access.is_write, access.element, access.workitem)
+/// Machine code cannot tell apart buffers that share memory. So a kernel's accesses to them all count as accesses to the
+/// one with the narrowest elements.
+struct Units<'p> {
+    program: &'p Program,
+    narrowest: HashMap<(usize, Buffer), Buffer>,
+}
+
+impl<'p> Units<'p> {
+    fn new(program: &'p Program) -> Self {
+        let mut narrowest = HashMap::new();
+        for (number, step) in program.steps().iter().enumerate() {
+            let mut buffers: Vec<Buffer> = step.accesses().into_iter().map(|(view, _)| view.buffer).collect();
+            buffers.sort_by_key(|&buffer| program.buffer(buffer).scalar.bytes());
+            for buffer in buffers {
+                narrowest.entry((number, program.memory_of(buffer))).or_insert(buffer);
+            }
+        }
+        Self { program, narrowest }
+    }
+
+    fn buffer(&self, step: usize, buffer: Buffer) -> Buffer {
+        self.narrowest.get(&(step, self.program.memory_of(buffer))).copied().unwrap_or(buffer)
+    }
+
+    fn keys(&self, access: Access) -> impl Iterator<Item = Key> {
+        let unit = self.buffer(access.step, access.buffer);
+        let [wide, narrow] = [access.buffer, unit].map(|buffer| self.program.buffer(buffer).scalar.bytes() as u64);
+        let elements = access.element * (wide / narrow)..(access.element + 1) * (wide / narrow);
+        elements.map(move |element| (access.step, access.workgroup, unit, access.is_write, element, access.workitem))
+    }
 }
 
 struct Comparison<'p> {
     program: &'p Program,
     kernels: Vec<&'p Kernel>,
-    /// Where each buffer lies on the device.
+    units: Units<'p>,
+    /// Where each buffer that has memory of its own lies on the device.
     places: Vec<(Buffer, Range<u64>)>,
     /// The graph's accesses, sorted, each with whether the code has made it.
     expected: Vec<(Key, bool)>,
@@ -83,6 +113,7 @@ impl Comparison<'_> {
     /// Ticks off one access of the machine code, or says that the graph does not have it.
     fn tick(&mut self, step: usize, access: &GlobalAccess) -> Option<AddressMismatch> {
         let (buffer, place) = self.places.iter().find(|(_, place)| place.contains(&access.address))?.clone();
+        let buffer = self.units.buffer(step, buffer);
         let (bytes, start) = (self.program.buffer(buffer).scalar.bytes() as u64, access.address - place.start);
         let at = |element: u64, workitem: u32| (step, access.workgroup, buffer, access.is_write, element, workitem);
         let end = start + u64::from(access.bytes);
@@ -132,9 +163,7 @@ pub fn check_addresses(
             "the address check needs a program that has one kernel for each launch".to_owned(),
         ));
     }
-    if program.buffers().any(|(_, info)| info.alias.is_some() && info.role != BufferRole::Lds) {
-        return Err(Error::Argument("the address check cannot tell apart buffers that share memory".to_owned()));
-    }
+    let units = Units::new(program);
     let (emulator, sizes) = (Emulator::tracing(), inputs.sizes.clone());
     let session = Session::new(&emulator, executable, &sizes)?;
     let mut contents = inputs.complete(program)?;
@@ -143,7 +172,9 @@ pub fn check_addresses(
     let mut expected = Vec::new();
     let wave_size = executable.manifest.target.parse::<crate::Target>()?.machine().wave_size;
     program.evaluate_observed(&sizes, wave_size, &mut contents, &mut |access| {
-        expected.extend((expected.len() <= MOST_ACCESSES).then(|| (key(access), false)))
+        if expected.len() <= MOST_ACCESSES {
+            expected.extend(units.keys(access).map(|key| (key, false)));
+        }
     })?;
     if expected.len() > MOST_ACCESSES {
         return Err(Error::Argument(format!(
@@ -153,13 +184,13 @@ pub fn check_addresses(
     expected.sort_unstable();
     expected.dedup();
     let mut places = Vec::new();
-    for (buffer, info) in program.buffers().filter(|(_, info)| info.role != BufferRole::Lds) {
+    for (buffer, info) in program.buffers().filter(|(_, info)| info.role != BufferRole::Lds && info.alias.is_none()) {
         let address = session.address(&info.name)?;
         places.push((buffer, address..address + program.buffer_bytes(buffer, &sizes)? as u64));
     }
 
     session.launch()?;
-    let mut comparison = Comparison { program, kernels, places, expected };
+    let mut comparison = Comparison { program, kernels, units, places, expected };
     let stray = emulator
         .take_traces()
         .iter()

@@ -68,3 +68,23 @@ fn a_wrong_rewrite_rule_is_caught() {
     let mismatch = finding(&graph, &compiled(planted)).unwrap();
     assert_eq!((mismatch.workgroup, mismatch.element), ([4, 0, 0], 4 * 64));
 }
+
+#[test]
+fn buffers_that_share_memory_are_checked_together() {
+    let shell = crate::cli::Shell::new();
+    for flags in ["--length 64 --batch 2 --real --in-place", "--length 16x20x24 --real --inverse", "--length 20011"] {
+        let finished = shell.run("run - --check-addresses", &shell.generate(&format!("fft {flags}")));
+        assert!(finished.stdout.contains("the addresses are those"), "{flags}: {}{}", finished.stdout, finished.stderr);
+    }
+    let narrowing = |transform: &str| {
+        program(&format!(
+            "inout x: u32[64]\noutput y: u8[256] alias x\nworkitem lane: 64\ndim at: 64\n{transform} lane -> at
+             pass at -> x\njoin at -> y strides (4) offset 1
+             kernel k grid (1) block (64) {{\n%v = load x[lane]\n%w = mul %v, %v\n%b = convert u8 %w\nstore %b -> y[lane]\n}}"
+        ))
+    };
+    let (graph, compiled) = (narrowing("pass"), |own: &Program| ordinate::compile(own, Target::default()).unwrap());
+    assert_eq!(finding(&graph, &compiled(&graph)), None);
+    let stray = finding(&graph, &compiled(&narrowing("flip"))).unwrap();
+    assert_eq!((stray.workitem, stray.buffer.as_str(), stray.element), (Some(0), "y", 63 * 4));
+}
