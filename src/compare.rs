@@ -35,6 +35,8 @@ pub(crate) struct Expected {
     pub shape: Vec<i128>,
     /// `None` unless it holds results of floating-point arithmetic, which need only be close.
     pub tolerance: Option<Tolerance>,
+    /// The relative L2 error that the caller accepts besides.
+    pub slack: f64,
     pub bytes: Vec<u8>,
 }
 
@@ -101,16 +103,25 @@ fn least_tolerance(scalar: Scalar) -> f64 {
     2.0 * scalar.epsilon()
 }
 
+/// A value as the text form has it. That gives only the bits of what is not finite, so its name comes first.
+fn describe(scalar: Scalar, bits: u128) -> String {
+    match scalar.parts(bits) {
+        [re, im] if re.is_finite() && im.is_finite() => scalar.format(bits),
+        [re, im] if scalar.is_complex() => format!("({re:?}, {im:?})"),
+        [value, _] => format!("{value} ({})", scalar.format(bits)),
+    }
+}
+
 impl Expected {
     pub fn mismatch(&self, found: &[u8]) -> Option<Mismatch> {
-        if found == self.bytes {
+        if found == self.bytes || self.slack == f64::INFINITY {
             return None;
         }
         let scalar = self.scalar;
         let pairs =
             (0..found.len() / scalar.bytes()).map(|index| (scalar.read(found, index), scalar.read(&self.bytes, index)));
-        let allowed = match self.tolerance {
-            Some(tolerance) => Some(self.error_for_each(tolerance, pairs.clone())?),
+        let allowed = match self.bound() {
+            Some(bound) => Some(self.error_for_each(bound, pairs.clone())?),
             None => None,
         };
         let is_wrong = |&(_, (found, expected)): &(i128, (u128, u128))| {
@@ -121,8 +132,8 @@ impl Expected {
         Some(Mismatch {
             buffer: self.name.clone(),
             index: unflatten(position, &self.shape).into_iter().map(|index| index as u64).collect(),
-            found: scalar.format(found),
-            expected: scalar.format(expected),
+            found: describe(scalar, found),
+            expected: describe(scalar, expected),
             wrong: 1 + wrong.count() as u64,
         })
     }
@@ -138,11 +149,20 @@ impl Expected {
         of_part(found[0], expected[0]).hypot(of_part(found[1], expected[1]))
     }
 
+    /// The bound on the L2 error, or `None` if every bit must agree.
+    fn bound(&self) -> Option<f64> {
+        let (absolute, relative) = match self.tolerance {
+            Some(Tolerance { absolute }) => (absolute, least_tolerance(self.scalar).max(self.slack)),
+            None if self.slack > 0.0 => (0.0, self.slack),
+            None => return None,
+        };
+        Some(absolute.max(relative * finite_norm(self.scalar, &self.bytes)))
+    }
+
     /// `None` if the normwise bound holds. Otherwise an even share of it, which some element exceeds.
-    fn error_for_each(&self, tolerance: Tolerance, pairs: impl ExactSizeIterator<Item = (u128, u128)>) -> Option<f64> {
+    fn error_for_each(&self, bound: f64, pairs: impl ExactSizeIterator<Item = (u128, u128)>) -> Option<f64> {
         let count = pairs.len() as f64;
         let error = pairs.map(|(found, expected)| self.distance(found, expected)).fold(0.0, f64::hypot);
-        let bound = tolerance.absolute.max(least_tolerance(self.scalar) * finite_norm(self.scalar, &self.bytes));
         (error > bound).then(|| bound / count.sqrt())
     }
 }
@@ -158,6 +178,7 @@ mod tests {
             scalar: Scalar::F32,
             shape: vec![2, 2],
             tolerance: is_computed.then(Tolerance::default),
+            slack: 0.0,
             bytes: bytes(expected),
         };
         expected.mismatch(&bytes(found)).map(|mismatch| mismatch.index)

@@ -20,6 +20,9 @@ pub struct Inputs {
     pub contents: Contents,
     /// The seed of the random data.
     pub seed: u64,
+    /// A relative L2 error to accept besides, in every buffer but the inputs, and in integers too. It is for programs that
+    /// magnify rounding, as by cancellation. The default is 0, and infinity accepts anything.
+    pub tolerance: f64,
 }
 
 fn fill_randomly(bytes: &mut [u8], scalar: Scalar, generator: &mut Xoshiro256PlusPlus) {
@@ -93,6 +96,9 @@ impl Inputs {
     /// The first contents of every input, output and scratch buffer that has memory of its own.
     pub(crate) fn complete(mut self, program: &Program) -> Result<Contents, Error> {
         program.check_sizes(&self.sizes)?;
+        if self.tolerance.is_nan() || self.tolerance < 0.0 {
+            return Err(Error::Argument(format!("the tolerance is {}, but must be at least 0", self.tolerance)));
+        }
         let mut contents = Contents::new();
         for (buffer, info) in
             program.buffers().filter(|(_, info)| info.role.is_visible() || info.role == BufferRole::Scratch)

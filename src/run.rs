@@ -2,7 +2,7 @@
 
 use crate::compare::{Expected, Tolerance};
 use crate::{Error, Inputs, Mismatch, Target};
-use ordinate_ir::{Contents, Program, Sizes};
+use ordinate_ir::{BufferRole, Contents, Program, Sizes};
 use ordinate_runtime::{Device, Executable, Session};
 
 /// What a run produced.
@@ -27,14 +27,20 @@ impl Expectation {
     /// Completes `inputs`, and evaluates the program by its definition, in waves of the target's size.
     pub fn new(program: &Program, target: Target, inputs: Inputs) -> Result<Self, Error> {
         program.verify()?;
-        let sizes = inputs.sizes.clone();
+        let (sizes, slack) = (inputs.sizes.clone(), inputs.tolerance);
         let first_contents = inputs.complete(program)?;
-        let evaluated = Self::evaluate(program, target, &sizes, first_contents.clone())?;
+        let evaluated = Self::evaluate(program, target, &sizes, slack, first_contents.clone())?;
         Ok(Self { first_contents, ..evaluated })
     }
 
     /// Evaluates in place, so the result can [`check`](Self::check) but has nothing to prepare.
-    fn evaluate(program: &Program, target: Target, sizes: &Sizes, mut contents: Contents) -> Result<Self, Error> {
+    fn evaluate(
+        program: &Program,
+        target: Target,
+        sizes: &Sizes,
+        slack: f64,
+        mut contents: Contents,
+    ) -> Result<Self, Error> {
         let rounding = program.evaluate_observed(sizes, target.machine().wave_size, &mut contents, &mut |_| {})?;
         let computed = program.computed_buffers();
         let tolerance = Tolerance::new(program, &computed, &contents, rounding);
@@ -47,6 +53,7 @@ impl Expectation {
                 scalar: info.scalar,
                 shape,
                 tolerance: computed.contains(&buffer).then_some(tolerance),
+                slack: if info.role == BufferRole::Input { 0.0 } else { slack },
                 bytes,
             });
         }
@@ -60,7 +67,7 @@ impl Expectation {
 
     /// Reads the session's buffers back and compares them. Moved data and integers must be exact,
     /// and computed floats within a relative L2 error of twice their type's epsilon, or of the sum
-    /// of the transforms' and contractions' bounds if that is more.
+    /// of the transforms' and contractions' bounds if that is more. [`Inputs::tolerance`] can allow more still.
     pub fn check(&self, session: &Session<'_>) -> Result<Outcome, Error> {
         let mut outcome = Outcome { contents: Contents::new(), mismatch: None };
         for expected in &self.buffers {
@@ -85,7 +92,7 @@ pub(crate) fn upload(contents: &Contents, session: &Session<'_>) -> Result<(), E
 /// Executes `executable` once on `device`, and compares it with `program` as its author wrote it.
 pub fn run(program: &Program, executable: &Executable, device: &dyn Device, inputs: Inputs) -> Result<Outcome, Error> {
     program.verify()?;
-    let sizes = inputs.sizes.clone();
+    let (sizes, slack) = (inputs.sizes.clone(), inputs.tolerance);
     // The device goes first: it refuses what is too large before the host has spent anything on it.
     let session = Session::new(device, executable, &sizes)?;
     let contents = inputs.complete(program)?;
@@ -94,7 +101,7 @@ pub fn run(program: &Program, executable: &Executable, device: &dyn Device, inpu
     let may_hang = device.kind() != "emulator" && executable.manifest.launches.iter().any(|launch| launch.waits);
     let execute = |is_time: bool| if is_time { session.launch().and_then(|()| session.finish()) } else { Ok(()) };
     execute(!may_hang)?;
-    let expectation = Expectation::evaluate(program, executable.manifest.target.parse()?, &sizes, contents)?;
+    let expectation = Expectation::evaluate(program, executable.manifest.target.parse()?, &sizes, slack, contents)?;
     execute(may_hang)?;
     expectation.check(&session)
 }

@@ -1,6 +1,7 @@
 //! Reading files within a limit, and writing them whole or not at all.
 
 use crate::RuntimeError;
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
@@ -44,7 +45,9 @@ fn stage(path: &Path, parts: &[&[u8]]) -> io::Result<Staged> {
     let mut file = tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?;
     parts.iter().try_for_each(|part| file.write_all(part))?;
     existing.map_or(Ok(()), |existing| file.as_file().set_permissions(existing.permissions()))?;
-    Ok(Staged::Replacement(file.into_temp_path(), path))
+    // A file that is not there yet has several spellings too.
+    let place = folder.canonicalize()?.join(path.file_name().ok_or(io::ErrorKind::InvalidFilename)?);
+    Ok(Staged::Replacement(file.into_temp_path(), place))
 }
 
 /// Writes each file's parts, one after another. No file changes until all the new contents are on disk, and each then has
@@ -52,6 +55,12 @@ fn stage(path: &Path, parts: &[&[u8]]) -> io::Result<Staged> {
 pub fn write_all_atomically(files: &[(PathBuf, Vec<&[u8]>)]) -> Result<(), RuntimeError> {
     let stage = |(path, parts): &(PathBuf, Vec<&[u8]>)| stage(path, parts).map_err(file_error(path));
     let staged = files.iter().map(stage).collect::<Result<Vec<_>, _>>()?;
+    let mut places = HashSet::new();
+    for (staged, (path, _)) in staged.iter().zip(files) {
+        if matches!(staged, Staged::Replacement(_, place) if !places.insert(place)) {
+            return Err(file_error(path)(io::Error::other("it is named for two outputs, and one would be lost")));
+        }
+    }
     staged.into_iter().zip(files).try_for_each(|(staged, (path, parts))| {
         match staged {
             Staged::Replacement(file, place) => file.persist(place).map_err(|error| error.error),

@@ -76,16 +76,19 @@ pub struct CompileArguments {
     /// Make no fusion across these temporaries, which `explain` names
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     keep: Vec<String>,
-    /// Compile afresh, and keep nothing in the cache
-    #[arg(long)]
-    no_cache: bool,
 }
 
 impl CompileArguments {
-    /// Like [`compile`](Self::compile), for the executable alone. With the default settings it uses the user's cache.
-    pub fn executable(&self, target: Target, source: &Source, program: &Program) -> Result<Executable, Failure> {
-        let is_default = !(self.no_prove || self.no_fusion || self.no_cache) && self.keep.is_empty();
-        let Some(cache) = Cache::of_user().filter(|_| is_default) else {
+    /// Like [`compile`](Self::compile), for the executable alone. With the default settings it uses `cache`.
+    pub fn executable(
+        &self,
+        cache: Option<Cache>,
+        target: Target,
+        source: &Source,
+        program: &Program,
+    ) -> Result<Executable, Failure> {
+        let is_default = !(self.no_prove || self.no_fusion) && self.keep.is_empty();
+        let Some(cache) = cache.filter(|_| is_default) else {
             return Ok(self.compile(Compiler::new(target), source, program)?.executable);
         };
         let cached = source.locate(cache.compile(program, target))?;
@@ -123,6 +126,22 @@ impl SizeArguments {
                 .check(*value)?;
         }
         Ok(self.sizes.iter().cloned().collect())
+    }
+
+    /// The same, where every size needs a value.
+    pub fn all_for_program(&self, program: &Program) -> Result<Sizes, Failure> {
+        let sizes = self.for_program(program)?;
+        match program.parameters().iter().map(|parameter| &parameter.name).find(|&name| !sizes.contains_key(name)) {
+            Some(name) => {
+                Err(Failure::bad_input(format!("run-time size `{name}` has no value; give it with --set {name}=VALUE")))
+            }
+            None => Ok(sizes),
+        }
+    }
+
+    /// A map need not depend on every size, but one that is missing is the likeliest cause of its error.
+    pub fn blame(&self, program: &Program, error: impl Into<Failure>) -> Failure {
+        self.all_for_program(program).err().unwrap_or_else(|| error.into())
     }
 }
 

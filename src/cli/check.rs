@@ -63,10 +63,10 @@ impl Check {
             Verdict::Unknown => Some("the verdicts leave out any sizes that a launch refuses".to_owned()),
         };
         left_out.iter().for_each(|note| tell(&format!("warning: {note}")));
-        Ok(Report {
-            text: format!("{lines}{proved} proved, {refuted} refuted, {unknown} unknown\n"),
-            json: json!({ "proved": proved, "refuted": refuted, "unknown": unknown, "sizes_left_out": left_out, "findings": findings.iter().map(finding_json).collect::<Vec<_>>() }),
-            ok: refuted == 0,
-        })
+        let first_refuted = findings.iter().find(|finding| matches!(finding.verdict, Verdict::Refuted(_)));
+        Ok(Report::new(
+            format!("{lines}{proved} proved, {refuted} refuted, {unknown} unknown\n"),
+            json!({ "proved": proved, "refuted": refuted, "unknown": unknown, "sizes_left_out": left_out, "findings": findings.iter().map(finding_json).collect::<Vec<_>>() }),
+).with_finding(first_refuted.map(Finding::to_string)))
     }
 }

@@ -128,7 +128,7 @@ impl Eval {
         given: &[Option<i128>],
         sizes: &Sizes,
     ) -> Result<Report, Failure> {
-        let mut map = map.bind(sizes)?;
+        let mut map = map.bind(sizes).map_err(|error| self.sizes.blame(program, error))?;
         let shape: Vec<i128> =
             map.shape().iter().zip(given).map(|(&size, index)| if index.is_some() { 1 } else { size }).collect();
         if count_points(&shape) > MOST_PRINTED.into() {

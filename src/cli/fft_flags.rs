@@ -81,7 +81,7 @@ fn layout(
     (layout.strides, layout.distance, layout.is_planar) = (strides.map(|strides| strides.0), distance, is_planar);
     layout.offsets = match offsets.map_or(vec![0], |offsets| offsets.0)[..] {
         [both] => [both; 2],
-        [re, im] => [re, im],
+        [re, im] if is_planar => [re, im],
         _ => return Err(Failure::bad_input("an offset is one number, or two for planar data")),
     };
     Ok(layout)

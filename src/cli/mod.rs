@@ -15,6 +15,7 @@ mod figures;
 mod gemm_flags;
 mod generate;
 mod header;
+mod lint;
 mod npy;
 mod opt;
 mod progress;
@@ -110,6 +111,11 @@ impl Verb {
 }
 
 pub fn main() -> ExitCode {
-    let Cli { verb, json } = Cli::parse();
-    report::finish(verb.execute(), json)
+    match Cli::try_parse() {
+        Ok(Cli { verb, json }) => report::finish(verb.execute(), json),
+        Err(error) => {
+            let mut flags = std::env::args_os().take_while(|argument| argument != "--");
+            report::refuse_arguments(&error, flags.any(|flag| flag == "--json"))
+        }
+    }
 }

@@ -11,13 +11,22 @@ const BAD_INPUT: u8 = 2;
 pub struct Report {
     pub text: String,
     pub json: Value,
-    /// False if the verb did its work and found something wrong.
-    pub ok: bool,
+    /// What is wrong, if the verb did its work and found something.
+    finding: Option<String>,
 }
 
 impl Report {
     pub fn new(text: String, json: Value) -> Self {
-        Self { text, json, ok: true }
+        Self { text, json, finding: None }
+    }
+
+    pub fn with_finding(self, finding: Option<String>) -> Self {
+        Self { finding, ..self }
+    }
+
+    /// A suite's results, which count only if all are right.
+    pub fn of_suite(text: String, json: Value, is_right: bool) -> Self {
+        Self::new(text, json).with_finding((!is_right).then(|| "a result of the suite is wrong".to_owned()))
     }
 
     /// A document, which JSON carries under `key`.
@@ -60,21 +69,31 @@ pub fn tell(message: &str) {
     let _ = writeln!(std::io::stderr(), "{message}");
 }
 
+/// Answers a command line that does not parse, or that asks for help.
+pub fn refuse_arguments(error: &clap::Error, as_json: bool) -> ExitCode {
+    if !(as_json && error.use_stderr()) {
+        error.exit();
+    }
+    let message = error.render().to_string();
+    finish(Err(Failure::bad_input(message.trim_start_matches("error: ").trim_end())), true)
+}
+
 pub fn finish(outcome: Result<Report, Failure>, as_json: bool) -> ExitCode {
     let (mut report, status) = match outcome {
         Ok(report) => {
-            let status = if report.ok { 0 } else { FINDING };
+            let status = if report.finding.is_none() { 0 } else { FINDING };
             (report, status)
         }
         Err(Failure { message, is_finding }) => {
             tell(&format!("error: {message}"));
-            (
-                Report { text: String::new(), json: json!({ "error": message }), ok: false },
-                if is_finding { FINDING } else { BAD_INPUT },
-            )
+            let report = Report::new(String::new(), json!({})).with_finding(Some(message));
+            (report, if is_finding { FINDING } else { BAD_INPUT })
         }
     };
-    report.json["ok"] = report.ok.into();
+    report.json["ok"] = report.finding.is_none().into();
+    if let Some(finding) = report.finding {
+        report.json["error"] = finding.into();
+    }
     let text = if as_json { format!("{}\n", report.json) } else { report.text };
     let mut stdout = std::io::stdout().lock();
     match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {

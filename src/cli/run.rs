@@ -9,7 +9,7 @@ use super::source::Source;
 use ordinate::emulator::CacheReport;
 use ordinate::ir::{Program, Sizes};
 use ordinate::transforms::Pipeline;
-use ordinate::{Compilation, Compiler, Inputs};
+use ordinate::{Cache, Compilation, Compiler, Inputs};
 use serde_json::json;
 use std::path::PathBuf;
 
@@ -44,6 +44,12 @@ pub struct Run {
     /// The seed of the random data
     #[arg(long, default_value_t = 0)]
     seed: u64,
+    /// Also accept this relative L2 error in what the program writes, integers too; `inf` accepts anything
+    #[arg(long, value_name = "ERROR", default_value_t = 0.0, allow_negative_numbers = true)]
+    tolerance: f64,
+    /// Compile afresh, and keep nothing in the cache
+    #[arg(long)]
+    no_cache: bool,
 }
 
 /// How a file holds the input or output of this name.
@@ -62,15 +68,8 @@ fn array_for(program: &Program, sizes: &Sizes, name: &str) -> Result<Array, Fail
 impl Run {
     fn read_inputs(&self, program: &Program) -> Result<Inputs, Failure> {
         let mut inputs = Inputs::default();
-        (inputs.sizes, inputs.seed) = (self.sizes.for_program(program)?, self.seed);
-        if let Some(parameter) =
-            program.parameters().iter().find(|parameter| !inputs.sizes.contains_key(&parameter.name))
-        {
-            return Err(Failure::bad_input(format!(
-                "run-time size `{0}` has no value; give it with --set {0}=VALUE",
-                parameter.name
-            )));
-        }
+        (inputs.sizes, inputs.seed) = (self.sizes.all_for_program(program)?, self.seed);
+        inputs.tolerance = self.tolerance;
         program.check_sizes(&inputs.sizes)?;
         check_distinct("--in", &self.inputs)?;
         for (name, path) in &self.inputs {
@@ -118,7 +117,8 @@ impl Run {
             let addresses = source.locate(ordinate::check_addresses(&program, &executable, inputs.clone()))?;
             (executable, Some(addresses))
         } else {
-            (self.settings.executable(target, &source, &rewritten)?, None)
+            let cache = Cache::of_user().filter(|_| !self.no_cache);
+            (self.settings.executable(cache, target, &source, &rewritten)?, None)
         };
         let (executable, device) = (&executable, chosen.device());
         let outcome = source.locate(ordinate::run(&program, executable, device, inputs))?;
@@ -143,14 +143,20 @@ impl Run {
             json["mismatch"] = json!(mismatch);
             text += &format!("mismatch: {mismatch}\n");
         }
-        if outcome.mismatch.is_some() || addresses.flatten().is_some() {
-            return Ok(Report { text, json, ok: false });
+        let finding = outcome.mismatch.as_ref().map(|mismatch| format!("mismatch: {mismatch}"));
+        let finding = finding.or(addresses.flatten().map(|mismatch| format!("address mismatch: {mismatch}")));
+        if finding.is_some() {
+            return Ok(Report::new(text, json).with_finding(finding));
         }
         let files = outputs
             .iter()
             .zip(&self.outputs)
             .map(|(array, (name, path))| (array, &**path, &outcome.contents[name][..]));
         Array::write_all(&files.collect::<Vec<_>>())?;
-        Ok(Report::new(text + "ok: the results equal the reference\n", json))
+        text += &match self.tolerance {
+            0.0 => "ok: the results equal the reference\n".to_owned(),
+            error => format!("ok: the results are within a relative error of {error} of the reference\n"),
+        };
+        Ok(Report::new(text, json))
     }
 }

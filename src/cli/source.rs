@@ -1,11 +1,15 @@
 //! Reading a program, and showing errors in its text.
 
+use super::lint;
 use super::report::{Failure, tell};
 use ordinate::ir::{Diagnostic, Position, Program, limits};
 use ordinate::runtime::internal::read_at_most;
 use ordinate::transforms::{Finding, Verdict};
 use std::io::Read;
 use std::path::Path;
+
+/// Of errors, and of warnings.
+const MOST_SHOWN: usize = 20;
 
 /// The contents of a text file, or of standard input for `-`.
 pub fn read_text(path: &Path) -> Result<String, Failure> {
@@ -30,12 +34,14 @@ impl Source {
         let name = if path == "-" { "<stdin>".to_owned() } else { path.display().to_string() };
         let source = Self { name, text: read_text(path)? };
         let program = source.locate(source.text.parse())?;
+        for slip in lint::slips(&program).iter().take(MOST_SHOWN) {
+            tell(&format!("warning: {}", source.quote(slip)));
+        }
         Ok((source, program))
     }
 
     /// Turns an error into a failure that quotes the lines it is about.
     pub fn locate<T>(&self, outcome: Result<T, impl Into<ordinate::Error>>) -> Result<T, Failure> {
-        const MOST_SHOWN: usize = 20;
         outcome.map_err(|error| {
             let error = error.into();
             let diagnostics = error.diagnostics();

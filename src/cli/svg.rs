@@ -24,6 +24,7 @@ impl Svg {
     pub fn execute(self) -> Result<Report, Failure> {
         let (_, program) = self.program.load(Pipeline::new())?;
         let route = program.route(&find_dims(&program, &self.from)?, &find_dims(&program, &self.to)?)?;
-        Ok(Report::document("svg", program.map(&route)?.svg(&self.sizes.for_program(&program)?)?))
+        let picture = program.map(&route)?.svg(&self.sizes.for_program(&program)?);
+        Ok(Report::document("svg", picture.map_err(|error| self.sizes.blame(&program, error))?))
     }
 }

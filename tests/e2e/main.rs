@@ -28,6 +28,7 @@ mod permute;
 mod reductions;
 mod rocm;
 mod shuffles;
+mod slips;
 mod threads;
 mod transforms;
 mod xcc;

@@ -96,6 +96,10 @@ impl FromStr for Pipeline {
         for entry in list.split(',').map(str::trim).filter(|entry| !entry.is_empty()) {
             let mut parts = entry.split(':');
             let pass = parts.next().unwrap_or_default();
+            if pass.contains('=') {
+                let rule = "each option follows its pass after a colon, as in `xcc-remap:dies=4:chunk=2`";
+                return Err(PassError::Specification(format!("`{pass}` is no pass; {rule}")));
+            }
             let Some((_, construct)) = PASSES.iter().find(|(name, _)| *name == pass) else {
                 let names = PASSES.map(|(name, _)| name).join(", ");
                 return Err(PassError::Specification(format!("unknown pass `{pass}`; the passes are {names}")));

@@ -125,6 +125,17 @@ impl CoordGraph {
         Shape { terms, inputs: sizes(inputs), outputs: sizes(outputs) }
     }
 
+    /// Each dimension of a transform with its size, as they are declared.
+    fn sizes_around(&self, id: TransformId) -> String {
+        /// A longer size is left out. Written out, one can be millions of terms long.
+        const MOST_TERMS: u64 = 16;
+        let declared = |&dim: &Dim| match (&self[dim].name, self[dim].size) {
+            (name, size) if self.exprs().tree_size(size) > MOST_TERMS => format!("{name}: ..."),
+            (name, size) => format!("{name}: {}", self.exprs().display(size)),
+        };
+        self[id].inputs.iter().chain(&self[id].outputs).map(declared).collect::<Vec<_>>().join(", ")
+    }
+
     /// The demands that depend on run-time sizes, or an error for one that always fails.
     fn undecided(
         &self,
@@ -134,7 +145,7 @@ impl CoordGraph {
     ) -> Result<Vec<Condition>, MapError> {
         let mut conditions = Vec::new();
         for (holds, reason) in demands {
-            let error = || error(self.describe(id), reason.to_owned());
+            let error = || error(self.describe(id), format!("{reason} ({})", self.sizes_around(id)));
             match holds.value() {
                 Some(0) => return Err(error()),
                 Some(_) => {}

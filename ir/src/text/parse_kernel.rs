@@ -242,7 +242,13 @@ impl KernelParser<'_, '_> {
                 let arithmetic = meaning_of(&Arithmetic::KEYWORDS, keyword).map(OpKind::Arithmetic);
                 match arithmetic.or(meaning_of(&Comparison::KEYWORDS, keyword).map(OpKind::Compare)) {
                     Some(kind) => (kind, self.values()?),
-                    None => return self.cursor.reject(format!("unknown operation `{keyword}`")),
+                    None => {
+                        let known = Arithmetic::KEYWORDS.map(|own| own.1).join(", ");
+                        let comparisons = Comparison::KEYWORDS.map(|own| own.1).join(", ");
+                        return self.cursor.reject(format!(
+                            "unknown operation `{keyword}`; the arithmetic is {known}, and the comparisons are {comparisons}"
+                        ));
+                    }
                 }
             }
         })

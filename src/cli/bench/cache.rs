@@ -112,6 +112,6 @@ impl Orders {
             "suite": "cache", "modelled": true, "target": self.target.name(), "type": self.scalar.to_string(),
             "layout": self.layout.to_string(), "group": self.group, "cases": cases
         });
-        save(self.output.as_deref(), Report { text, json, ok })
+        save(self.output.as_deref(), Report::of_suite(text, json, ok))
     }
 }

@@ -105,6 +105,6 @@ impl Collectives {
         }
         let mut json = self.method.context("collective", &gpu, target);
         (json["pes"], json["mib"], json["cases"]) = (json!(self.pes), json!(self.mib), json!(cases));
-        self.method.save(Report { text, json, ok: cases.iter().all(|case| case.ok) })
+        self.method.save(Report::of_suite(text, json, cases.iter().all(|case| case.ok)))
     }
 }

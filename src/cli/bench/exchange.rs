@@ -224,7 +224,7 @@ impl Bench<'_> {
         json["summary"] =
             json!({ "compared": speedups.len(), "geometric_mean": mean, "least": least, "cuda_release": cuda_release });
         let ok = measurements.iter().all(|measurement| measurement.ours.ok && measurement.cub.is_none_or(|cub| cub.ok));
-        Report { text, json, ok }
+        Report::of_suite(text, json, ok)
     }
 }
 

@@ -124,6 +124,6 @@ impl Permute {
         }
         let mut json = self.method.context("permute", gpu, target);
         (json["cases"], json["summaries"]) = (json!(measurements), json!(summaries));
-        Report { text, json, ok: measurements.iter().all(|measurement| measurement.mismatch.is_none()) }
+        Report::of_suite(text, json, measurements.iter().all(|measurement| measurement.mismatch.is_none()))
     }
 }

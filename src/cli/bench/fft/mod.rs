@@ -87,6 +87,6 @@ impl Transforms {
         let mut json = self.method.context("fft", &gpu, target);
         (json["peer"], json["cases"]) = (json!(vendor.0.name), json!(measurements));
         json["summary"] = json!({ "geometric_mean": speedup, "least": least, "plan_ms": planning[0], "replan_ms": planning[1], "peer_plan_ms": peer_planning[0], "peer_replan_ms": peer_planning[1] });
-        self.method.save(Report { text, json, ok: measurements.iter().all(is_right) })
+        self.method.save(Report::of_suite(text, json, measurements.iter().all(is_right)))
     }
 }

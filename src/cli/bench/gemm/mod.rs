@@ -150,6 +150,6 @@ impl Products {
         let mut json = self.method.context("gemm", &gpu, target);
         (json["peer"], json["group"], json["cases"]) =
             (json!(cublas.map(|_| "cuBLAS")), json!(self.group), json!(measurements));
-        self.method.save(Report { text, json, ok: measurements.iter().all(Measurement::is_right) })
+        self.method.save(Report::of_suite(text, json, measurements.iter().all(Measurement::is_right)))
     }
 }

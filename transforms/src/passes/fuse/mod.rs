@@ -86,9 +86,10 @@ impl Fuse {
         let mut temps: Vec<(Buffer, String)> = temps.map(|(buffer, info)| (buffer, info.name.clone())).collect();
         if let Some(unknown) = self.kept.iter().find(|&name| temps.iter().all(|temp| temp.1 != *name)) {
             let names: Vec<&str> = temps.iter().map(|temp| temp.1.as_str()).collect();
+            let known = if names.is_empty() { "none".to_owned() } else { names.join(", ") };
             return Err(Diagnostic::new(
                 None,
-                format!("there is no temporary `{unknown}` to keep, only [{}]", names.join(", ")),
+                format!("there is no temporary `{unknown}` to keep; the program has {known}"),
             ));
         }
         let steps = Steps::new(program.take_steps());
