@@ -2,6 +2,7 @@
 
 use crate::index::Indices;
 use crate::memory::Access;
+use crate::rings::Ring;
 use crate::semaphore::ReleasingBarriers;
 use crate::values::Element;
 use crate::{CodegenError, Emitter, LaneRead, Target};
@@ -39,6 +40,11 @@ pub(crate) struct Body<'a, 'c> {
     pub buffers: HashMap<Buffer, PointerValue<'c>>,
     /// The element of each buffer that is passed by value.
     pub scalars: HashMap<Buffer, Element<'c>>,
+    /// The descriptions of the arrays of its bulk copies.
+    pub arrays: Vec<PointerValue<'c>>,
+    pub rings: Vec<Ring<'c>>,
+    /// In a fill: the barrier that its copies count for.
+    pub filling: Option<PointerValue<'c>>,
     /// The elements of each value.
     pub values: Vec<Vec<Element<'c>>>,
 }
@@ -103,7 +109,9 @@ impl<'a, 'c> Body<'a, 'c> {
         for op in &block.ops[places] {
             self.indices.position = op.origin.position;
             // What is computed from one operation's indices does not hold for the next's.
-            let before = (!op.indices().is_empty()).then(|| self.indices.clone());
+            let rings = self.rings_of(op);
+            let before = (!op.indices().is_empty() || !rings.is_empty()).then(|| self.indices.clone());
+            rings.into_iter().try_for_each(|ring| self.bind_ring(ring))?;
             self.bind_indices(op)?;
             let elements = self.op(op)?;
             if let Some(before) = before {
@@ -260,8 +268,13 @@ impl<'a, 'c> Body<'a, 'c> {
                 } else if self.is_in_loop {
                     self.target.before_barrier_in_loop(emitter)?;
                 }
-                self.target.barrier(emitter).map(|()| Vec::new())
+                match lowered.kernel().producer() {
+                    Some(_) => self.bulk()?.partial_barrier(emitter, lowered.kernel().block[0])?,
+                    None => self.target.barrier(emitter)?,
+                }
+                Ok(Vec::new())
             }
+            other if other.is_bulk() => self.bulk_op(op).map(|()| Vec::new()),
             OpKind::Arithmetic(kind) => self.elementwise(op, |operands| emitter.arithmetic(*kind, scalar(), operands)),
             OpKind::Compare(kind) => {
                 self.elementwise(op, |operands| emitter.compare(*kind, scalar(), operands[0], operands[1]))

@@ -75,6 +75,17 @@ impl<'m, 'c> Emitter<'m, 'c> {
         self.call_assembly(text, constraints, operands).map(drop)
     }
 
+    /// Emits inline assembly that gives an `i32`, and that the whole wave takes part in.
+    pub fn wave_assembly(&self, text: &str) -> Result<IntValue<'c>, CodegenError> {
+        let ty = self.context.i32_type().fn_type(&[], false);
+        let code = self.context.create_inline_asm(ty, text.to_owned(), "=r".to_owned(), true, false, None, false);
+        let call = self.builder.build_indirect_call(ty, code, &[], "")?;
+        let convergent = self.context.create_enum_attribute(Attribute::get_named_enum_kind_id("convergent"), 0);
+        call.add_attribute(AttributeLoc::Function, convergent);
+        let result = call.try_as_basic_value().basic().map(BasicValueEnum::into_int_value);
+        result.ok_or_else(|| CodegenError::Llvm("assembly gave no result".to_owned()))
+    }
+
     /// Like [`assembly`](Self::assembly), where the first values are updated in their registers. Each list has one class of
     /// registers. In `text`, the second list is numbered from twice the length of the first.
     pub fn updating_assembly(

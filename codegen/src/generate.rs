@@ -12,7 +12,8 @@ use ordinate_transforms::internal::LoweredKernel;
 use rayon::prelude::*;
 
 /// Lowering has already unrolled, vectorised and simplified, so a short pipeline is enough.
-const PIPELINE: &str = "function(early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(licm),early-cse)";
+const PIPELINE: &str =
+    "function(mem2reg,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(licm),early-cse)";
 
 /// What is wanted beside the image.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

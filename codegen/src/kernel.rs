@@ -8,7 +8,7 @@ use inkwell::AddressSpace;
 use inkwell::attributes::{Attribute, AttributeLoc};
 use inkwell::module::Linkage;
 use inkwell::types::BasicMetadataTypeEnum;
-use inkwell::values::{BasicValue, FunctionValue, IntValue};
+use inkwell::values::{BasicValue, FunctionValue, IntValue, PointerValue};
 use ordinate_ir::{Axis, Buffer, BufferRole, Diagnostic, Interval};
 use ordinate_transforms::internal::{Argument, Input, LoweredKernel};
 use std::collections::HashMap;
@@ -54,6 +54,7 @@ pub(crate) fn emit<'c>(
             Argument::Buffer(buffer) if !lowered.program().buffer(*buffer).is_by_value => {
                 context.ptr_type(GLOBAL.into()).into()
             }
+            Argument::Array(_) => context.ptr_type(AddressSpace::default()).into(),
             _ => context.i64_type().into(),
         }
     };
@@ -79,10 +80,17 @@ pub(crate) fn emit<'c>(
         indices: Indices::new(emitter, lowered),
         buffers: HashMap::new(),
         scalars: HashMap::new(),
+        arrays: Vec::new(),
+        rings: Vec::new(),
+        filling: None,
         values: vec![Vec::new(); kernel.value_count()],
     };
     body.bind_arguments(function, entry)?;
-    body.declare_lds()?;
+    let barriers = body.declare_lds()?;
+    barriers.filter(|_| kernel.producer().is_some()).map_or(Ok(()), |barriers| body.set_up_rings(barriers))?;
+    if lowered.overlaps() && entry == Entry::Kernel {
+        target.await_launch(emitter)?;
+    }
     let mut parameters = lowered.arguments().iter().zip(function.get_param_iter());
     let first_pe = parameters.find(|pair| *pair.0 == Argument::FirstPe).map(|pair| pair.1.into_int_value());
     let first_pe =
@@ -91,7 +99,6 @@ pub(crate) fn emit<'c>(
         let id = |intrinsic: &str| emitter.hardware_id(intrinsic, lowered.exprs().range(variable));
         let value = match (input, entry) {
             (Input::Workgroup(axis), Entry::Kernel) => id(target.workgroup_id(axis))?,
-            (Input::Workitem(axis), Entry::Kernel) => id(target.workitem_id(axis))?,
             (Input::Pe, Entry::Kernel) => {
                 emitter.builder.build_int_add(id(target.workgroup_id(Axis::Z))?, first_pe, "")?
             }
@@ -101,7 +108,21 @@ pub(crate) fn emit<'c>(
         };
         body.indices.bind(variable, value)?;
     }
+    kernel.producer().map_or(Ok(()), |producer| body.branch_off(producer))?;
+    for (input, variable) in lowered.inputs().filter(|_| entry == Entry::Kernel) {
+        let Input::Workitem(axis) = input else { continue };
+        let mut id = emitter.hardware_id(target.workitem_id(axis), lowered.exprs().range(variable))?;
+        if kernel.producer().is_some() && axis == Axis::X {
+            // What depends on the wave alone, such as the place of its panels, can then stay in scalar registers.
+            let lane = emitter.builder.build_and(id, emitter.word(body.machine.wave_size - 1), "")?;
+            let wave = body.wave()?;
+            let first = emitter.builder.build_int_mul(wave, emitter.word(body.machine.wave_size), "")?;
+            id = emitter.builder.build_or(first, lane, "")?;
+        }
+        body.indices.bind(variable, id)?;
+    }
     body.block(&kernel.body)?;
+    body.end_bulk()?;
     emitter.builder.build_return(None)?;
     Ok(())
 }
@@ -115,7 +136,11 @@ impl<'c> Body<'_, 'c> {
         };
         // A peer may write it before a wait, or after a signal.
         let synchronises = self.lowered.waits() || has_signal(&self.lowered.kernel().body);
-        let may_change = |buffer: Buffer| entry == Entry::Function || (program.is_symmetric(buffer) && synchronises);
+        // So may the launch before, and a load of what is known not to change could move above the wait for that.
+        let is_early = |buffer: Buffer| self.lowered.overlaps() && program.buffer(buffer).role != BufferRole::Constant;
+        let may_change = |buffer: Buffer| {
+            entry == Entry::Function || is_early(buffer) || (program.is_symmetric(buffer) && synchronises)
+        };
         for ((place, &argument), value) in (0..).zip(self.lowered.arguments()).zip(function.get_param_iter()) {
             match argument {
                 Argument::Buffer(buffer) if program.buffer(buffer).is_by_value => {
@@ -141,6 +166,10 @@ impl<'c> Body<'_, 'c> {
                     let variable = self.lowered.variable_of(Input::PeStride(buffer));
                     variable.map_or(Ok(()), |variable| self.indices.bind(variable, value.into_int_value()))?;
                 }
+                Argument::Array(_) => {
+                    self.bulk()?.declare_array(self.emitter, function, place);
+                    self.arrays.push(value.into_pointer_value());
+                }
                 Argument::FirstPe => {}
                 _ => return Err(Diagnostic::new(None, "the back end does not know this kind of argument").into()),
             }
@@ -148,11 +177,11 @@ impl<'c> Body<'_, 'c> {
         Ok(())
     }
 
-    /// All of a kernel's LDS is one array. One of no length, declared elsewhere, is the dynamic LDS.
-    fn declare_lds(&mut self) -> Result<(), CodegenError> {
+    /// All of a kernel's LDS is one array. One of no length, declared elsewhere, is the dynamic LDS. Returns the end of its buffers.
+    fn declare_lds(&mut self) -> Result<Option<PointerValue<'c>>, CodegenError> {
         let (emitter, lowered) = (self.emitter, self.lowered);
         if lowered.lds_bytes() == 0 {
-            return Ok(());
+            return Ok(None);
         }
         let declared = lowered.lds_bytes() as u32 - self.target.dynamic_lds(lowered);
         let ty = emitter.context.i8_type().array_type(declared);
@@ -166,6 +195,6 @@ impl<'c> Body<'_, 'c> {
             self.buffers
                 .insert(buffer, emitter.advance(global.as_pointer_value(), emitter.word(lowered.lds_offset(buffer)))?);
         }
-        Ok(())
+        emitter.advance(global.as_pointer_value(), emitter.word(lowered.barriers_offset() as u32)).map(Some)
     }
 }

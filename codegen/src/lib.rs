@@ -4,6 +4,7 @@
 
 mod atomic;
 mod body;
+mod bulk_target;
 mod control;
 mod convert;
 mod embed;
@@ -16,6 +17,7 @@ mod kernel;
 mod math;
 mod matrix;
 mod memory;
+mod rings;
 mod semaphore;
 mod shuffle;
 mod stretch;
@@ -24,6 +26,7 @@ mod values;
 mod vectors;
 mod zeros;
 
+pub use bulk_target::{BoxAccess, BulkTarget};
 pub use embed::{add_to_module, assemble, check_module, symbols};
 pub use emitter::{Emitter, calls};
 pub use error::CodegenError;

@@ -3,7 +3,10 @@
 use crate::CodegenError;
 use crate::body::Body;
 use crate::values::Element;
-use ordinate_ir::{AccessMode, Arithmetic, Mma, Op, View};
+use ordinate_ir::{AccessMode, Arithmetic, Mma, Op, Panel, View};
+
+/// How many instructions that read LDS can be made one.
+const MOST_JOINED: usize = 4;
 
 impl<'c> Body<'_, 'c> {
     pub(crate) fn lds_mma(
@@ -19,12 +22,29 @@ impl<'c> Body<'_, 'c> {
         };
         let (a, b) = (starts(&views[0])?, starts(&views[1])?);
         let (mut all, columns) = (self.values[op.operands[0].index()].clone(), b.len() / steps);
+        // One wide instruction reads `a` once for all its columns.
+        let places = self.lowered.transfers(op, &views[1]);
+        let continues = |&low: &usize, &high: &usize| {
+            (0..steps).all(|step| {
+                let [low, high] = [low, high].map(|column| &places[column * steps + step]);
+                low.base == high.base && high.offset - low.offset == (Panel::ROWS * Panel::ROW_BYTES) as i64
+            })
+        };
+        let (numbers, size) = (Vec::from_iter(0..columns), instruction.fragments[2].elements());
+        let runs =
+            numbers.chunk_by(continues).flat_map(|run| run.chunks(run.len().div_ceil(run.len().div_ceil(MOST_JOINED))));
+        let runs = Vec::from_iter(runs);
         self.target.group_lds_mmas(self.emitter, false)?;
         for step in 0..steps {
-            for (number, sums) in all.chunks_mut(instruction.fragments[2].elements()).enumerate() {
-                let operands = [a[number / columns * steps + step], b[number % columns * steps + step]];
-                let next = self.target.lds_mma(self.emitter, instruction, operands, sums)?;
-                sums.copy_from_slice(&next);
+            for (row, sums) in all.chunks_mut(columns * size).enumerate() {
+                for run in &runs {
+                    let (sums, operands) = (
+                        &mut sums[run[0] * size..][..run.len() * size],
+                        [a[row * steps + step], b[run[0] * steps + step]],
+                    );
+                    let next = self.target.lds_mma(self.emitter, instruction, operands, sums)?;
+                    sums.copy_from_slice(&next);
+                }
             }
         }
         self.target.group_lds_mmas(self.emitter, true).map(|()| all)

@@ -1,6 +1,6 @@
 //! What a back end supplies.
 
-use crate::{CodegenError, Emitter};
+use crate::{BulkTarget, CodegenError, Emitter};
 use inkwell::module::Module;
 use inkwell::targets::{self, CodeModel, FileType, RelocMode, TargetMachine, TargetTriple};
 use inkwell::types::BasicTypeEnum;
@@ -146,7 +146,7 @@ pub trait Target: Send + Sync {
         Err(lacks(instruction.name))
     }
 
-    /// Starts one instruction that reads LDS. Each operand is where its panels start, and whether they are transposed.
+    /// Starts an instruction that reads LDS, or up to four side by side along `n`, whose panels follow each other. Each operand is where its panels start, and whether they are transposed.
     fn lds_mma<'c>(
         &self,
         _emitter: &Emitter<'_, 'c>,
@@ -235,6 +235,16 @@ pub trait Target: Send + Sync {
         Ok(())
     }
 
+    /// Its bulk copies, if the machine has those.
+    fn bulk(&self) -> Option<&dyn BulkTarget> {
+        None
+    }
+
+    /// In a kernel that [overlaps](LoweredKernel::overlaps): waits for the launch before it, and lets the one after it start.
+    fn await_launch(&self, _emitter: &Emitter<'_, '_>) -> Result<(), CodegenError> {
+        Err(lacks("overlaps"))
+    }
+
     /// The LDS that the launch must supply, because the kernel cannot declare it. It is none or all.
     fn dynamic_lds(&self, _kernel: &LoweredKernel<'_>) -> u32 {
         0
@@ -274,7 +284,7 @@ pub trait Target: Send + Sync {
     }
 }
 
-fn lacks(what: &str) -> CodegenError {
+pub(crate) fn lacks(what: &str) -> CodegenError {
     Diagnostic::new(None, format!("the back end cannot emit `{what}`")).into()
 }
 

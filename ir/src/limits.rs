@@ -42,6 +42,12 @@ pub const VALUE_ELEMENTS: usize = 1024;
 /// The most workitems in a workgroup.
 pub const WORKITEMS: usize = 1024;
 
+/// The most workgroups in a cluster.
+pub const CLUSTER: u32 = 8;
+
+/// The most stages of a pipelined loop, or of a ring.
+pub const STAGES: u32 = 16;
+
 /// The most lanes in any target's wave, and so the greatest width of a shuffle.
 pub const WAVE_SIZE: usize = 64;
 

@@ -2,6 +2,7 @@
 //!
 //! This crate is a part of `ordinate`, and promises no API of its own.
 
+mod bulk;
 mod copy;
 mod halves;
 mod matrix;
@@ -10,7 +11,7 @@ mod warpgroup;
 use inkwell::module::Module;
 use inkwell::targets::{FileType, InitializationConfig, TargetMachine};
 use inkwell::values::{BasicValueEnum, FunctionValue, IntValue, PointerValue};
-use ordinate_codegen::{CodegenError, Emitter, LaneRead, Resources, Target, llvm_file, target_machine};
+use ordinate_codegen::{BulkTarget, CodegenError, Emitter, LaneRead, Resources, Target, llvm_file, target_machine};
 use ordinate_ir::{Axis, MatrixInstruction, Shuffle, ShuffleKind};
 use ordinate_transforms::Machine;
 use ordinate_transforms::internal::LoweredKernel;
@@ -83,9 +84,13 @@ impl Target for Nvptx {
         kernel: &LoweredKernel<'_>,
     ) -> Result<(), CodegenError> {
         function.set_call_conventions(KERNEL_CONVENTION);
-        let [x, y, z] = kernel.kernel().block;
+        let [x, y, z] = kernel.block();
         emitter.set_attribute(function, "nvvm.reqntid", &format!("{x},{y},{z}"));
-        if let Some(workgroups) = kernel.kernel().resident {
+        if kernel.kernel().cluster > 1 {
+            emitter.set_attribute(function, "nvvm.cluster_dim", &format!("{},1,1", kernel.kernel().cluster));
+        }
+        // `setmaxnreg` needs to know what the launch gives.
+        if let Some(workgroups) = kernel.kernel().resident.or(kernel.kernel().producer().map(|_| 1)) {
             emitter.set_attribute(function, "nvvm.minctasm", &workgroups.to_string());
         }
         Ok(())
@@ -215,6 +220,14 @@ impl Target for Nvptx {
 
     fn await_copies(&self, emitter: &Emitter<'_, '_>, groups: u32) -> Result<(), CodegenError> {
         emitter.call("llvm.nvvm.cp.async.wait.group", &[], &[emitter.word(groups).into()]).map(drop)
+    }
+
+    fn bulk(&self) -> Option<&dyn BulkTarget> {
+        Some(self)
+    }
+
+    fn await_launch(&self, emitter: &Emitter<'_, '_>) -> Result<(), CodegenError> {
+        emitter.assembly("griddepcontrol.wait; griddepcontrol.launch_dependents;", &[], &[])
     }
 
     fn dynamic_lds(&self, kernel: &LoweredKernel<'_>) -> u32 {

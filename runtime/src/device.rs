@@ -52,6 +52,22 @@ pub struct Dispatch {
     pub device: Option<u32>,
     /// Whether its stores may collide, so that a device that looks for races is to allow that.
     pub scatters: bool,
+    /// Whether it may start before the launch in front of it has ended.
+    pub overlaps: bool,
+}
+
+/// A [tensor map](crate::manifest::TensorMap), with every size known.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ArrayShape {
+    /// The size of an element.
+    pub element_bytes: u32,
+    /// The elements along each axis.
+    pub sizes: Vec<u64>,
+    /// The bytes of a step along each axis but the first.
+    pub strides: Vec<u64>,
+    /// The elements of a box along each axis.
+    pub box_sizes: Vec<u32>,
 }
 
 impl Dispatch {
@@ -65,6 +81,7 @@ impl Dispatch {
             arguments: Vec::new(),
             device: None,
             scatters: false,
+            overlaps: false,
         }
     }
 }
@@ -140,6 +157,11 @@ pub trait Device: Send + Sync {
             Stream::DEFAULT => self.launch(module, dispatch),
             _ => Err(RuntimeError::Request(format!("{} cannot launch on a stream of the caller's", self.name()))),
         }
+    }
+
+    /// The argument that describes an array at `address` to bulk copies. It neither allocates nor waits.
+    fn tensor_map(&self, _address: u64, _shape: &ArrayShape) -> Result<[u8; 128], RuntimeError> {
+        Err(RuntimeError::Request(format!("{} has no tensor maps", self.name())))
     }
 
     /// Does ahead of time whatever the first launch of a kernel would have to.

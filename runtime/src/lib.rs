@@ -27,7 +27,7 @@ pub mod manifest;
 mod pes;
 mod session;
 
-pub use device::{Device, Dispatch, ModuleId, Placement, Stream};
+pub use device::{ArrayShape, Device, Dispatch, ModuleId, Placement, Stream};
 pub use error::RuntimeError;
 pub use executable::Executable;
 pub use gpu::{Driver, Gpu, GpuGroup};

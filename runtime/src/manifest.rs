@@ -131,9 +131,32 @@ pub struct Buffer {
     pub align: Option<u32>,
 }
 
+/// An array that a kernel copies boxes of. Its lists have the fastest axis first. LDS has the swizzle of 128 bytes, and what lies
+/// outside the array reads as zero.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct TensorMap {
+    /// The buffer's name.
+    pub buffer: String,
+    /// Bytes from its start to the array's. It may be negative.
+    pub offset: Count,
+    /// The size of an element.
+    pub element_bytes: u32,
+    /// The elements along each axis.
+    pub sizes: Vec<Count>,
+    /// The bytes of a step along each axis but the first.
+    pub strides: Vec<Count>,
+    /// The elements of a box along each axis.
+    #[serde(rename = "box")]
+    pub box_sizes: Vec<u32>,
+}
+
 /// One argument of a kernel.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(untagged, expecting = "an argument with the key `buffer`, `u32`, `i64`, `scalar`, `pe_stride` or `first_pe`")]
+#[serde(
+    untagged,
+    expecting = "an argument with the key `buffer`, `u32`, `i64`, `scalar`, `tensor_map`, `pe_stride` or `first_pe`"
+)]
 #[non_exhaustive]
 pub enum Argument {
     /// An address.
@@ -158,6 +181,11 @@ pub enum Argument {
     Scalar {
         /// Its name.
         scalar: String,
+    },
+    /// The 128 bytes of a `CUtensorMap`.
+    TensorMap {
+        /// What it describes.
+        tensor_map: TensorMap,
     },
     /// The bytes from one PE's copy of a buffer to the next's, a multiple of 16, as an `i64`.
     PeStride {
@@ -192,6 +220,9 @@ pub struct Launch {
     /// Whether several of its stores may reach one element, of which any may be the last.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub scatters: bool,
+    /// Whether it may start before the launch in front of it has ended, since it waits for that by itself. A host may ignore this.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub overlaps: bool,
 }
 
 /// Faster launches for some run-time sizes.

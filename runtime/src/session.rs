@@ -3,17 +3,22 @@
 use crate::buffers::{Buffers, Placed};
 use crate::device::check_lds;
 use crate::internal::lock;
-use crate::manifest::{Argument, Launch, Role};
+use crate::manifest::{Argument, Count, Launch, Role};
 use crate::pes::{check_resident, naming_absent_pes, spread};
-use crate::{Device, Dispatch, Executable, Manifest, ModuleId, Placement, RuntimeError, Sizes, Stream};
+use crate::{ArrayShape, Device, Dispatch, Executable, Manifest, ModuleId, Placement, RuntimeError, Sizes, Stream};
 use std::sync::Mutex;
 
 /// An argument that changes when a buffer moves, or a scalar is written.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, PartialEq)]
 enum Binding {
     Address {
         memory: usize,
         offset: u64,
+    },
+    TensorMap {
+        memory: usize,
+        offset: i64,
+        shape: ArrayShape,
     },
     PeStride {
         memory: usize,
@@ -23,14 +28,25 @@ enum Binding {
 }
 
 impl Binding {
-    /// `None` for a scalar.
-    fn bytes(self, buffers: &Buffers) -> Option<[u8; 8]> {
-        match self {
-            Self::Address { memory, offset } => Some(buffers.placement(memory).address.wrapping_add(offset)),
-            Self::PeStride { memory } => Some(buffers.placement(memory).pe_stride),
-            Self::Scalar(_) => None,
+    fn bytes(&self) -> usize {
+        if matches!(self, Self::TensorMap { .. }) { 128 } else { 8 }
+    }
+
+    /// Leaves a scalar as it is.
+    fn write(&self, argument: &mut [u8], buffers: &Buffers, device: &dyn Device) -> Result<(), RuntimeError> {
+        match *self {
+            Self::Address { memory, offset } => {
+                argument.copy_from_slice(&buffers.placement(memory).address.wrapping_add(offset).to_le_bytes());
+            }
+            Self::TensorMap { memory, offset, ref shape } => {
+                argument.copy_from_slice(
+                    &device.tensor_map(buffers.placement(memory).address.wrapping_add_signed(offset), shape)?,
+                );
+            }
+            Self::PeStride { memory } => argument.copy_from_slice(&buffers.placement(memory).pe_stride.to_le_bytes()),
+            Self::Scalar(_) => {}
         }
-        .map(u64::to_le_bytes)
+        Ok(())
     }
 }
 
@@ -48,9 +64,9 @@ struct Launches {
 }
 
 impl Launches {
-    fn arguments(&mut self) -> impl Iterator<Item = (&mut Vec<u8>, Binding)> {
+    fn arguments(&mut self) -> impl Iterator<Item = (&mut Vec<u8>, &Binding)> {
         let all = self.ready.iter_mut().flat_map(|own| own.dispatch.arguments.iter_mut().zip(&own.bindings));
-        all.filter_map(|(argument, binding)| Some((argument, (*binding)?)))
+        all.filter_map(|(argument, binding)| Some((argument, binding.as_ref()?)))
     }
 }
 
@@ -146,10 +162,9 @@ impl<'d> Session<'d> {
     /// Launches that have been started are not affected, and after an error nothing has moved.
     pub fn rebind(&mut self, given: &[(&str, Placement)]) -> Result<(), RuntimeError> {
         self.buffers.place(given)?;
-        for (argument, binding) in lock(&self.launches).arguments() {
-            binding.bytes(&self.buffers).inspect(|bytes| argument.copy_from_slice(bytes));
-        }
-        Ok(())
+        lock(&self.launches)
+            .arguments()
+            .try_for_each(|(argument, binding)| binding.write(argument, &self.buffers, self.device))
     }
 
     fn scalar(&self, name: &str) -> Option<usize> {
@@ -181,7 +196,11 @@ impl<'d> Session<'d> {
         sizes: &Sizes,
         first_pe: u32,
     ) -> Result<(Dispatch, Vec<Option<Binding>>), RuntimeError> {
-        let bound = |binding: Binding| (binding.bytes(&self.buffers).unwrap_or_default().to_vec(), Some(binding));
+        let bound = |binding: Binding| {
+            let mut bytes = vec![0; binding.bytes()];
+            binding.write(&mut bytes, &self.buffers, self.device).map(|()| (bytes, Some(binding)))
+        };
+        let all = |counts: &[Count]| counts.iter().map(|count| count.resolve(sizes)).collect::<Result<Vec<u64>, _>>();
         let resolve = |argument: &Argument| {
             Ok(match argument {
                 Argument::Buffer { buffer, offset } => {
@@ -189,14 +208,24 @@ impl<'d> Session<'d> {
                     if offset > placed.part_bytes {
                         return Err(RuntimeError::Manifest(format!("offset {offset} lies outside `{buffer}`")));
                     }
-                    bound(Binding::Address { memory: placed.memory, offset })
+                    bound(Binding::Address { memory: placed.memory, offset })?
+                }
+                Argument::TensorMap { tensor_map: map } => {
+                    let (element_bytes, box_sizes) = (map.element_bytes, map.box_sizes.clone());
+                    let shape =
+                        ArrayShape { element_bytes, sizes: all(&map.sizes)?, strides: all(&map.strides)?, box_sizes };
+                    bound(Binding::TensorMap {
+                        memory: self.buffers.get(&map.buffer)?.memory,
+                        offset: map.offset.resolve(sizes)?,
+                        shape,
+                    })?
                 }
                 Argument::PeStride { pe_stride } => {
-                    bound(Binding::PeStride { memory: self.buffers.get(pe_stride)?.memory })
+                    bound(Binding::PeStride { memory: self.buffers.get(pe_stride)?.memory })?
                 }
                 Argument::Scalar { scalar } => {
                     let missing = || RuntimeError::Manifest(format!("`{scalar}` is no scalar"));
-                    bound(Binding::Scalar(self.scalar(scalar).ok_or_else(missing)?))
+                    bound(Binding::Scalar(self.scalar(scalar).ok_or_else(missing)?))?
                 }
                 Argument::U32 { u32: value } => (value.resolve::<u32>(sizes)?.to_le_bytes().to_vec(), None),
                 Argument::I64 { i64: value } => (value.resolve::<i64>(sizes)?.to_le_bytes().to_vec(), None),
@@ -209,6 +238,7 @@ impl<'d> Session<'d> {
         let (arguments, bindings) = launch.args.iter().map(resolve).collect::<Result<_, _>>()?;
         (dispatch.dynamic_lds, dispatch.scatters, dispatch.arguments) =
             (launch.dynamic_lds, launch.scatters, arguments);
+        dispatch.overlaps = launch.overlaps;
         Ok((dispatch, bindings))
     }
 
@@ -233,7 +263,7 @@ impl<'d> Session<'d> {
             let mut launches = lock(&self.launches);
             check(launches.scalars[place].len() as u64)?;
             launches.scalars[place].copy_from_slice(contents);
-            let own = launches.arguments().filter(|argument| argument.1 == Binding::Scalar(place));
+            let own = launches.arguments().filter(|argument| *argument.1 == Binding::Scalar(place));
             own.for_each(|(argument, _)| argument[..contents.len()].copy_from_slice(contents));
             return Ok(());
         }

@@ -66,6 +66,9 @@ pub struct Product {
     /// A workgroup's waves, such as 2x4
     #[arg(long, value_name = "MxN")]
     waves: Option<Numbers<u32>>,
+    /// The workgroups of a cluster, such as 2x1, which share the loads of one operand
+    #[arg(long, value_name = "MxN")]
+    cluster: Option<Numbers<u32>>,
     /// The tiles of each operand that LDS holds
     #[arg(long)]
     stages: Option<u32>,
@@ -79,6 +82,7 @@ impl Product {
         let mut gemm = Gemm::new([self.m, self.n, self.k], self.scalar);
         gemm.tile = self.tile.map(|tile| tile.exactly("--tile")).transpose().map_err(Failure::bad_input)?;
         gemm.waves = self.waves.map(|waves| waves.exactly("--waves")).transpose().map_err(Failure::bad_input)?;
+        gemm.cluster = self.cluster.map(|sizes| sizes.exactly("--cluster")).transpose().map_err(Failure::bad_input)?;
         (gemm.layout, gemm.stages, gemm.instruction) = (self.layout, self.stages, self.instruction);
         (gemm.batch, gemm.multiple, gemm.alpha, gemm.beta) = (self.batch, self.multiple.get(), self.alpha, self.beta);
         (gemm.has_bias, gemm.activation, gemm.group, gemm.dies) = (self.bias, self.activation, self.group, self.xccs);

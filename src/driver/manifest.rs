@@ -2,9 +2,9 @@
 
 use crate::{Error, Target};
 use ordinate_codegen::Resources;
-use ordinate_ir::{AccessMode, BinaryOp, Buffer, BufferInfo, BufferRole, Expr, Exprs, Parameter, Program};
+use ordinate_ir::{AccessMode, BinaryOp, Buffer, BufferInfo, BufferRole, Expr, Exprs, Panel, Parameter, Program};
 use ordinate_runtime::manifest::{self as format, Count, Manifest};
-use ordinate_transforms::internal::{Argument, LoweredKernel, pe_bytes, proves};
+use ordinate_transforms::internal::{Argument, BoxedArray, LoweredKernel, pe_bytes, proves};
 use std::collections::BTreeMap;
 
 /// A default value with some fields set. The format's structures may grow, so they have no literals.
@@ -28,8 +28,9 @@ pub(crate) fn describe(
     resources: &[Resources],
 ) -> Result<Manifest, Error> {
     let mut manifest = Manifest::default();
-    // A host of format 1 would pass an address for a scalar.
-    manifest.format = if program.buffers().any(|(_, info)| info.is_by_value) { 2 } else { 1 };
+    // A host of format 1 would pass an address for a scalar, and knows no tensor maps.
+    let has_arrays = kernels.iter().any(|kernel| !kernel.arrays().is_empty());
+    manifest.format = if has_arrays || program.buffers().any(|(_, info)| info.is_by_value) { 2 } else { 1 };
     manifest.target = target.name().to_owned();
     manifest.module = target.0.file_name().to_owned();
     (manifest.pes, manifest.spread) =
@@ -130,6 +131,22 @@ fn buffer(program: &Program, id: Buffer, exprs: &mut Exprs) -> Option<format::Bu
     }))
 }
 
+fn tensor_map(lowered: &LoweredKernel<'_>, array: &BoxedArray) -> format::TensorMap {
+    let (info, mut exprs) = (lowered.program().buffer(array.buffer), lowered.exprs().clone());
+    let mut bytes = |elements: Expr| {
+        let bytes = exprs.binary(BinaryOp::Mul, elements, info.scalar.bytes());
+        count(&exprs, bytes)
+    };
+    filled(|entry: &mut format::TensorMap| {
+        (entry.buffer, entry.offset, entry.element_bytes) =
+            (info.name.clone(), bytes(array.offset), info.scalar.bytes() as u32);
+        entry.sizes = array.axes.iter().map(|axis| count(lowered.exprs(), axis[0])).collect();
+        entry.strides = array.axes[1..].iter().map(|axis| bytes(axis[1])).collect();
+        entry.box_sizes = vec![Panel::of(info.scalar).columns as u32, array.rows as u32];
+        entry.box_sizes.resize(array.axes.len(), 1);
+    })
+}
+
 fn launch(lowered: &LoweredKernel<'_>, target: Target) -> Result<format::Launch, Error> {
     let argument = |argument: &Argument| match *argument {
         Argument::Buffer(buffer) if lowered.program().buffer(buffer).is_by_value => {
@@ -142,6 +159,9 @@ fn launch(lowered: &LoweredKernel<'_>, target: Target) -> Result<format::Launch,
         Argument::Size(size) => Ok(format::Argument::I64 { i64: count(lowered.exprs(), size) }),
         Argument::PeStride(buffer) => {
             Ok(format::Argument::PeStride { pe_stride: lowered.program().buffer(buffer).name.clone() })
+        }
+        Argument::Array(place) => {
+            Ok(format::Argument::TensorMap { tensor_map: tensor_map(lowered, &lowered.arrays()[place]) })
         }
         Argument::FirstPe => Ok(format::Argument::FirstPe { first_pe: true }),
         other => Err(Error::Backend(format!("a manifest cannot describe {other:?}"))),
@@ -156,7 +176,7 @@ fn launch(lowered: &LoweredKernel<'_>, target: Target) -> Result<format::Launch,
         entry.waits = lowered.waits();
         let mut views = lowered.kernel().body.all_ops().filter_map(|op| op.kind.view());
         entry.scatters = views.any(|view| view.mode == AccessMode::Scatter);
-        entry.block = lowered.kernel().block;
+        (entry.block, entry.overlaps) = (lowered.block(), lowered.overlaps());
         entry.dynamic_lds = target.0.dynamic_lds(lowered);
         entry.args = args;
     }))

@@ -70,7 +70,9 @@ pub(super) fn add(whole: &mut Executable, variant: &Variant, alone: Executable) 
     }
     let mut launches = alone.manifest.launches;
     for argument in launches.iter_mut().flat_map(|launch| &mut launch.args) {
-        if let Argument::Buffer { buffer, .. } = argument {
+        if let Argument::Buffer { buffer, .. } | Argument::TensorMap { tensor_map: format::TensorMap { buffer, .. } } =
+            argument
+        {
             buffer.clone_from(&names[buffer]);
         }
     }
@@ -78,5 +80,6 @@ pub(super) fn add(whole: &mut Executable, variant: &Variant, alone: Executable) 
     let further = further.filter(|holds| manifest.requires.iter().all(|own| own.holds != *holds));
     let when = tests.into_iter().map(Count::Formula).chain(further).collect();
     manifest.variants.push(filled(|entry: &mut format::Variant| (entry.when, entry.launches) = (when, launches)));
+    manifest.format = manifest.format.max(alone.manifest.format);
     manifest.kernels.extend(alone.manifest.kernels);
 }

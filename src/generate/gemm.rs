@@ -115,6 +115,8 @@ pub struct Gemm {
     pub dies: Option<NonZeroU32>,
     /// See [`ContractHints::split`].
     pub split: Option<SumSplit>,
+    /// See [`ContractHints::cluster`].
+    pub cluster: Option<[u32; 2]>,
 }
 
 fn least_common_multiple(a: u64, b: u64) -> u64 {
@@ -144,6 +146,7 @@ impl Gemm {
             group: None,
             dies: None,
             split: None,
+            cluster: None,
         }
     }
 
@@ -153,7 +156,7 @@ impl Gemm {
             (self.tile, self.waves, self.stages, self.instruction);
         (hints.group, hints.dies) =
             (self.group.as_ref().map(|group| group.declare(program)), self.dies.map(NonZeroU32::get));
-        hints.split = self.split;
+        (hints.split, hints.cluster) = (self.split, self.cluster);
         hints
     }
 

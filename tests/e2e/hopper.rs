@@ -1,4 +1,4 @@
-//! `wgmma`, with no GPU: the reference runs the lowered program.
+//! `wgmma`, bulk copies, producers and clusters, with no GPU: the reference runs the lowered program.
 
 use crate::{program, stored};
 use ordinate::generate::Gemm;
@@ -50,6 +50,13 @@ pub fn programs() -> Vec<Program> {
         product([130, 72, 328], "nn", |gemm| gemm.split = "stream".parse().ok()),
         product([65, 67, 131], "nn", |_| ()),
         product([64, 64, 64], "nt", |gemm| gemm.stages = Some(1)),
+        product([200, 392, 136], "nn", |gemm| (gemm.tile, gemm.cluster) = (Some([64, 192, 64]), Some([2, 1]))),
+        product([136, 136, 264], "nt", |gemm| (gemm.tile, gemm.cluster) = (Some([128, 64, 128]), Some([1, 2]))),
+        product([72, 192, 64], "tt", |gemm| (gemm.batch, gemm.has_bias) = (Some(3.into()), true)),
+        product([16, 136, 520], "nt", |gemm| gemm.result = Some(Scalar::F32)),
+        product([70, 130, 272], "nt", |gemm| gemm.scalar = Scalar::I8),
+        product([70, 192, 131], "nt", |gemm| gemm.tile = Some([64, 192, 64])),
+        map("%d = contract %a, %b over k tile (64, 64, 64) workgroups 1"),
         map("%d = contract %a, %w over k"),
         map("%x = contract %a, %b over k\n%y = contract %a, %w over k\n%d = mul %x, %y"),
         tile("%a = load a[m, k]\n%b = load b[k, n]\n%d = contract %a, %b over k"),
@@ -70,16 +77,62 @@ fn lowered_products_keep_their_values() {
     }
 }
 
+/// What the verifier or the reference says of a lowered program, after an edit of its text.
+fn fault(text: &str, from: &str, to: &str) -> String {
+    assert!(text.contains(from), "{text}");
+    let edited = text.replace(from, to).parse::<Program>().map_err(|error| error.to_string());
+    edited.and_then(|program| results(&program, &Sizes::new())).unwrap_err()
+}
+
 #[test]
-fn a_missing_wait_is_found() {
-    let text = lowered(&product([64, 64, 512], "nt", |gemm| gemm.stages = Some(4))).to_string();
-    let fault = |from: &str, to: &str| {
-        assert!(text.contains(from), "{text}");
-        let edited = text.replace(from, to).parse::<Program>().map_err(|error| error.to_string());
-        edited.and_then(|program| results(&program, &Sizes::new())).unwrap_err()
-    };
-    assert!(fault("await mma 1", "await mma 2").contains("may still be reading"));
-    assert!(fault("await mma 1\n    await 2\n    barrier", "await 2\nbarrier\nawait mma 1").contains("race"));
-    assert!(fault("await 2", "await 4").contains("nothing has written"));
-    assert!(fault("= finish ", "= neg ").contains("`finish` it first"));
+fn a_missing_wait_for_asynchronous_copies_is_found() {
+    // Its rows are aligned to 8 bytes, which is too little for bulk copies.
+    let text = lowered(&product([64, 64, 508], "nt", |gemm| gemm.stages = Some(4))).to_string();
+    assert!(fault(&text, "await mma 1", "await mma 2").contains("may still be reading"));
+    assert!(fault(&text, "await mma 1\n    await 2\n    barrier", "await 2\nbarrier\nawait mma 1").contains("race"));
+    assert!(fault(&text, "await 2", "await 4").contains("nothing has written"));
+    assert!(fault(&text, "= finish ", "= neg ").contains("`finish` it first"));
+}
+
+#[test]
+fn a_misused_ring_is_found() {
+    let text = lowered(&program(
+        "input a: f16[256, 256]\ninput b: f16[256, 64]\noutput d: f16[256, 64]\ndim m: 256\ndim n: 64\ndim k: 256
+        contract a[m, k], b[k, n] -> d[m, n] tile (64, 64, 64) stages 3 workgroups 2 cluster (2, 1)",
+    ));
+    let text = text.to_string();
+    for (from, to, cause) in [
+        ("receive ring\n", "", "no enclosing loop runs over `ring`"),
+        ("receive ring\n", "receive ring\nrelease ring\nrelease ring\n", "nothing has written"),
+        ("receive ring\n", "receive ring\nreceive ring\n", "waits for a `release`"),
+        ("await mma 1\n", "", "`await mma` first"),
+        ("release ring keep 1", "release ring", "`await mma` first"),
+        ("release ring keep 1", "", "waits for a `release`"),
+        ("await bulk\n", "", "`await bulk` first"),
+        ("await bulk\n    barrier", "await bulk", "race"),
+        ("barrier\n    copy", "copy", "race"),
+        (" multicast", " panels", "nothing has written"),
+        (" cluster 2", "", "nothing has written"),
+        (" cluster 2", " cluster 3", "divides the grid"),
+        ("producer {", "producer {\nbarrier", "only fills rings"),
+        ("strides (4096, 1)", "strides (0, 1)", "another stage"),
+    ] {
+        let found = fault(&text, from, to);
+        assert!(found.contains(cause), "{from} -> {to}: {found}");
+    }
+}
+
+#[test]
+fn sizes_at_launch_get_bulk_copies() {
+    for layout in ["nn", "nt", "tn"] {
+        let mut gemm = Gemm::new(["M", "N", "K"], Scalar::F16);
+        (gemm.layout, gemm.tile, gemm.batch) = (layout.parse().unwrap(), Some([64, 64, 64]), Some("B".into()));
+        let source = gemm.program().unwrap();
+        let compiled = Compiler::new("sm_90a".parse().unwrap()).compile(&source).unwrap();
+        let sizes = Sizes::from_iter([("B", 2), ("M", 72), ("N", 24), ("K", 136)].map(|own| (own.0.to_owned(), own.1)));
+        let manifest = &compiled.executable.manifest;
+        let variant = &compiled.variants[manifest.variant_at(&sizes).unwrap().unwrap()].program;
+        assert_eq!((variant.to_string().matches(" bulk").count(), manifest.format), (4, 2), "{variant}");
+        assert!(results(variant, &sizes).unwrap() == results(&source, &sizes).unwrap());
+    }
 }

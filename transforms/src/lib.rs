@@ -44,9 +44,10 @@ pub use tile::{Cut, LayOut, PipelineLoops, StepKind};
 /// Shared with Ordinate's back ends. It is no part of the API, and may change in any release.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::analysis::BoxedArray;
     pub use crate::lower::CollectiveFunction;
     pub use crate::lower::addresses::{
-        Argument, Element, Field, Input, LoweredKernel, Transfer, lower, lower_function, pe_bytes,
+        Argument, BoxTransfers, Element, Field, Input, LoweredKernel, Transfer, lower, lower_function, pe_bytes,
     };
     pub use crate::prove::proves;
 }

@@ -74,6 +74,10 @@ pub struct Machine {
     pub flushes_f16_factors: bool,
     /// Whether global memory can be [copied to LDS](ordinate_ir::AccessMode::Async) in the background.
     pub has_async_copies: bool,
+    /// Whether it has [bulk copies](ordinate_ir::OpKind::BulkCopy), producers and clusters.
+    pub has_bulk_copies: bool,
+    /// Whether a launch can start while the one before it ends, and then wait for that by itself.
+    pub overlaps_launches: bool,
     /// Whether LDS can be [read as matrices](ordinate_ir::AccessMode::Matrices).
     pub has_matrix_loads: bool,
     /// Whether global memory can be loaded through descriptors, whose range check stands in for a guard.
@@ -121,6 +125,8 @@ impl Machine {
             matrix_instructions: cdna(&["mfma_16x16x32_f8e4m3fnuz", "mfma_16x16x32_f8e5m2fnuz", "mfma_16x16x32_i8"]),
             flushes_f16_factors: false,
             has_async_copies: false,
+            has_bulk_copies: false,
+            overlaps_launches: false,
             has_matrix_loads: false,
             has_buffer_loads: true,
             interleaves_accesses: true,
@@ -198,7 +204,12 @@ impl Machine {
 
     /// The same, with the instructions that no later chip has.
     pub fn sm_90a() -> Self {
-        Self { matrix_instructions: instructions(&["wgmma", "mma"]), ..Self::sm_90() }
+        Self {
+            matrix_instructions: instructions(&["wgmma", "mma"]),
+            has_bulk_copies: true,
+            overlaps_launches: true,
+            ..Self::sm_90()
+        }
     }
 
     /// NVIDIA's RTX 3090, which stands for every card with 99 KiB of shared memory.
@@ -224,6 +235,8 @@ impl Machine {
             matrix_instructions: instructions(&["mma_16x8x16", "mma_8x8x4"]),
             flushes_f16_factors: false,
             has_async_copies: true,
+            has_bulk_copies: false,
+            overlaps_launches: false,
             has_matrix_loads: true,
             has_buffer_loads: false,
             interleaves_accesses: false,

@@ -4,7 +4,7 @@ mod tables;
 
 pub use tables::ExchangeTables;
 
-use crate::{Block, Expr, Op, OpKind, Origin, Position, Type, Value};
+use crate::{AccessMode, Block, Expr, Op, OpKind, Origin, Position, Type, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// A block that every workitem of a grid runs.
@@ -19,6 +19,8 @@ pub struct Kernel {
     pub block: [u32; 3],
     /// A hint for the register allocator: how many workgroups one compute unit should have room for.
     pub resident: Option<u32>,
+    /// How many neighbouring workgroups along x run together, so that they can share their loads. It is 1 unless they do.
+    pub cluster: u32,
     /// The operations.
     pub body: Block,
     /// Where the kernel came from.
@@ -82,7 +84,18 @@ impl Kernel {
         found
     }
 
-    /// The number of workitems in a workgroup.
+    /// The block of its [producer](OpKind::Producer), if it has one.
+    pub fn producer(&self) -> Option<&Block> {
+        self.body.ops.iter().find_map(|op| if let OpKind::Producer(block) = &op.kind { Some(block) } else { None })
+    }
+
+    /// The workgroups that fill each other's rings: its cluster if it has a [multicast](AccessMode::Multicast), and otherwise 1.
+    pub fn sharers(&self) -> u32 {
+        let mut views = self.producer().into_iter().flat_map(Block::all_ops).flat_map(|op| op.kind.accesses());
+        if views.any(|own| own.0.mode == AccessMode::Multicast) { self.cluster } else { 1 }
+    }
+
+    /// The number of workitems in a workgroup, but for any producer.
     pub fn workitems(&self) -> usize {
         self.block.iter().fold(1, |product, &size| product.saturating_mul(size as usize))
     }

@@ -89,26 +89,6 @@ pub struct MatrixInstruction {
     pub scales: Option<[Fragment; 2]>,
 }
 
-/// A square of 16-bit elements in LDS, as an instruction that [reads LDS](MatrixInstruction::reads_lds) expects it.
-#[derive(Clone, Copy, Debug)]
-pub struct Panel;
-
-impl Panel {
-    /// Its rows, and its columns.
-    pub const SIDE: u64 = 64;
-    /// These bits of an element's row-major position are XORed onto lower ones.
-    pub const SWIZZLE_MASK: u64 = 7 << 6;
-    /// How much lower those are.
-    pub const SWIZZLE_SHIFT: u32 = 3;
-
-    /// The address of an operand's element, from that of its first. Along the operand's own axis, panels follow each other.
-    pub(crate) fn address(start: u64, [own, k]: [u64; 2], is_transposed: bool) -> u64 {
-        let [row, column] = if is_transposed { [k, own % Self::SIDE] } else { [own % Self::SIDE, k] };
-        let position = start + (own - own % Self::SIDE + row) * Self::SIDE + column;
-        position ^ (position & Self::SWIZZLE_MASK) >> Self::SWIZZLE_SHIFT
-    }
-}
-
 macro_rules! bits {
     ($($axis:ident $($shift:literal)*),*) => { &[$($(IndexBit::$axis($shift),)*)*] };
 }
@@ -183,17 +163,18 @@ const MMA_16X8X8: [Fragment; 3] = layouts([
     [bits!(N 1 2, M 0 1 2), bits!(N 0, M 3)],
 ]);
 
-/// The width of `n` sets the registers of `b` and of `c`.
-const fn wgmma(b: &'static [IndexBit], c: &'static [IndexBit]) -> [Fragment; 3] {
-    layouts([
-        [bits!(K 1 2, M 0 1 2 4 5), bits!(K 0, M 3, K 3)],
-        [bits!(K 1 2, N 0 1 2 4 5), b],
-        [bits!(N 1 2, M 0 1 2 4 5), c],
-    ])
-}
-const WGMMA_64: [Fragment; 3] = wgmma(bits!(K 0 3, N 3), bits!(N 0, M 3, N 3 4 5));
-const WGMMA_128: [Fragment; 3] = wgmma(bits!(K 0 3, N 3 6), bits!(N 0, M 3, N 3 4 5 6));
-const WGMMA_256: [Fragment; 3] = wgmma(bits!(K 0 3, N 3 6 7), bits!(N 0, M 3, N 3 4 5 6 7));
+/// The hardware's are up to four times as wide. The back end joins those whose panels follow each other.
+const WGMMA_SUMS: [&[IndexBit]; 2] = [bits!(N 1 2, M 0 1 2 4 5), bits!(N 0, M 3, N 3 4 5)];
+const WGMMA_64X64X16: [Fragment; 3] = layouts([
+    [bits!(K 1 2, M 0 1 2 4 5), bits!(K 0, M 3, K 3)],
+    [bits!(K 1 2, N 0 1 2 4 5), bits!(K 0 3, N 3)],
+    WGMMA_SUMS,
+]);
+const WGMMA_64X64X32: [Fragment; 3] = layouts([
+    [bits!(K 2 3, M 0 1 2 4 5), bits!(K 0 1, M 3, K 4)],
+    [bits!(K 2 3, N 0 1 2 4 5), bits!(K 0 1 4, N 3)],
+    WGMMA_SUMS,
+]);
 
 const FMA: [Fragment; 3] = layouts([[&[], &[]]; 3]);
 
@@ -246,12 +227,9 @@ impl MatrixInstruction {
         Self::new("wmma12_16x16x16_f8e4m3", Scalar::F8E4M3, WMMA_GFX12_BYTES),
         Self::new("wmma12_16x16x16_f8e5m2", Scalar::F8E5M2, WMMA_GFX12_BYTES),
         Self::new("wmma12_16x16x16_i8", Scalar::I8, WMMA_GFX12_BYTES),
-        Self::new("wgmma_64x64x16_f16", Scalar::F16, WGMMA_64).reading_lds(),
-        Self::new("wgmma_64x64x16_bf16", Scalar::Bf16, WGMMA_64).reading_lds(),
-        Self::new("wgmma_64x128x16_f16", Scalar::F16, WGMMA_128).reading_lds(),
-        Self::new("wgmma_64x128x16_bf16", Scalar::Bf16, WGMMA_128).reading_lds(),
-        Self::new("wgmma_64x256x16_f16", Scalar::F16, WGMMA_256).reading_lds(),
-        Self::new("wgmma_64x256x16_bf16", Scalar::Bf16, WGMMA_256).reading_lds(),
+        Self::new("wgmma_64x64x16_f16", Scalar::F16, WGMMA_64X64X16).reading_lds(),
+        Self::new("wgmma_64x64x16_bf16", Scalar::Bf16, WGMMA_64X64X16).reading_lds(),
+        Self::new("wgmma_64x64x32_i8", Scalar::I8, WGMMA_64X64X32).reading_lds(),
         Self::new("mma_16x8x16_f16", Scalar::F16, MMA_16X8X16),
         Self::new("mma_16x8x16_bf16", Scalar::Bf16, MMA_16X8X16),
         Self::new("mma_16x8x8_f64", Scalar::F64, MMA_16X8X8),
@@ -359,7 +337,8 @@ impl std::fmt::Display for SumSplit {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ContractHints {
-    /// The rows, the columns and the depth of a workgroup's tile: powers of two.
+    /// The rows, the columns and the depth of a workgroup's tile: powers of two. With an instruction that reads LDS, the side
+    /// along which the result is stored may be any multiple of 64.
     pub tile: Option<[u32; 3]>,
     /// The waves of a workgroup along the rows and the columns: powers of two.
     pub waves: Option<[u32; 2]>,
@@ -375,4 +354,7 @@ pub struct ContractHints {
     pub split: Option<SumSplit>,
     /// The most workgroups to launch. Each then loops over tiles.
     pub workgroups: Option<u32>,
+    /// The workgroups of a [cluster](crate::Kernel::cluster) along the rows and the columns. One of the two is 1, and they share the
+    /// loads of that side's operand.
+    pub cluster: Option<[u32; 2]>,
 }

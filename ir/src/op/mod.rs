@@ -8,6 +8,7 @@ mod lanes;
 mod matrix;
 mod meanings;
 mod narrow;
+mod panel;
 mod types;
 mod view;
 
@@ -18,9 +19,10 @@ pub use collective::{Collective, CollectiveKind, CollectiveStep, Pes, Scope, Tea
 pub use dims::{DftDirection, Extreme, Loop, Relabel};
 pub use lanes::{Exchange, Extent, Means, Reduction, Shuffle, ShuffleKind};
 pub use matrix::{
-    ContractHints, Fragment, IndexBit, MatrixInstruction, Mma, Panel, SumSplit, UnknownInstruction, UnknownSplit,
+    ContractHints, Fragment, IndexBit, MatrixInstruction, Mma, SumSplit, UnknownInstruction, UnknownSplit,
 };
 pub use narrow::{NarrowFormat, Specials};
+pub use panel::Panel;
 pub use types::{Scalar, Type, UnknownType};
 pub use view::{AccessMode, Buffer, Path, View};
 
@@ -98,6 +100,20 @@ pub enum OpKind {
     AwaitMma(u32),
     /// Its operand, once every [`LdsMma`](Self::LdsMma) has finished.
     Finish,
+    /// Starts to copy boxes between a [bulk](AccessMode::Bulk) view of device memory and [panels](AccessMode::Panels) of LDS, from the
+    /// first view to the second. One to LDS stands in a [`Fill`](Self::Fill). One from LDS is made once for the whole workgroup.
+    BulkCopy(Box<[View; 2]>),
+    /// Waits until the workgroup's bulk copies from LDS have read it.
+    AwaitBulk,
+    /// Runs a block in one further workitem, from the kernel's start and beside the rest. It hands them tiles through *rings*. A ring is
+    /// named by a Loop dimension that no loop runs over, which counts its stages.
+    Producer(Block),
+    /// In a producer: waits until a ring's next stage is free, and runs the copies of a block with that as the ring's index.
+    Fill(Dim, Block),
+    /// Waits until a ring's next stage is full, and makes that its index.
+    Receive(Dim),
+    /// Frees the oldest stage that has been received from a ring, if more than this many are held.
+    Release(Dim, u32),
     /// Combines its operands.
     Arithmetic(Arithmetic),
     /// Compares its two operands.
@@ -155,6 +171,7 @@ impl OpKind {
     pub fn starts(&self) -> &[Dim] {
         match self {
             Self::Exchange(exchange) => &exchange.source,
+            Self::BulkCopy(views) => &views[usize::from(views[1].mode == AccessMode::Bulk)].path.from,
             _ => self.path().map_or(&[], |path| &path.from),
         }
     }
@@ -192,6 +209,7 @@ impl OpKind {
             Self::ScanOver(_, over) => over.clone(),
             Self::Relabel(relabel) => [&relabel.axes[..], &relabel.from].concat(),
             Self::Layout(layout) => layout.dims(),
+            Self::Fill(ring, _) | Self::Receive(ring) | Self::Release(ring, _) => vec![*ring],
             other => [other.consumed_dims(), other.starts()].concat(),
         }
     }
@@ -221,6 +239,13 @@ impl OpKind {
     pub(crate) fn is_effect(&self) -> bool {
         matches!(self, Self::Store(_) | Self::AsyncCopy(_) | Self::Await(_) | Self::Collective(..))
             || matches!(self, Self::Barrier | Self::GroupBarrier(_) | Self::AwaitMma(_))
+            || self.is_bulk()
+    }
+
+    /// Whether it is a bulk copy, or one of the operations that order those.
+    pub fn is_bulk(&self) -> bool {
+        matches!(self, Self::BulkCopy(_) | Self::AwaitBulk | Self::Producer(_))
+            || matches!(self, Self::Fill(..) | Self::Receive(_) | Self::Release(..))
     }
 
     /// Whether the whole workgroup must reach the operation together.
@@ -230,6 +255,7 @@ impl OpKind {
             Self::Barrier | Self::GroupBarrier(_) | Self::Await(_) | Self::Collective(..) => true,
             Self::LdsMma(..) | Self::AwaitMma(_) | Self::Finish => true,
             Self::Mma(mma) => mma.instruction.lanes() > 1,
+            _ if self.is_bulk() => true,
             _ => self.view().is_some_and(|view| view.mode == AccessMode::Async || view.mode.loads_matrices()),
         }
     }
@@ -246,7 +272,8 @@ impl OpKind {
             }
             Self::Dft(..) | Self::Relabel(_) | Self::ReduceOver(..) | Self::Layout(_) => Some(1),
             Self::Compare(_) | Self::Shuffle(_) | Self::Complex => Some(2),
-            Self::AwaitMma(_) => Some(0),
+            Self::AwaitMma(_) | Self::BulkCopy(_) | Self::AwaitBulk => Some(0),
+            Self::Producer(_) | Self::Fill(..) | Self::Receive(_) | Self::Release(..) => Some(0),
             Self::LdsMma(..) | Self::Finish => Some(1),
             Self::Mma(mma) if mma.instruction.scales.is_some() => Some(5),
             Self::Select | Self::Mma(_) => Some(3),
@@ -279,7 +306,7 @@ impl OpKind {
             Self::Store(view) | Self::Atomic(view) if view.mode.atomic().is_some() => {
                 [(view, false), (view, true)].into()
             }
-            Self::AsyncCopy(views) => views.iter().zip([false, true]).collect(),
+            Self::AsyncCopy(views) | Self::BulkCopy(views) => views.iter().zip([false, true]).collect(),
             Self::LdsMma(_, views) => views.iter().zip([false; 2]).collect(),
             _ => self.view().map(|view| (view, matches!(self, Self::Store(_)))).into_iter().collect(),
         }
@@ -290,7 +317,7 @@ impl OpKind {
         match self {
             Self::Load(view) | Self::Store(view) | Self::Atomic(view) => [view].into_iter().collect(),
             Self::Collective(call, _) => [&mut call.source, &mut call.destination].into(),
-            Self::AsyncCopy(views) | Self::LdsMma(_, views) => views.iter_mut().collect(),
+            Self::AsyncCopy(views) | Self::BulkCopy(views) | Self::LdsMma(_, views) => views.iter_mut().collect(),
             _ => SmallVec::new(),
         }
     }
@@ -306,7 +333,7 @@ impl OpKind {
     /// The blocks inside the operation.
     pub fn blocks(&self) -> SmallVec<[&Block; 2]> {
         match self {
-            Self::For(_, body) => [body].into_iter().collect(),
+            Self::For(_, body) | Self::Producer(body) | Self::Fill(_, body) => [body].into_iter().collect(),
             Self::If(then, otherwise) => [then, otherwise].into(),
             _ => SmallVec::new(),
         }
@@ -314,7 +341,7 @@ impl OpKind {
 
     pub(crate) fn blocks_mut(&mut self) -> SmallVec<[&mut Block; 2]> {
         match self {
-            Self::For(_, body) => [body].into_iter().collect(),
+            Self::For(_, body) | Self::Producer(body) | Self::Fill(_, body) => [body].into_iter().collect(),
             Self::If(then, otherwise) => [then, otherwise].into(),
             _ => SmallVec::new(),
         }

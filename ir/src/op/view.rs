@@ -42,10 +42,17 @@ pub enum AccessMode {
     /// A load from a packed input of 4-bit elements. It gives the `u8` in which each lies.
     Bytes,
     /// Where each fragment of an [`LdsMma`](crate::OpKind::LdsMma)'s operand starts, in [`Panel`](crate::Panel)s whose rows run along
-    /// `k`. All the instruction's lanes name the same element. Its row is a multiple of 8, and its column of 16.
+    /// `k`. All the instruction's lanes name the same element. Its row is a multiple of 8, and its column of the instruction's depth.
+    ///
+    /// For a [`BulkCopy`](crate::OpKind::BulkCopy), it is where each box starts: at the first element of such a row.
     Panels,
     /// The same, where columns run along `k`. The element is the first of such a row.
     TransposedPanels,
+    /// Where each box of a bulk copy starts, in every workgroup of the [cluster](crate::Kernel::cluster).
+    Multicast,
+    /// The boxes of a bulk copy, in device memory. There is one for each point of the path's Register dimensions. Its last two starts
+    /// are plain dimensions, which count a box's rows and its columns.
+    Bulk,
     /// A store that adds its operand to a semaphore, atomically. It releases the workitem's earlier accesses, and those
     /// that a barrier has ordered before it, to every device.
     Signal,
@@ -59,7 +66,7 @@ pub enum AccessMode {
 }
 
 impl AccessMode {
-    pub(crate) const KEYWORDS: [(Self, &'static str); 9] = [
+    pub(crate) const KEYWORDS: [(Self, &'static str); 11] = [
         (Self::Scatter, "scatter"),
         (Self::Async, "async"),
         (Self::Matrices, "matrices"),
@@ -67,6 +74,8 @@ impl AccessMode {
         (Self::Bytes, "bytes"),
         (Self::Panels, "panels"),
         (Self::TransposedPanels, "panels.transposed"),
+        (Self::Multicast, "multicast"),
+        (Self::Bulk, "bulk"),
         (Self::Signal, "signal"),
         (Self::Wait, "wait"),
     ];
@@ -81,9 +90,9 @@ impl AccessMode {
         matches!(self, Self::Signal | Self::Wait)
     }
 
-    /// Whether it names panels, transposed or not.
+    /// Whether it names panels, in any way.
     pub fn names_panels(self) -> bool {
-        matches!(self, Self::Panels | Self::TransposedPanels)
+        matches!(self, Self::Panels | Self::TransposedPanels | Self::Multicast)
     }
 
     /// Whether it loads matrices, transposed or not.

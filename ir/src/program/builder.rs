@@ -137,6 +137,7 @@ impl Program {
             grid,
             block,
             resident: None,
+            cluster: 1,
             body: Block::default(),
             origin,
             types: Vec::new(),
@@ -192,6 +193,11 @@ impl<'p> KernelBuilder<'p> {
     /// Sets [`Kernel::resident`].
     pub fn set_resident(&mut self, workgroups: Option<u32>) {
         self.kernel.resident = workgroups;
+    }
+
+    /// Sets [`Kernel::cluster`].
+    pub fn set_cluster(&mut self, workgroups: u32) {
+        self.kernel.cluster = workgroups;
     }
 
     /// The dimensions of the loops around the next operation, outermost first.
@@ -597,6 +603,16 @@ impl<'p> KernelBuilder<'p> {
         self.loops.pop();
         let operands: Vec<Value> = initial.iter().copied().chain(bounds.into_iter().flatten()).collect();
         Ok(self.push(OpKind::For(head, block?), &operands, initial.len()).to_vec())
+    }
+
+    /// Appends an operation whose block yields nothing, such as a [producer](OpKind::Producer).
+    #[track_caller]
+    pub fn region(&mut self, kind: impl FnOnce(Block) -> OpKind, body: impl FnOnce(&mut Self)) {
+        let block = self.infallible_block(Vec::new(), |builder| {
+            body(builder);
+            Vec::new()
+        });
+        self.push(kind(block), &[], 0);
     }
 
     /// See [`OpKind::If`]. Each closure returns what its block yields.

@@ -230,7 +230,7 @@ impl Kernel {
                 };
                 mma_type(*mma, &[fragments(0)?, fragments(1)?, operands[0]])?
             }
-            OpKind::Finish if operands[0].scalar != Scalar::F32 => {
+            OpKind::Finish if ![Scalar::F32, Scalar::I32].contains(&operands[0].scalar) => {
                 return Err(format!("`finish` takes the sums of an `mma`, not {}", operands[0]));
             }
             OpKind::Finish => operands[0],
@@ -244,12 +244,16 @@ impl Kernel {
                 return Err(format!("`bitcast` keeps the width, so it cannot turn {} into {to}", operands[0].scalar));
             }
             OpKind::Bitcast(scalar) => Type { scalar: *scalar, ..operands[0] },
-            OpKind::AsyncCopy(views) => {
+            OpKind::AsyncCopy(views) | OpKind::BulkCopy(views) => {
                 let [read, written] =
                     views.each_ref().map(|view| over(program.buffer(view.buffer).scalar, &view.path.from));
                 return expect(read?, written?).map(|()| Vec::new());
             }
             OpKind::Barrier | OpKind::Await(_) | OpKind::AwaitMma(_) | OpKind::Collective(..) => return Ok(Vec::new()),
+            OpKind::AwaitBulk | OpKind::Receive(_) | OpKind::Release(..) => return Ok(Vec::new()),
+            OpKind::Producer(block) | OpKind::Fill(_, block) => {
+                return same_types(&block.yields, &[]).map(|()| Vec::new());
+            }
             OpKind::GroupBarrier(width) => {
                 return check_width(*width, limits::WORKITEMS, "a barrier").map(|()| Vec::new());
             }

@@ -6,30 +6,29 @@ use super::memory::{Array, Memory};
 use super::races::{Deed, Party};
 use super::{Access, Outcome, ReferenceError, data_index, fault, in_bounds};
 use crate::{
-    AccessMode, Buffer, BufferRole, Dim, Fragment, Op, Panel, Path, Role, Scalar, Value, View, try_for_each_point,
+    AccessMode, Buffer, BufferRole, Dim, Op, Path, Role, Scalar, Value, View, count_points, try_for_each_point,
     unflatten,
 };
-use rustc_hash::FxHashMap;
 
 /// One element of an operation with a path.
 pub(super) struct Slot {
-    workitem: usize,
+    pub workitem: usize,
     /// Its place in a value.
-    number: usize,
+    pub number: usize,
     /// The end of the path, if it is valid.
     index: Option<i128>,
     /// That of the least certain index of a Data dimension.
-    certainty: Certainty,
+    pub certainty: Certainty,
 }
 
 /// One element that one workitem accesses.
 #[derive(Clone, Copy)]
 pub(super) struct Target<'a> {
-    op: &'a Op,
-    buffer: Buffer,
-    workitem: usize,
-    pe: usize,
-    index: usize,
+    pub op: &'a Op,
+    pub buffer: Buffer,
+    pub workitem: usize,
+    pub pe: usize,
+    pub index: usize,
 }
 
 /// An element of an asynchronous store.
@@ -54,7 +53,10 @@ impl<'a> Workgroup<'a> {
             Some(map) => map,
             None => program.map(&program.route(from, &[to])?)?.bind(self.sizes)?,
         };
-        let registers = program.static_shape(&program.registers(from));
+        // Only a bulk view has plain dimensions, which run through a box.
+        let plain = Vec::from_iter(from.iter().copied().filter(|&dim| program[dim].role.is_plain()));
+        let in_box = count_points(&program.static_shape(&plain)) as usize;
+        let registers = program.static_shape(&[program.registers(from), plain].concat());
         let (count, data_sizes) = (registers.iter().product::<i128>() as usize, self.data_sizes(from)?);
         let (mut found, mut point) = (Vec::new(), Vec::new());
         for &workitem in active {
@@ -68,13 +70,13 @@ impl<'a> Workgroup<'a> {
                     Role::Workgroup(axis) => Some(self.ids[axis as usize]),
                     Role::Workitem(axis) => Some(ids[axis as usize]),
                     Role::Pe => Some(self.pe as i128),
-                    Role::Register => element.next(),
+                    Role::Register | Role::Linear | Role::User => element.next(),
                     Role::Data => data.next().and_then(|(&value, &size)| {
-                        let (index, own) = self.data_index(value, number, count, size);
+                        let (index, own) = self.data_index(value, number / in_box, count / in_box, size);
                         certainty = certainty.max(own);
                         index
                     }),
-                    Role::Loop | Role::Linear | Role::User | Role::Lds => self.loops.get(dim).copied(),
+                    Role::Loop | Role::Lds => self.loops.get(dim).copied(),
                 }));
                 let image = if point.len() == from.len() { map.eval(&point)? } else { None };
                 found.push(Slot { workitem, number, index: image.map(|image| image[0]), certainty });
@@ -109,7 +111,7 @@ impl<'a> Workgroup<'a> {
         fault(&op.origin, format!("{who} reaches element {index} of `{name}`, which {what}"))
     }
 
-    fn refuse<T>(&self, target: Target<'_>, what: &str) -> Outcome<T> {
+    pub(super) fn refuse<T>(&self, target: Target<'_>, what: &str) -> Outcome<T> {
         Err(self.complaint(target.op, target.buffer, (target.workitem, target.index as i128), what))
     }
 
@@ -117,7 +119,7 @@ impl<'a> Workgroup<'a> {
         self.program.buffer(buffer).role == BufferRole::Lds
     }
 
-    fn memory(&mut self, Target { buffer, pe, index, .. }: Target<'_>) -> &mut Memory {
+    pub(super) fn memory(&mut self, Target { buffer, pe, index, .. }: Target<'_>) -> &mut Memory {
         if !self.is_lds(buffer) {
             return self.heaps[pe].memory(self.program, buffer);
         }
@@ -126,14 +128,12 @@ impl<'a> Workgroup<'a> {
         lds
     }
 
-    fn check_order(&mut self, target: Target<'_>, deed: Deed) -> Outcome {
+    pub(super) fn check_order(&mut self, target: Target<'_>, deed: Deed) -> Outcome {
         let Target { buffer, workitem, pe, index, .. } = target;
         let party = Party { workgroup: self.place, pe: self.pe as u16, workitem: workitem as u16 };
         let (owner, bytes) = (self.program.memory_of(buffer), self.program.buffer(buffer).scalar.bytes());
-        if deed != Deed::Read
-            && self.own.multiplying.iter().any(|reads| reads.contains_key(&(owner, index * bytes / 2)))
-        {
-            return self.refuse(target, "an `mma` may still be reading; `await mma` first");
+        if deed != Deed::Read {
+            self.check_unread(target)?;
         }
         let Some((rival, its_deed)) = self.races.record(party, deed, (pe, owner), index * bytes..(index + 1) * bytes)
         else {
@@ -156,7 +156,7 @@ impl<'a> Workgroup<'a> {
         self.refuse(target, &what)
     }
 
-    fn read(&mut self, target: Target<'_>, view: &View) -> Outcome<Element> {
+    pub(super) fn read(&mut self, target: Target<'_>, view: &View) -> Outcome<Element> {
         self.check_order(target, Deed::Read)?;
         let scalar = self.program.buffer(target.buffer).scalar;
         let element = if self.is_lds(target.buffer) {
@@ -173,7 +173,7 @@ impl<'a> Workgroup<'a> {
         Ok(if is_in_doubt { element::steered(scalar, element, Certainty::Bounded) } else { element })
     }
 
-    fn write(&mut self, target: Target<'_>, element: Element) -> Outcome {
+    pub(super) fn write(&mut self, target: Target<'_>, element: Element) -> Outcome {
         let scalar = self.program.buffer(target.buffer).scalar;
         let memory = self.memory(target);
         let is_same = memory.is_written(scalar, target.index)
@@ -206,54 +206,8 @@ impl<'a> Workgroup<'a> {
         stores.into_iter().try_for_each(|(target, element)| self.write(target, element))
     }
 
-    /// The fragments of one operand of an `mma` from LDS. It goes on reading them until [`finish_products`](Self::finish_products).
-    pub(super) fn read_panels(
-        &mut self,
-        op: &'a Op,
-        view: &'a View,
-        (fragment, side): (Fragment, usize),
-        active: &[usize],
-    ) -> Outcome<Array> {
-        let (starts, lanes) = (self.reach(op, view, false, active)?, 1 << fragment.lanes.len());
-        let (count, is_transposed) = (starts.len() / active.len(), view.mode == AccessMode::TransposedPanels);
-        let length = self.program.static_size(self.program.buffer(view.buffer).dim).unwrap_or(0);
-        let mut elements = Array::zeros(self.program.buffer(view.buffer).scalar, starts.len() * fragment.elements());
-        for (slot, start) in &starts {
-            let first = starts[slot.number - slot.workitem % lanes * count].1.map(|first| first.index);
-            let Some(start) = start.filter(|start| Some(start.index) == first) else {
-                return Err(fault(
-                    &op.origin,
-                    "all the lanes of an `mma` must name the same, valid `panels`".to_owned(),
-                ));
-            };
-            let column = start.index as u64 % (8 * Panel::SIDE);
-            if column >= if is_transposed { 1 } else { Panel::SIDE } || !column.is_multiple_of(16) {
-                return self.refuse(start, "no fragment of a panel starts at");
-            }
-            for element in 0..fragment.elements() {
-                let point = fragment.point(slot.workitem % lanes, element).map(|index| index as u64);
-                let index = Panel::address(start.index as u64, [point[side], point[2]], is_transposed);
-                let target = Target { index: index as usize, ..start };
-                if index >= length {
-                    return self.refuse(target, &format!("has {length}"));
-                }
-                elements.set(slot.number * fragment.elements() + element, self.read(target, view)?);
-                let key = (self.program.memory_of(view.buffer), target.index);
-                self.own.multiplying.back_mut().map(|reads| reads.insert(key, target));
-            }
-        }
-        Ok(elements)
-    }
-
-    /// Ends the reads of all but the latest `allowed` of those. Only a barrier from now on orders them.
-    pub(super) fn finish_products(&mut self, allowed: usize) -> Outcome {
-        let finished = self.own.multiplying.len().saturating_sub(allowed);
-        let reads: Vec<Target<'a>> = self.own.multiplying.drain(..finished).flat_map(FxHashMap::into_values).collect();
-        reads.into_iter().try_for_each(|target| self.check_order(target, Deed::Read))
-    }
-
     /// Each element of an access, with what it reaches if it is valid.
-    fn reach(
+    pub(super) fn reach(
         &mut self,
         op: &'a Op,
         view: &'a View,
@@ -384,6 +338,8 @@ impl<'a> Workgroup<'a> {
                 | AccessMode::Matrices
                 | AccessMode::TransposedMatrices
                 | AccessMode::Bytes
+                | AccessMode::Bulk
+                | AccessMode::Multicast
                 | AccessMode::Panels
                 | AccessMode::TransposedPanels => self.write(target, element)?,
             }

@@ -1,10 +1,12 @@
 //! The meaning of a kernel: its workgroups, its control flow and its values.
 
-use super::accesses::{Deferred, Target};
+use super::accesses::Deferred;
 use super::collective::Call;
 use super::element::{self, Certainty, Element};
 use super::memory::{Array, Memory};
+use super::panels::Reads;
 use super::races::Races;
+use super::rings::Rings;
 use super::{Access, Heap, Outcome, check_turns, elementwise, fault, loop_bound};
 use crate::{
     Block, BoundMap, Buffer, BufferRole, Collective, Dim, Kernel, Op, OpKind, Program, Role, Scope, Sizes, Value,
@@ -22,8 +24,10 @@ pub(super) struct State<'a> {
     pub lds: FxHashMap<Buffer, Memory>,
     /// The asynchronous stores that no `await` has covered, oldest first.
     pub unfinished: VecDeque<Vec<Deferred<'a>>>,
-    /// What each unfinished `mma` reads, oldest first, by the memory's owner and the element.
-    pub multiplying: VecDeque<FxHashMap<(Buffer, usize), Target<'a>>>,
+    /// What each unfinished `mma` reads, oldest first.
+    pub multiplying: VecDeque<Reads<'a>>,
+    /// What the unfinished bulk copies from LDS read.
+    pub storing: Reads<'a>,
     /// For each value, the elements of each workitem in turn.
     pub values: Vec<Array>,
 }
@@ -42,6 +46,7 @@ pub(super) struct Workgroup<'a> {
     /// Its sizes along z, y and x.
     pub grid: &'a [i128],
     pub races: Races,
+    pub rings: Rings<'a>,
     /// The buffers with a store that rounding steers, so that any of their elements may differ.
     pub in_doubt: IndexSet<Buffer>,
     pub ids: [i128; 3],
@@ -79,6 +84,7 @@ pub(super) fn run(
         step,
         grid: &grid,
         races: Races::new(program, &program.steps()[step]),
+        rings: Rings::default(),
         in_doubt: IndexSet::new(),
         ids: [0; 3],
         place: 0,
@@ -91,11 +97,14 @@ pub(super) fn run(
     };
     try_for_each_point(&grid, |ids| {
         workgroup.ids = [ids[2], ids[1], ids[0]];
+        workgroup.produce()?;
         workgroup.run_block(&kernel.body, &everyone)?;
+        workgroup.end_rings()?;
         workgroup.place = workgroup.place.saturating_add(1);
         workgroup.on_each_pe(&everyone, |this, _| {
             this.own.lds.drain().for_each(|(owner, lds)| this.races.forget(this.pe, owner, lds.bytes.len()));
             this.own.unfinished.clear();
+            this.own.storing.clear();
             Ok(())
         })
     })?;
@@ -161,7 +170,7 @@ impl<'a> Workgroup<'a> {
         }
     }
 
-    fn run_block(&mut self, block: &'a Block, actives: &Actives) -> Outcome {
+    pub fn run_block(&mut self, block: &'a Block, actives: &Actives) -> Outcome {
         for op in &block.ops {
             match &op.kind {
                 OpKind::For(head, body) => self.run_loop(op, head.dim, body, actives)?,
@@ -266,6 +275,13 @@ impl<'a> Workgroup<'a> {
                 let elements = self.gather(op, &views[0], active)?;
                 self.store(op, &views[1], &elements, active)?;
             }
+            OpKind::BulkCopy(views) => self.store_boxes(op, views)?,
+            OpKind::AwaitBulk => self.finish_bulk()?,
+            // It ran when the workgroup started.
+            OpKind::Producer(_) => {}
+            OpKind::Fill(ring, copies) => self.fill(op, *ring, copies)?,
+            OpKind::Receive(ring) => self.receive(op, *ring)?,
+            OpKind::Release(ring, kept) => self.release(*ring, *kept)?,
             OpKind::Exchange(exchange) => self.exchange(op, exchange)?,
             OpKind::Shuffle(shuffle) => self.shuffle(op, *shuffle)?,
             OpKind::Reduce(reduction) => self.reduce(op, *reduction),

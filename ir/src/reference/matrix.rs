@@ -79,8 +79,7 @@ impl<'a> Workgroup<'a> {
 
     pub(super) fn lds_mma(&mut self, op: &'a Op, mma: Mma, views: &'a [View; 2], active: &[usize]) -> Outcome {
         self.own.multiplying.push_back(Default::default());
-        let mut read =
-            |side: usize| self.read_panels(op, &views[side], (mma.instruction.fragments[side], side), active);
+        let mut read = |side: usize| self.read_panels(op, &views[side], (mma.instruction, side), active);
         let factors = [read(0)?, read(1)?];
         self.add_product(op, mma, &factors, active);
         Ok(())

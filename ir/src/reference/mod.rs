@@ -17,9 +17,11 @@ mod kernel;
 mod lanes;
 mod matrix;
 mod memory;
+mod panels;
 mod products;
 mod races;
 mod reduce;
+mod rings;
 mod tensor;
 mod tile;
 

@@ -22,9 +22,11 @@ pub(super) fn kernel(cursor: &mut Cursor<'_>, program: &mut Program) -> Parsed<(
     let block = cursor.eat("block").then(|| three_axes(cursor, 1, Cursor::natural)).transpose()?;
     let workitems = (block.is_none() && cursor.eat("workitems")).then(|| cursor.natural()).transpose()?;
     let resident = cursor.eat("resident").then(|| cursor.natural()).transpose()?;
+    let cluster = if cursor.eat("cluster") { cursor.natural()? } else { 1 };
     let body = |builder: &mut KernelBuilder<'_>| {
         builder.set_workitems(workitems);
         builder.set_resident(resident);
+        builder.set_cluster(cluster);
         cursor.views.is_in_thread = block.is_some();
         KernelParser { cursor, values: IndexMap::new(), depth: 0 }.operations(builder)?;
         cursor.views.is_in_thread = false;
@@ -293,6 +295,16 @@ impl KernelParser<'_, '_> {
                 (OpKind::Collective(collective, scope), Vec::new())
             }
             "await" if self.cursor.eat("mma") => (OpKind::AwaitMma(self.cursor.natural()?), Vec::new()),
+            "await" if self.cursor.eat("bulk") => (OpKind::AwaitBulk, Vec::new()),
+            "producer" => (OpKind::Producer(self.block(builder, Vec::new(), Vec::new())?), Vec::new()),
+            "fill" => {
+                (OpKind::Fill(dim(self.cursor, builder)?, self.block(builder, Vec::new(), Vec::new())?), Vec::new())
+            }
+            "receive" => (OpKind::Receive(dim(self.cursor, builder)?), Vec::new()),
+            "release" => {
+                let ring = dim(self.cursor, builder)?;
+                (OpKind::Release(ring, if self.cursor.eat("keep") { self.cursor.natural()? } else { 0 }), Vec::new())
+            }
             "await" => (OpKind::Await(self.cursor.natural()?), Vec::new()),
             "finish" => (OpKind::Finish, self.values()?),
             "mma" => {
@@ -338,7 +350,9 @@ impl KernelParser<'_, '_> {
             "copy" => {
                 let source = view(self.cursor, builder.program_mut())?;
                 let destination = self.cursor.expect("->").and_then(|()| view(self.cursor, builder.program_mut()))?;
-                (OpKind::AsyncCopy(Box::new([source, destination])), Vec::new())
+                let views = Box::new([source, destination]);
+                let is_bulk = views.iter().any(|view| view.mode == AccessMode::Bulk);
+                (if is_bulk { OpKind::BulkCopy(views) } else { OpKind::AsyncCopy(views) }, Vec::new())
             }
             "relabel" => {
                 let value = self.value()?;

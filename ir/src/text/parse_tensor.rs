@@ -63,7 +63,9 @@ pub(super) fn hints(cursor: &mut Cursor<'_>, program: &mut Program) -> Parsed<Co
             hints.split = Some(text.parse().or_else(|error: crate::UnknownSplit| cursor.reject(error.to_string()))?);
         } else if hints.workgroups.is_none() && cursor.eat("workgroups") {
             hints.workgroups = Some(cursor.natural()?);
-        } else if ["tile", "waves", "stages", "instruction", "group", "dies", "split", "workgroups"]
+        } else if hints.cluster.is_none() && cursor.eat("cluster") {
+            hints.cluster = Some(sizes(cursor)?);
+        } else if ["cluster", "tile", "waves", "stages", "instruction", "group", "dies", "split", "workgroups"]
             .iter()
             .any(|hint| cursor.at(hint))
         {

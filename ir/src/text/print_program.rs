@@ -121,6 +121,7 @@ impl Program {
             hints.dies.map(|dies| format!(" dies {dies}")),
             hints.split.map(|split| format!(" split {split}")),
             hints.workgroups.map(|count| format!(" workgroups {count}")),
+            hints.cluster.map(|cluster| format!(" cluster ({})", commas(cluster))),
         ];
         attributes.into_iter().flatten().collect()
     }
@@ -156,7 +157,8 @@ impl Program {
     fn kernel_head(&self, kernel: &Kernel, workitems: String) -> String {
         let grid = self.sizes(used_axes(&kernel.grid, |&size| self.exprs().value(size) == Some(1)));
         let resident = kernel.resident.map(|workgroups| format!(" resident {workgroups}")).unwrap_or_default();
-        format!("kernel {} grid ({grid}){workitems}{resident}", quoted(&kernel.name))
+        let cluster = if kernel.cluster == 1 { String::new() } else { format!(" cluster {}", kernel.cluster) };
+        format!("kernel {} grid ({grid}){workitems}{resident}{cluster}", quoted(&kernel.name))
     }
 
     fn loop_head(&self, op: &Op, head: &Loop, body: &Block, names: &ValueNames) -> String {
@@ -201,7 +203,15 @@ impl Program {
             }
             OpKind::ReduceOver(op, over) => format!("reduce {op} {operands} over {}", self.list(over)),
             OpKind::Layout(layout) => format!("layout {operands} {}", self.layout_text(layout)),
-            OpKind::AsyncCopy(views) => format!("copy {} -> {}", self.view_text(&views[0]), self.view_text(&views[1])),
+            OpKind::AwaitBulk => "await bulk".to_owned(),
+            OpKind::Producer(_) => "producer".to_owned(),
+            OpKind::Fill(ring, _) => format!("fill {}", self.names(&[*ring])),
+            OpKind::Receive(ring) => format!("receive {}", self.names(&[*ring])),
+            OpKind::Release(ring, 0) => format!("release {}", self.names(&[*ring])),
+            OpKind::Release(ring, kept) => format!("release {} keep {kept}", self.names(&[*ring])),
+            OpKind::AsyncCopy(views) | OpKind::BulkCopy(views) => {
+                format!("copy {} -> {}", self.view_text(&views[0]), self.view_text(&views[1]))
+            }
             OpKind::GroupBarrier(width) => format!("barrier width {width}"),
             OpKind::Barrier => "barrier".to_owned(),
             OpKind::Collective(call, Scope::Workgroup) => self.collective_text(call),

@@ -3,7 +3,7 @@
 use super::Findings;
 use super::scope::{Level, Scope};
 use crate::{
-    AccessMode, Block, BufferRole, Dim, Exchange, Extent, Kernel, MatrixInstruction, Means, Op, OpKind, Origin,
+    AccessMode, Block, BufferRole, Dim, Exchange, Extent, Kernel, MatrixInstruction, Means, Op, OpKind, Origin, Panel,
     Program, Reduction, Role, Value, View, count_points, limits,
 };
 use rustc_hash::FxHashSet;
@@ -17,6 +17,12 @@ impl Findings {
         }
         if kernel.resident == Some(0) {
             self.report(&kernel.origin, "at least one workgroup is resident");
+        }
+        if !(1..=limits::CLUSTER).contains(&kernel.cluster)
+            || !program.exprs().facts(kernel.grid[0]).divisor.is_multiple_of(kernel.cluster.into())
+        {
+            let message = format!("a `cluster` has 1 to {} workgroups, and divides the grid along x", limits::CLUSTER);
+            self.report(&kernel.origin, message);
         }
         let is_valid = (1..=limits::WORKITEMS).contains(&workitems);
         if !is_valid {
@@ -32,6 +38,7 @@ impl Findings {
         if self.check_launch(program, kernel, kernel.workitems()) && self.check_body(program, kernel, Level::Thread) {
             self.check_convergence(program, kernel);
             self.check_unfinished(kernel);
+            self.check_rings(program, kernel);
         }
     }
 
@@ -78,6 +85,7 @@ impl Scope<'_> {
                 self.check_mode(op, view);
             }
             OpKind::AsyncCopy(views) => self.check_copy(origin, views),
+            OpKind::BulkCopy(views) => self.check_bulk_copy(origin, views),
             OpKind::Collective(call, _) => {
                 self.findings.check_collective(program, origin, call);
                 let mut outer = [&call.source.path.from[..], &call.destination.path.from].concat();
@@ -100,7 +108,12 @@ impl Scope<'_> {
             self.check_starts(origin, &view.path.from);
             self.findings.check_view(program, origin, view, false);
             let is_plain = view.peer.is_none() && program.data_dims(&view.path.from).is_empty();
-            if !(is_plain && view.mode.names_panels() && program.buffer(view.buffer).role == BufferRole::Lds) {
+            let is_square = Panel::of(instruction.input).columns == Panel::ROWS;
+            if view.mode == AccessMode::TransposedPanels && !is_square {
+                self.findings.report(origin, "only `panels` of 16-bit elements can be transposed");
+            }
+            let is_read = matches!(view.mode, AccessMode::Panels | AccessMode::TransposedPanels);
+            if !(is_plain && is_read && program.buffer(view.buffer).role == BufferRole::Lds) {
                 self.findings.report(origin, "an `mma` reads `panels` of LDS, with no PE or run-time index");
             }
         }
@@ -149,8 +162,11 @@ impl Scope<'_> {
         {
             self.findings.report(&op.origin, "`bytes` are loaded from an input of 4-bit elements");
         }
+        if view.mode == AccessMode::Bulk {
+            self.findings.report(&op.origin, "only a `copy` can be `bulk`");
+        }
         if view.mode.names_panels() {
-            self.findings.report(&op.origin, "only an `mma` reads `panels`");
+            self.findings.report(&op.origin, "only an `mma` and a `bulk` copy name `panels`");
         }
         if view.mode.loads_matrices() {
             self.check_lanes(&op.origin, "matrices", 32);

@@ -24,6 +24,7 @@ mod buffers;
 mod collective;
 mod coords;
 mod kernel;
+mod rings;
 mod scope;
 mod size;
 mod tensor;

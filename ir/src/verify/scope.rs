@@ -56,13 +56,18 @@ impl Scope<'_> {
             return self.findings.report(owner, format!("blocks nest at most {} deep", limits::BLOCK_NESTING));
         }
         self.visible.extend(&block.parameters);
+        let outer_loops = self.loops.len();
         for op in &block.ops {
             match self.level.excludes(&op.kind) {
                 Some(reason) => self.findings.report(&op.origin, reason),
                 None => self.check_op(op, depth),
             }
             self.visible.extend(&op.results);
+            if let OpKind::Receive(ring) = op.kind {
+                self.loops.push(ring);
+            }
         }
+        self.loops.truncate(outer_loops);
         self.check_uses(owner, &block.yields);
         for value in block.ops.iter().flat_map(|op| &op.results).chain(&block.parameters) {
             self.visible.remove(value);
@@ -100,6 +105,8 @@ impl Scope<'_> {
         if let OpKind::For(head, _) = &op.kind {
             self.check_loop(origin, head);
             self.loops.push(head.dim);
+        } else if let OpKind::Fill(ring, _) = op.kind {
+            self.loops.push(ring);
         }
         for block in op.kind.blocks() {
             self.check_block(block, origin, depth + 1);

@@ -50,15 +50,22 @@ impl Findings {
     }
 
     pub(super) fn check_stages(&mut self, origin: &Origin, stages: Option<u32>) {
-        if stages.is_some_and(|stages| !(1..=16).contains(&stages)) {
-            self.report(origin, "`stages` is from 1 to 16");
+        if stages.is_some_and(|stages| !(1..=limits::STAGES).contains(&stages)) {
+            self.report(origin, format!("`stages` is from 1 to {}", limits::STAGES));
         }
     }
 
     fn check_hints(&mut self, program: &Program, origin: &Origin, hints: &ContractHints) {
-        let mut sizes = hints.tile.iter().flatten().chain(hints.waves.iter().flatten());
-        if sizes.any(|&size| !size.is_power_of_two() || size > 1024) {
-            self.report(origin, "the sizes of `tile` and `waves` are powers of two up to 1024");
+        let is_power = |size: &u32| size.is_power_of_two() && *size <= 1024;
+        let is_side = |size: &u32| is_power(size) || size.is_multiple_of(64) && (1..1024).contains(size);
+        if hints.tile.is_some_and(|[rows, columns, depth]| !(is_side(&rows) && is_side(&columns) && is_power(&depth)))
+            || !hints.waves.iter().flatten().all(is_power)
+        {
+            let rule = "the sizes of `tile` and `waves` are powers of two up to 1024";
+            self.report(origin, format!("{rule}, though a side of the result's tile may be any multiple of 64"));
+        }
+        if hints.cluster.is_some_and(|both| !both.contains(&1) || both.iter().any(|size| ![1, 2, 4].contains(size))) {
+            self.report(origin, "a `cluster` has 1, 2 or 4 workgroups along one axis, and 1 along the other");
         }
         self.check_stages(origin, hints.stages);
         if hints.dies == Some(0) {
@@ -182,13 +189,14 @@ impl Scope<'_> {
                 let shapes_grid = hints.tile.is_some()
                     || hints.group.is_some()
                     || hints.dies.or(hints.workgroups).is_some()
-                    || hints.split.is_some();
+                    || hints.split.is_some()
+                    || hints.cluster.is_some();
                 if self.level == Level::Tensor && op.operands.len() > 2 {
                     findings.report(origin, "only in a tile kernel has a `contract` an accumulator; here, `add` it");
                 } else if self.level == Level::Tile && shapes_grid {
                     findings.report(
                         origin,
-                        "a tile kernel has its own tile and grid, so `split`, `workgroups`, `tile`, `group` and `dies` are for maps",
+                        "a tile kernel has its own tile and grid, so `cluster`, `split`, `workgroups`, `tile`, `group` and `dies` are for maps",
                     );
                 }
             }

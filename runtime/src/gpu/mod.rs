@@ -4,6 +4,7 @@
 mod api;
 mod driver;
 mod group;
+mod hopper;
 mod peer_memory;
 mod timing;
 
@@ -13,9 +14,10 @@ pub use group::GpuGroup;
 use crate::device::check_lds;
 use crate::internal::lock;
 use crate::loader::Unusable;
-use crate::{Device, Dispatch, ModuleId, RuntimeError, Stream};
+use crate::{ArrayShape, Device, Dispatch, ModuleId, RuntimeError, Stream};
 use api::{Api, Handle, OUT_OF_MEMORY, Status};
 use driver::OwnApi;
+use hopper::{HopperApi, TensorMap};
 use libloading::Library;
 use smallvec::SmallVec;
 use std::collections::HashMap;
@@ -45,6 +47,7 @@ pub struct Gpu {
     library: ManuallyDrop<Library>,
     api: Api,
     own_api: OwnApi,
+    hopper: Option<HopperApi>,
     device: c_int,
     context: Handle,
     /// Whether the context is the primary one, retained by this value.
@@ -120,8 +123,21 @@ impl Gpu {
             // SAFETY: the pointer is to a local.
             check(unsafe { (api.retain_context)(&mut context, device) })?;
         }
-        let modules = Mutex::default();
-        Ok(Self { driver, library, api, own_api, device, context, is_retained, name, processor, lds_bytes, modules })
+        let (modules, hopper) = (Mutex::default(), HopperApi::resolve(&library));
+        Ok(Self {
+            driver,
+            library,
+            api,
+            own_api,
+            hopper,
+            device,
+            context,
+            is_retained,
+            name,
+            processor,
+            lds_bytes,
+            modules,
+        })
     }
 
     /// Runs `call` in the context. `action` is formatted only if it fails.
@@ -286,6 +302,13 @@ impl Device for Gpu {
         Ok(u64::from(on_each.unsigned_abs()) * u64::from(units.unsigned_abs()))
     }
 
+    fn tensor_map(&self, address: u64, shape: &ArrayShape) -> Result<[u8; 128], RuntimeError> {
+        let lacking = || RuntimeError::Request("the driver has no tensor maps, which came with CUDA 12".to_owned());
+        let (hopper, mut map) = (self.hopper.as_ref().ok_or_else(lacking)?, TensorMap([0; _]));
+        self.attempt(format_args!("make a tensor map of {shape:?}"), |_| hopper.encode(&mut map, address, shape))
+            .map(|()| map.0)
+    }
+
     fn prepare(&self, id: ModuleId, dispatch: &Dispatch) -> Result<(), RuntimeError> {
         self.function(id, dispatch).map(drop)
     }
@@ -302,6 +325,9 @@ impl Device for Gpu {
         // SAFETY: the driver copies each argument before it returns. It takes their number and
         // sizes from the kernel, and the manifest that came with the module lists the same.
         self.attempt(format_args!("launch `{kernel}`"), |api| unsafe {
+            if let Some(hopper) = self.hopper.as_ref().filter(|_| dispatch.overlaps) {
+                return hopper.launch_early(function, dispatch, Handle(stream.as_raw()), pointers.as_mut_ptr());
+            }
             (api.launch)(
                 function,
                 *gx,

@@ -2,6 +2,7 @@
 //! operations to other dimensions.
 
 mod addresses;
+mod boxes;
 mod definitions;
 pub(crate) mod dependence;
 mod memory;
@@ -11,6 +12,8 @@ mod substitution;
 mod traffic;
 
 pub(crate) use addresses::{Addresses, Strides, points_between, typical_points};
+pub use boxes::BoxedArray;
+pub(crate) use boxes::Boxes;
 pub(crate) use definitions::Definitions;
 pub(crate) use memory::{bytes_of, work_bytes};
 pub(crate) use scaled::ScaledLoads;

@@ -242,7 +242,7 @@ impl<'p> Audit<'p> {
             }
             let view = match kind {
                 OpKind::Store(view) => view,
-                OpKind::AsyncCopy(views) | OpKind::LdsMma(_, views) => {
+                OpKind::AsyncCopy(views) | OpKind::BulkCopy(views) | OpKind::LdsMma(_, views) => {
                     for view in views.iter() {
                         self.path(
                             program.view_text(view),
@@ -252,7 +252,8 @@ impl<'p> Audit<'p> {
                             site.is_conditional,
                         )?;
                     }
-                    if matches!(kind, OpKind::LdsMma(..)) {
+                    // A view of panels names only where they start.
+                    if views[1].mode.names_panels() {
                         continue;
                     }
                     &views[1]
@@ -368,6 +369,17 @@ impl<'p> Audit<'p> {
                     .no_collision([&first, &second], &Rivalry::new(&workgroups, &pe).of_views(program, views))?,
                 is_conditional,
             );
+        }
+        if later.1.mode == AccessMode::Bulk {
+            // Nothing orders the copies of one workgroup either.
+            let is_own = |&&dim: &&Dim| !matches!(program[dim].role, Role::Workgroup(_));
+            let points =
+                Vec::from_iter(later.1.path.from.iter().filter(is_own).map(|&dim| self.prover.coordinate(dim)));
+            let own = match std::ptr::eq(earlier.1, later.1) {
+                true => self.prover.no_collision([&first, &second], &Rivalry::new(&points, &workgroups))?,
+                false => self.prover.disjoint(views, Effort::Full)?,
+            };
+            return verdict.and(|| Ok(unless_uncertain(own, is_conditional)));
         }
         let common: Vec<_> = earlier.0.loops.iter().filter(|enclosing| later.0.loops.contains(enclosing)).collect();
         // Of a loop that holds only one of the stores, just the first or the last iteration meets the other.

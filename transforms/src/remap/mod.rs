@@ -80,6 +80,10 @@ fn remap_program(
     program: &mut Program,
     mut remap: impl FnMut(&mut CoordGraph, &[Dim]) -> Result<Vec<Dim>, String>,
 ) -> Result<(), Diagnostic> {
+    if let Some(kernel) = program.kernels().find(|kernel| kernel.sharers() > 1) {
+        let message = "the workgroups of this kernel's clusters share their loads; remap it before `pipeline-loops`";
+        return Err(Diagnostic::new(kernel.origin.position, message));
+    }
     let axis_of = |dim: Dim| if let Role::Workgroup(axis) = program[dim].role { Some((dim, axis)) } else { None };
     let axes: IndexMap<Dim, Axis> = program.dims().filter_map(axis_of).collect();
     let mut replacements: IndexMap<Ids, (Vec<Dim>, Vec<Dim>)> = IndexMap::new();

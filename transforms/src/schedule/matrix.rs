@@ -30,8 +30,9 @@ pub(super) fn instruction(
     let usable: Vec<_> = own.chain(plain.filter(|plain| Some(plain.input) == scalar.sum_of_products())).collect();
     let fits = |instruction: &MatrixInstruction| {
         // Waves that an author counts are the machine's.
-        let suits_panels =
-            fills_panels && hints.waves.is_none() && hints.tile.is_none_or(|tile| u64::from(tile[2]) >= Panel::SIDE);
+        let suits_panels = fills_panels
+            && hints.waves.is_none()
+            && hints.tile.is_none_or(|tile| u64::from(tile[2]) >= Panel::of(scalar).columns);
         has_room(instruction, hints) && (!instruction.reads_lds || suits_panels)
     };
     let chosen = match hints.instruction {
@@ -61,6 +62,8 @@ pub(crate) struct MatrixTiling {
     pub stages: u64,
     /// Whether tiles go to LDS without passing through registers.
     pub is_async: bool,
+    /// Whether a producer is likely to copy them in bulk.
+    pub is_bulk: bool,
     /// Whether fragments come from LDS as matrices.
     pub loads_matrices: bool,
     /// The instructions along `k` that one read of LDS serves.
@@ -100,7 +103,7 @@ fn units(instruction: &MatrixInstruction, machine: &Machine) -> [u64; 2] {
 /// The smallest tile of a wave.
 fn least_tile(instruction: &MatrixInstruction, machine: &Machine) -> [u64; 3] {
     let ([rows, columns], [m, n, k]) = (units(instruction, machine), instruction.shape().map(|size| size as u64));
-    [rows * m, columns * n, if instruction.reads_lds { Panel::SIDE } else { k }]
+    [rows * m, columns * n, if instruction.reads_lds { Panel::of(instruction.input).columns } else { k }]
 }
 
 /// Halves the longer side of a wave's tile until there are `count` waves, or without one until it has `points` or there are `most`.
@@ -172,23 +175,11 @@ fn usual_stages(is_async: bool) -> u64 {
 impl MatrixTiling {
     /// A tile that is too small for its waves is padded.
     fn new(product: &Product, tile: [u64; 3], waves: [u64; 2], is_async: bool, machine: &Machine) -> Self {
-        let (mut instruction, wave_size) = (product.instruction, u64::from(machine.wave_size));
+        let (instruction, wave_size) = (product.instruction, u64::from(machine.wave_size));
         let (least, element_bytes) = (least_tile(instruction, machine), product.scalar.bytes() as u64);
         let [rows, columns] = [0, 1].map(|axis| tile[axis].max(least[axis] * waves[axis]));
         let depth =
             tile[2].max(least[2]).max(waves[0] * waves[1] * group_lanes(instruction, machine) / rows.min(columns));
-        if instruction.reads_lds && product.hints.instruction.is_none() {
-            let fits = |own: &&MatrixInstruction| {
-                own.reads_lds && own.input == product.scalar && own.shape()[1] as u64 * waves[1] <= columns
-            };
-            instruction = machine
-                .matrix_instructions
-                .iter()
-                .copied()
-                .filter(fits)
-                .max_by_key(|own| own.shape())
-                .unwrap_or(instruction);
-        }
         let is_matrix = instruction.lanes() > 1;
         let loads_matrices = machine.has_matrix_loads && is_matrix && element_bytes == 2;
         // `cp.async` cannot transpose, so it leaves a tile in the order that memory has.
@@ -204,6 +195,7 @@ impl MatrixTiling {
             wave_size,
             stages: product.hints.stages.map_or(usual_stages(is_async) + u64::from(instruction.reads_lds), u64::from),
             is_async,
+            is_bulk: is_async && instruction.reads_lds && product.operands.iter().all(|own| own.is_boxed),
             loads_matrices,
             steps: if instruction.reads_lds {
                 depth / instruction.shape()[2] as u64
@@ -239,6 +231,19 @@ impl MatrixTiling {
         (self.operands[0] * self.tile[0] + self.operands[1] * self.tile[1]) * (self.row_bytes() + scales)
     }
 
+    /// That of several products together. An operand that they share is there once.
+    pub fn shared_stage_bytes<'p>(all: impl Iterator<Item = (&'p Product, &'p Self)>) -> u64 {
+        let tiles = all.flat_map(|(product, own)| {
+            [0, 1].map(|side| (product.operands[side].value, own.tile[side] * own.row_bytes()))
+        });
+        indexmap::IndexSet::<_>::from_iter(tiles).iter().map(|tile| tile.1).sum()
+    }
+
+    /// What each of so many workgroups on a compute unit has for its tiles.
+    pub fn lds_room(resident: u32, machine: &Machine) -> u64 {
+        u64::from(machine.lds_bytes / resident).saturating_sub(1024)
+    }
+
     fn row_bytes(&self) -> u64 {
         self.tile[2] * self.element_bytes / self.instruction.packing() as u64
     }
@@ -256,7 +261,7 @@ impl MatrixTiling {
         } else {
             2 * (read(0) + read(1)) * u64::from(self.instruction.input.bits()) / 8
         };
-        self.accumulator_registers() + (fragments + staged) / 4 + OTHER_REGISTERS
+        self.accumulator_registers() + (fragments + staged) / 4 + OTHER_REGISTERS * (1 + u64::from(self.is_bulk))
     }
 
     fn register_limit(&self, machine: &Machine) -> u64 {
@@ -303,6 +308,11 @@ impl MatrixTiling {
             hints.tile.map_or(wanted[axis].min(sizes[axis]).max(needed), |tile| tile[axis].into())
         };
         let [rows, columns] = [extent(0), extent(1)];
+        let is_in_panels =
+            product.instruction.reads_lds && columns.is_multiple_of(least[1] * given_waves.map_or(1, |waves| waves[1]));
+        if !rows.is_power_of_two() || !columns.is_power_of_two() && !is_in_panels {
+            return Err(TileError::OddTile);
+        }
         let waves = given_waves.unwrap_or_else(|| usual_waves(product, [rows, columns], None, accumulators, machine));
         let is_async = can_be_async(product, machine);
         let row_bytes = match (product.instruction.lanes() > 1, is_async) {
@@ -382,6 +392,11 @@ impl MatrixTiling {
             {
                 self.tile[2] *= 2;
             }
+            return self;
+        }
+        if self.is_bulk {
+            let result = self.tile[0] * self.tile[1] * 2;
+            self.stages = (Self::lds_room(1, machine).saturating_sub(result) / self.stage_bytes()).clamp(2, 8);
             return self;
         }
         if self.instruction.reads_lds {

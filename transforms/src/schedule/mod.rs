@@ -54,8 +54,16 @@ pub(crate) enum TileError {
         "`{0}` takes two loads of its type, each perhaps times a load of e8m0 that has an element for each 32 along the sum; the sum is a multiple of 32, and the rows of a 4-bit input run along it"
     )]
     NotScaled(&'static str),
-    #[error("`{0}` needs one dimension along each axis of the product, whose size is a power of two from 64 up")]
+    #[error(
+        "`{0}` needs one dimension along each axis of the product, whose size is a power of two from 64 up, or along the result's rows in memory any multiple of 64"
+    )]
     NoPanels(&'static str),
+    #[error(
+        "the sides of this tile must be powers of two; only an instruction that reads LDS takes others, along the result's rows in memory"
+    )]
+    OddTile,
+    #[error("the target has no clusters")]
+    NoClusters,
     #[error("the tile is too small: each of its {waves} waves needs at least {least:?} for `{name}`")]
     TooSmall { waves: u64, least: [u64; 3], name: &'static str },
     #[error("the tile is too shallow: each of the {0} workitems must have an element of each operand to load")]

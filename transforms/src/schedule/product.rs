@@ -31,6 +31,8 @@ pub(crate) struct Operand {
     pub vector: u64,
     /// Whether it is a plain load, wide enough for an asynchronous copy.
     pub is_copyable: bool,
+    /// Whether a bulk copy is likely to be able to fetch its tiles.
+    pub is_boxed: bool,
     /// The views that an instruction with scales loads by itself: those, and the elements if they are packed.
     pub scales: Option<View>,
     pub packed: Option<View>,
@@ -147,31 +149,43 @@ impl Product {
             let vector = along.map_or(Ok(1), |(view, &dim)| addresses.aligned_run(view, dim, widest))?;
             let is_plain = loads[side].is_some_and(|load| load.results[0] == value && load.operands.is_empty());
             let is_copyable = is_plain && vector * scalar.bytes() as u64 >= 4;
+            let within =
+                own.last().zip(summed.last()).map(|(&own, &k)| if is_k_contiguous { [own, k] } else { [k, own] });
+            let is_boxed = machine.has_bulk_copies
+                && is_copyable
+                && views[side].zip(within).is_some_and(|(view, within)| {
+                    addresses.has_boxes((view.buffer, view.path.to), &view.path.from, within, false)
+                });
             let scales = scaled.and_then(|own| own.1[side].scales?.kind.view()).cloned();
             let packed = views[side].filter(|_| scaled.is_some_and(|own| own.0.packing() > 1)).cloned();
-            Ok::<_, MapError>(Operand { value, own, is_k_contiguous, vector, is_copyable, scales, packed })
+            Ok::<_, MapError>(Operand { value, own, is_k_contiguous, vector, is_copyable, is_boxed, scales, packed })
         };
         let mut operands = [operand(0)?, operand(1)?];
-        let fills = |dims: &[Dim]| match (level, dims) {
-            (Level::Map, _) => greatest_points(program, dims) > Panel::SIDE / 2,
+        let are_boxed = operands.iter().all(|own| own.is_boxed);
+        let fills = |(axis, dims): (usize, &[Dim])| match (level, dims) {
+            // What a bulk copy pads with zeros costs no loads.
+            (Level::Map, _) => are_boxed && hints.tile.is_none() || greatest_points(program, dims) > Panel::ROWS / 2,
             (Level::Tile, &[only]) => {
-                program.static_size(only).is_some_and(|size| size.is_power_of_two() && size >= Panel::SIDE)
+                let least = if axis == 2 { Panel::of(scalar).columns } else { Panel::ROWS };
+                program.static_size(only).is_some_and(|size| size.is_power_of_two() && size >= least)
             }
             _ => false,
         };
-        let fills_panels = [&own[0][..], &own[1], &summed].into_iter().all(fills);
+        // Only 16-bit panels can be read transposed.
+        let fills_panels = [&own[0][..], &own[1], &summed].into_iter().enumerate().all(fills)
+            && (scalar.bytes() == 2 || operands.iter().all(|own| own.is_k_contiguous));
         let instruction =
             scaled.map_or_else(|| matrix::instruction(scalar, (&hints, fills_panels), machine), |own| Ok(own.0))?;
         let is_swapped = (stored.least(&own[0]) < stored.least(&own[1])) != prefers_rows(instruction);
         if is_swapped {
             operands.swap(0, 1);
             hints.tile.iter_mut().for_each(|tile| tile.swap(0, 1));
-            hints.waves.iter_mut().for_each(|waves| waves.swap(0, 1));
+            hints.waves.iter_mut().chain(&mut hints.cluster).for_each(|pair| pair.swap(0, 1));
         }
         Ok(Self { operands, is_swapped, summed, scalar, instruction, hints })
     }
 
-    /// Reads a contraction of a tile kernel. Its tile is that of its dimensions, rounded up to powers of two.
+    /// Reads a contraction of a tile kernel. Its tile is that of its dimensions, rounded up to what the instruction needs.
     pub fn in_tile(
         program: &Program,
         (body, domains): (&Kernel, &Domains),
@@ -187,7 +201,12 @@ impl Product {
         let size = |dims: Vec<Dim>| greatest_points(program, &dims).next_power_of_two() as u32;
         hints.tile = Some([rows, columns, summed_dims(program, op)].map(size));
         let level = if contractions(body).count() == 1 && !has_workitems { Level::Tile } else { Level::SharedTile };
-        Self::new(program, (body, domains), op, (hints, level), machine)
+        let mut product = Self::new(program, (body, domains), op, (hints, level), machine)?;
+        let columns = greatest_points(program, &product.operands[1].own);
+        if product.instruction.reads_lds && columns.is_multiple_of(Panel::ROWS) {
+            product.hints.tile.iter_mut().for_each(|tile| tile[1] = columns as u32);
+        }
+        Ok(product)
     }
 
     /// The sizes along the instruction's `m`, `n` and `k` that a schedule is chosen for.
@@ -246,6 +265,7 @@ impl Products {
         let mut batch = strides_of(&mut Addresses::new(program), first_store(body))?.order(domain);
         batch.retain(|dim| lead.operands.iter().all(|operand| !operand.own.contains(dim)));
         lead.operands[0].is_copyable = all.iter().flat_map(|own| &own.operands).all(|operand| operand.is_copyable);
+        lead.operands[0].is_boxed = all.iter().flat_map(|own| &own.operands).all(|operand| operand.is_boxed);
         Ok(Self { all, lead, batch })
     }
 
@@ -302,7 +322,9 @@ pub(crate) fn operands_to_repack(program: &Program, body: &Kernel, machine: &Mac
     for product in products.iter().filter(|_| products.iter().all(is_plain)) {
         let least = product.dims().map(|dims| points_between(program, dims)[0]);
         for operand in &product.operands {
-            let is_slow = product.scalar.bytes() == 2 && operand.vector < 4 && product.instruction.lanes() > 1;
+            let is_slow = product.scalar.bytes() == 2
+                && operand.vector < (if machine.has_bulk_copies { 8 } else { 4 })
+                && product.instruction.lanes() > 1;
             // With several dimensions along an axis, as in a convolution, the copy could be far larger than its buffer.
             if let (&[own], &[summed]) = (&operand.own[..], &product.summed[..])
                 && is_slow
@@ -341,7 +363,13 @@ pub(super) fn schedule(
     if let Some((group, dies)) = order.filter(|_| hints.group.is_none() && hints.dies.is_none()) {
         (hints.group, hints.dies) = (Some(program.exprs_mut().constant(group.into())), Some(dies));
     }
-    hints.workgroups = lead.hints.workgroups;
+    if lead.hints.cluster.is_some_and(|cluster| cluster != [1, 1]) && !machine.has_bulk_copies {
+        return Err(TileError::NoClusters);
+    }
+    // A producer fetches the next tile's operands while this one is stored.
+    let persistent = tiling.is_bulk.then(|| machine.compute_units * tiling.resident(machine));
+    (hints.workgroups, hints.cluster) =
+        (lead.hints.workgroups.or(persistent), lead.hints.cluster.map(|own| lead.unswapped(own)));
     let bound = match &loops[..] {
         [only] => tiles_to_sum(program, body, (&batch, &only.members), only.extent)?,
         _ => None,

@@ -152,5 +152,7 @@ pub(super) fn schedule(
     let workitems = options
         .hinted_workitems(machine)
         .map_or(workitems, |hinted| hinted.max((held * extent / 128).next_power_of_two()));
-    Ok(TileSchedule { loops, ..TileSchedule::new(vec![TileAxis { members: rows.kept, extent }], workitems) })
+    // One workgroup alone would load nothing while it combines and stores.
+    let resident = (workitems == 512 && held * extent <= 32 * workitems && options.rank == 0).then_some(2);
+    Ok(TileSchedule { loops, resident, ..TileSchedule::new(vec![TileAxis { members: rows.kept, extent }], workitems) })
 }

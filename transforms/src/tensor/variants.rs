@@ -256,6 +256,11 @@ pub fn variants(program: &Program, machine: &Machine) -> Result<Vec<SizeClass>, 
     for &size in wishes.transposed.iter().take(2) {
         classes.extend(SHORT_AXES.map(|short| aligned_but(Some(size)).within(size, short, short)));
     }
+    if let [_, _, ..] = wishes.transposed[..] {
+        // One side of a transpose may have whole vectors though the other has not.
+        let frees = [None].into_iter().chain(wishes.transposed.iter().take(2).copied().map(Some));
+        classes.extend(frees.map(|free| SizeClass { counted: wishes.divided.clone(), ..aligned_but(free) }));
+    }
     let most = if machine.has_buffer_loads { DESCRIBED } else { MODERATE };
     for [rows, columns, depth] in PRODUCTS.into_iter().chain([[most, most, 0]]) {
         let ranges = wishes.product.into_iter().flatten().zip([[0, rows], [0, columns], [depth, MODERATE]]);

@@ -378,12 +378,19 @@ impl Cutter<'_> {
     }
 }
 
-/// The workgroup, whose digits number the tiles of the grid's axes, in the order that the hints ask for.
-fn workgroup(program: &mut Program, grid: &[CutAxis], hints: &ContractHints) -> Dim {
+/// The workgroup, whose digits number the tiles of the grid's axes, in the order that the hints ask for. With a `member` of a cluster
+/// along one of the axes, it is the cluster.
+fn workgroup(program: &mut Program, grid: &[CutAxis], hints: &ContractHints, member: Option<(usize, Dim)>) -> Dim {
     let number = |axis: &CutAxis| {
         if axis.place.is_some() || axis.is_ragged { axis.number(program, Role::Linear) } else { axis.whole }
     };
-    let numbers: Vec<Dim> = grid.iter().map(number).collect();
+    let mut numbers: Vec<Dim> = grid.iter().map(number).collect();
+    if let Some((axis, member)) = member {
+        let size = program[member].size;
+        let count = program.exprs_mut().terms().of(grid[axis].tiles).div_ceil(size).expr();
+        let cluster = program.dim(&format!("{}.cluster", grid[axis].name), count);
+        program.flatten([cluster, member], std::mem::replace(&mut numbers[axis], cluster));
+    }
     let workgroups = program.product_of_sizes(&numbers);
     let mut workgroup = program.add_dim("workgroup", Role::Workgroup(Axis::X), workgroups);
     match numbers[..] {
@@ -433,11 +440,24 @@ pub(super) fn cut(
     let stand_ins = stand_ins(program, &members, may_share);
     let [grid, loops] = [&schedule.grid, &schedule.loops]
         .map(|axes| Vec::from_iter(axes.iter().map(|axis| CutAxis::new(program, axis, &stand_ins))));
-    let workgroup = workgroup(program, &grid, &schedule.hints);
-    let most =
-        schedule.hints.workgroups.filter(|&most| program.exprs().range(program[workgroup].size).hi > most.into());
+    let along = |sizes: [u32; 2]| {
+        (0..2).map(|side| (side + 1, sizes[side])).find(|own| own.1 > 1 && grid[own.0].place.is_some())
+    };
+    let along = schedule.hints.cluster.and_then(along);
+    let (cluster, member) =
+        (along.map_or(1, |own| own.1), along.map(|(axis, size)| (axis, program.dim("member", size))));
+    let workgroup = workgroup(program, &grid, &schedule.hints, member);
+    let most = schedule.hints.workgroups.map(|most| (most / cluster).max(1));
+    let most = most.filter(|&most| program.exprs().range(program[workgroup].size).hi > most.into());
     let (ids, own_turns) = most.map(|most| persistent(program, workgroup, most)).unzip();
-    let ids = ids.map_or(vec![workgroup], Vec::from);
+    let (mut ids, mut own_turns) = (ids.map_or(vec![workgroup], Vec::from), own_turns.flatten());
+    if let Some((_, member)) = member {
+        let size = program.product_of_sizes(&[ids[0], member]);
+        let id = program.add_dim("workgroup", Role::Workgroup(Axis::X), size);
+        program.set_role(ids[0], Role::Linear);
+        program.tile(id, [std::mem::replace(&mut ids[0], id), member]);
+        own_turns.iter_mut().for_each(|path| path.from = vec![id]);
+    }
     let (domains, definitions) = (Domains::new(program, map.body()), Definitions::new(&map.body().body));
     let is_single =
         |axis: &CutAxis| schedule.hints.instruction.is_none() && program.exprs().value(axis.tiles) == Some(1);
@@ -451,8 +471,9 @@ pub(super) fn cut(
     program.tile_kernel(map.name(), [program[cutter.ids[0]].size, one, one], |builder| {
         builder.set_workitems(Some(schedule.workitems));
         builder.set_resident(schedule.resident);
+        builder.set_cluster(cluster);
         let Some(&turn) = cutter.ids.get(1) else { return cutter.store(builder, &stores, &mut scope) };
-        let end = own_turns.flatten().map(|path| builder.coordinate(Scalar::I64, path));
+        let end = own_turns.map(|path| builder.coordinate(Scalar::I64, path));
         builder
             .try_for_range(turn, [None, end], &[], |builder, _| {
                 cutter.store(builder, &stores, &mut scope).map(|()| Vec::new())

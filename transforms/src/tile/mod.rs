@@ -4,6 +4,7 @@
 //! copy or map  --cut-->  tile kernel  --lay-out-->  kernel with exchanges  --pipeline-loops-->  kernel with tiles in LDS
 //! ```
 
+mod boxes;
 mod cut;
 mod lay_out;
 mod pipeline;
@@ -168,6 +169,8 @@ impl Pass for Tile {
     }
 
     fn run(&self, program: &mut Program, machine: &Machine) -> Result<(), Diagnostic> {
+        // What follows may remap the workgroups, so each keeps to one tile and to its own loads.
+        let machine = &Machine { has_bulk_copies: false, ..machine.clone() };
         let passes: [&dyn Pass; 3] = [&self.cut, &LayOut, &PipelineLoops];
         passes
             .into_iter()

@@ -1,5 +1,6 @@
 //! Lowering: from the paths of a kernel to the addresses, guards and vectors that a back end emits.
 
+mod bulk;
 mod descriptors;
 mod heap;
 mod packed;
@@ -10,15 +11,18 @@ mod resources;
 mod shuffles;
 mod vectorize;
 
+pub use bulk::BoxTransfers;
 pub use heap::pe_bytes;
 pub use packed::Field;
 
+use crate::analysis::BoxedArray;
 use crate::analysis::dependence::invariant_buffers;
 use crate::simplify::Normalizer;
 use crate::{Machine, Prover, Simplifier};
 use indexmap::{IndexMap, IndexSet};
 use ordinate_ir::{
-    Axis, Buffer, BufferRole, Diagnostic, Dim, Expr, Exprs, Kernel, Mma, Op, OpKind, Path, Program, Step, Value, View,
+    AccessMode, Axis, Buffer, BufferRole, Diagnostic, Dim, Expr, Exprs, Kernel, Mma, Op, OpKind, Path, Program, Step,
+    Value, View,
 };
 use recipes::Recipes;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -58,6 +62,8 @@ pub enum Argument {
     PeStride(Buffer),
     /// In a spread program: the first PE of the device, as an `i64`.
     FirstPe,
+    /// The description of one of the kernel's [`arrays`](LoweredKernel::arrays), in 128 bytes.
+    Array(usize),
 }
 
 /// The end of a path, for one element of a value.
@@ -110,6 +116,9 @@ pub struct LoweredKernel<'p> {
     patterns: FxHashMap<Value, Vec<u32>>,
     /// The LDS that holds panels, by its owners.
     panels: FxHashSet<Buffer>,
+    arrays: Vec<BoxedArray>,
+    boxes: FxHashMap<(View, IndexCounts), BoxTransfers>,
+    overlaps: bool,
 }
 
 /// The elements of each of an operation's indices. Operations on one path are lowered alike if these agree.
@@ -155,7 +164,13 @@ fn lower_steps<'p>(
             "a tensor operation or a tile kernel is left; run the standard passes",
         )),
     };
-    program.steps().iter().map(lower_step).collect()
+    let mut kernels: Vec<LoweredKernel<'p>> = program.steps().iter().map(lower_step).collect::<Result<_, _>>()?;
+    let is_product = |op: &Op| matches!(op.kind, OpKind::Mma(_) | OpKind::LdsMma(..));
+    let gains = program.steps().iter().flat_map(Step::ops).any(is_product) || std::env::var("ORD_PDL").is_ok();
+    for kernel in &mut kernels {
+        kernel.overlaps = machine.overlaps_launches && program.pes().is_none() && gains;
+    }
+    Ok(kernels)
 }
 
 /// A name that every assembler accepts. The prefix keeps it clear of their reserved words.
@@ -191,6 +206,9 @@ impl<'p> LoweredKernel<'p> {
             recipes: FxHashMap::default(),
             wave_size: machine.wave_size,
             workitem: None,
+            arrays: Vec::new(),
+            boxes: FxHashMap::default(),
+            overlaps: false,
             patterns: FxHashMap::default(),
             panels: kernel
                 .body
@@ -222,6 +240,9 @@ impl<'p> LoweredKernel<'p> {
                 OpKind::Load(ref view) if view.mode.loads_matrices() && !machine.has_matrix_loads => {
                     return Err(fail("the target cannot load `matrices`".to_owned()));
                 }
+                _ if op.kind.is_bulk() && !machine.has_bulk_copies => {
+                    return Err(fail("the target has no `bulk` copies, and no `producer`".to_owned()));
+                }
                 OpKind::For(head, _) => _ = lowered.variable(head.dim, normalizer.exprs),
                 _ => {}
             }
@@ -235,7 +256,10 @@ impl<'p> LoweredKernel<'p> {
         let buffers =
             lowered.buffers().filter(|&buffer| program.buffer(buffer).role != BufferRole::Lds).map(Argument::Buffer);
         let sizes = program.parameters().iter().map(|parameter| Argument::Size(parameter.expr));
-        lowered.arguments = buffers.chain(lowered.heap_arguments()).chain(sizes).collect();
+        // Those that need the most alignment come first.
+        let arrays = (0..lowered.arrays.len()).map(Argument::Array);
+        lowered.arguments = arrays.chain(buffers).chain(lowered.heap_arguments()).chain(sizes).collect();
+        let most_arguments = most_arguments.saturating_sub(lowered.arrays.len() * 128 / 8);
         roots.extend(kernel.body.all_ops().filter_map(|op| match op.kind {
             OpKind::For(head, _) => Some(program[head.dim].size),
             _ => None,
@@ -268,7 +292,11 @@ impl<'p> LoweredKernel<'p> {
         normalizer: &mut Normalizer<'_>,
         prover: &mut Prover<'_>,
     ) -> Result<(), String> {
-        let views = self.view_keys(op);
+        let (bulk, views): (Vec<_>, Vec<_>) =
+            self.view_keys(op).into_iter().partition(|key| key.0.mode == AccessMode::Bulk);
+        for key in &bulk {
+            self.lower_boxes(key, op.kind.accesses()[1].0.mode == AccessMode::Bulk, normalizer)?;
+        }
         for key in views.iter().map(|(view, counts)| (view.path.clone(), counts.clone())).chain(self.path_key(op)) {
             if !self.elements.contains_key(&key) {
                 let elements = self.lower_path(&key, normalizer, prover).map_err(|error| error.to_string())?;
@@ -298,7 +326,7 @@ impl<'p> LoweredKernel<'p> {
                     return Err(format!("`{}` is packed, and written; run `schedule`", info.name));
                 }
                 let (bytes, fields) = packed::fields(&elements, info.scalar.bits(), normalizer);
-                if view.mode == ordinate_ir::AccessMode::Bytes {
+                if view.mode == AccessMode::Bytes {
                     elements = fields.iter().map(|field| bytes[field.bytes[0]]).collect();
                 } else {
                     elements = bytes;
@@ -329,6 +357,12 @@ impl<'p> LoweredKernel<'p> {
         for op in self.kernel.body.all_ops() {
             for view in self.view_keys(op).into_iter().filter(|view| views.insert(view.clone())) {
                 self.fields.get_mut(&view).into_iter().flatten().for_each(|field| visit(&mut field.shift));
+                self.boxes
+                    .get_mut(&view)
+                    .into_iter()
+                    .flat_map(|own| &mut own.coordinates)
+                    .flatten()
+                    .for_each(&mut visit);
                 let transfers = self.transfers.get_mut(&view).into_iter().flatten();
                 transfers
                     .flat_map(|own| [&mut own.base, &mut own.guard].into_iter().chain(&mut own.shared))
@@ -365,6 +399,11 @@ impl<'p> LoweredKernel<'p> {
         self.kernel
     }
 
+    /// Whether it may be launched before the launch in front of it has ended. It then waits for that before its first access.
+    pub fn overlaps(&self) -> bool {
+        self.overlaps
+    }
+
     /// The kernel's name in the code object, unique within the program.
     pub fn symbol(&self) -> &str {
         &self.symbol
@@ -389,7 +428,7 @@ impl<'p> LoweredKernel<'p> {
         self.recipes.get(&expr).copied()
     }
 
-    /// The kernel's arguments, in order: buffers, their strides and the first PE, run-time sizes, then what the host computes from those.
+    /// The kernel's arguments, in order: arrays, buffers, their strides and the first PE, run-time sizes, then what the host computes from those.
     pub fn arguments(&self) -> &[Argument] {
         &self.arguments
     }

@@ -5,9 +5,28 @@ use crate::Prover;
 use crate::prove::proves;
 use crate::simplify::Normalizer;
 use ordinate_ir::{
-    BinaryOp, Dim, Expr, Exprs, Interval, MapError, Path, Role, Route, TransformKind, try_for_each_point,
+    BinaryOp, Dim, Expr, Exprs, Interval, MapError, Path, Program, Role, Route, TransformKind, try_for_each_point,
 };
 use rustc_hash::FxHashMap;
+
+/// `parts`, counted as one, if some that follow each other are all the digits of one of `cuts`.
+fn rejoined(
+    program: &Program,
+    parts: &[Dim],
+    (indices, cuts): (&FxHashMap<Dim, Expr>, &[(&[Dim], Expr)]),
+    exprs: &mut Exprs,
+) -> Option<Expr> {
+    let digit = |dim: &Dim| (indices[dim], program[*dim].size);
+    let (place, digits, whole) = cuts.iter().find_map(|&(digits, whole)| {
+        let place = parts.windows(digits.len()).position(|run| run.iter().map(digit).eq(digits.iter().map(digit)));
+        Some((place?, digits, whole))
+    })?;
+    let terms = exprs.terms();
+    let size = terms.product(digits.iter().map(|&dim| terms.of(program[dim].size))).expr();
+    let all =
+        parts[..place].iter().map(digit).chain([(whole, size)]).chain(parts[place + digits.len()..].iter().map(digit));
+    Some(all.fold(terms.of(0), |sum, (index, size)| sum * size + index).expr())
+}
 
 impl LoweredKernel<'_> {
     pub(super) fn input(&mut self, input: Input, greatest: i128, exprs: &mut Exprs) -> Expr {
@@ -60,13 +79,21 @@ impl LoweredKernel<'_> {
         let sizes = |dims: &[Dim]| Vec::from_iter(digits(dims).into_iter().map(|dim| program[dim].size));
         // What each `flatten` was made of. Cutting it into the same sizes again takes no division, even if they are given at launch.
         let mut flattened: FxHashMap<(Expr, Vec<Expr>), Vec<Dim>> = FxHashMap::default();
+        // And what each `tile` cut up. Joining its digits again gives that back.
+        let mut cuts: Vec<(&[Dim], Expr)> = Vec::new();
         for &(id, direction) in route.steps() {
             let (near, far) = program[id].sides(direction);
             let point: Vec<Expr> = near.iter().map(|dim| indices[dim]).collect();
-            let step = program.cross(id, direction, &point, exprs)?;
+            let mut step = program.cross(id, direction, &point, exprs)?;
             if program[id].kind == TransformKind::Flatten {
                 if direction == program[id].stated_direction() {
+                    step.values[0] = rejoined(program, near, (&indices, &cuts), exprs).unwrap_or(step.values[0]);
                     flattened.insert((step.values[0], sizes(near)), digits(near));
+                } else if !flattened.contains_key(&(point[0], sizes(far))) {
+                    let is_given = far.iter().skip(1).any(|&dim| program.static_size(dim).is_none());
+                    cuts.extend(
+                        (is_given && far.iter().all(|dim| !indices.contains_key(dim))).then_some((far, point[0])),
+                    );
                 } else if let Some(parts) = flattened.get(&(point[0], sizes(far))) {
                     for (dim, part) in digits(far).into_iter().zip(parts) {
                         let index = indices[part];
@@ -98,10 +125,22 @@ impl LoweredKernel<'_> {
         let mapped = self.follow(&route, &point, normalizer.exprs, prover)?;
         // Simplifying once with the registers as variables leaves little to do for each element.
         let general = mapped.map(|expr| normalizer.normalize(expr));
-        let registers = program.registers(&path.from);
+        let elements = self.for_each_element(path, index_counts, &general, normalizer);
+        Ok(elements.into_iter().map(|own| Element { index: own[0], valid: own[1] }).collect())
+    }
+
+    /// Expressions over the starts of `path`, for each point of its registers. The last is a guard, which those of its indices join.
+    pub(super) fn for_each_element(
+        &mut self,
+        path: &Path,
+        index_counts: &IndexCounts,
+        general: &[Expr],
+        normalizer: &mut Normalizer<'_>,
+    ) -> Vec<Vec<Expr>> {
+        let (program, registers) = (self.program, self.program.registers(&path.from));
         let variables: Vec<Expr> = registers.iter().map(|&dim| self.variable(dim, normalizer.exprs)).collect();
         let mut elements = Vec::new();
-        try_for_each_point(&program.static_shape(&registers), |element| {
+        let Ok(()) = try_for_each_point(&program.static_shape(&registers), |element| {
             let mut replacements: Vec<(Expr, Expr)> = variables
                 .iter()
                 .zip(element)
@@ -115,14 +154,11 @@ impl LoweredKernel<'_> {
                 replacements.push((self.variable(dim, exprs), own));
                 in_range = exprs.binary(BinaryOp::And, in_range, own_in_range);
             }
-            let mut particular = exprs.substitute(&general, &replacements);
-            particular[1] = exprs.binary(BinaryOp::And, in_range, particular[1]);
-            elements.push(Element {
-                index: normalizer.normalize(particular[0]),
-                valid: normalizer.normalize(particular[1]),
-            });
-            Ok::<_, MapError>(())
-        })?;
-        Ok(elements)
+            let (mut particular, guard) = (exprs.substitute(general, &replacements), general.len() - 1);
+            particular[guard] = exprs.binary(BinaryOp::And, in_range, particular[guard]);
+            elements.push(particular.into_iter().map(|expr| normalizer.normalize(expr)).collect());
+            Ok::<_, std::convert::Infallible>(())
+        });
+        elements
     }
 }

@@ -12,7 +12,7 @@ const PANEL_ALIGNMENT: u32 = 1024;
 impl LoweredKernel<'_> {
     pub(super) fn check_fits(&self, machine: &Machine) -> Result<(), String> {
         for (axis, name) in ["x", "y", "z"].into_iter().enumerate() {
-            let block = self.kernel.block[axis];
+            let block = self.block()[axis];
             if block > machine.max_block[axis] {
                 return Err(format!(
                     "has {block} workitems along {name}, and the target allows {}",
@@ -26,6 +26,12 @@ impl LoweredKernel<'_> {
                     "needs {workgroups} workgroups along {name}, and one launch on the target allows {most}"
                 ));
             }
+        }
+        if self.kernel.cluster > 1 && !machine.has_bulk_copies {
+            return Err("has a `cluster`, and the target has none".to_owned());
+        }
+        if self.kernel.producer().is_some() && !self.kernel.block[0].is_multiple_of(Self::PRODUCER_WORKITEMS) {
+            return Err(format!("has a `producer`, so its block must be a multiple of {}", Self::PRODUCER_WORKITEMS));
         }
         match self.lds_bytes() {
             bytes if bytes > machine.lds_bytes.into() => {
@@ -55,7 +61,7 @@ impl LoweredKernel<'_> {
         pieces.into_iter().map(|((_, owner), bytes)| (owner, bytes)).collect()
     }
 
-    /// Whether it has matrix instructions that read LDS.
+    /// Whether it has matrix instructions or bulk copies that use LDS.
     pub fn has_panels(&self) -> bool {
         !self.panels.is_empty()
     }
@@ -67,6 +73,11 @@ impl LoweredKernel<'_> {
 
     /// The LDS that a workgroup needs.
     pub fn lds_bytes(&self) -> u128 {
+        self.barriers_offset() + self.rings().iter().map(|ring| 16 * u128::from(ring.1)).sum::<u128>()
+    }
+
+    /// Where the barriers of its rings start, after its buffers. Each stage has two, of 8 bytes.
+    pub fn barriers_offset(&self) -> u128 {
         self.lds_pieces().iter().map(|piece| piece.1).sum()
     }
 

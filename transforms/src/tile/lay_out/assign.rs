@@ -47,6 +47,8 @@ pub(super) struct Assignment<'k> {
     /// The one layout that an anchor's result, a pinned value or a carried one is made in.
     pub homes: FxHashMap<Value, LayoutId>,
     pub stores: FxHashMap<OpId, LayoutId>,
+    /// The rows and the columns of those that a bulk copy makes.
+    pub bulk_stores: FxHashMap<OpId, [Dim; 2]>,
     /// For both accesses of each [pair](pairs), the lower and the upper.
     pub pairs: FxHashMap<OpId, [&'k Op; 2]>,
     /// The layouts that each value is computed in.
@@ -75,8 +77,9 @@ impl<'k> Assignment<'k> {
         layouts: Layouts<'k>,
         machine: &Machine,
     ) -> Result<Self, TileError> {
-        let (anchors, homes, stores, pairs, computed, conversions, upstream) = Default::default();
-        let done = Self { layouts, domains, anchors, homes, stores, pairs, computed, conversions, upstream };
+        let (anchors, homes, stores, bulk_stores, pairs, computed, conversions, upstream) = Default::default();
+        let done =
+            Self { layouts, domains, anchors, homes, stores, bulk_stores, pairs, computed, conversions, upstream };
         let (wanted, detours) = Default::default();
         let mut assigner =
             Assigner { program, body, traffic, machine, dfts: dfts(program, body), wanted, detours, done };
@@ -186,6 +189,10 @@ impl<'k> Assigner<'k, '_> {
         let Some((_, id)) = inherited(&self.done.layouts, upstream, &dims) else {
             return self.coalesced("store", &dims, traffic);
         };
+        if let Some(dims) = super::bulk::stored_dims(self.program, (self.body, &self.done), (op, id), self.machine) {
+            self.done.bulk_stores.insert(op as OpId, dims);
+            return Ok(id);
+        }
         let longer = self.done.anchors.values().find_map(|anchor| match anchor {
             Anchor::Contract(own) if own.accumulator == id => own.longer_runs,
             _ => None,

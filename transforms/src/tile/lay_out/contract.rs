@@ -14,7 +14,7 @@ use ordinate_ir::{
 
 pub(super) struct Contraction {
     pub product: Product,
-    tiling: MatrixTiling,
+    pub tiling: MatrixTiling,
     /// The layouts that it takes the instruction's `a` and `b` in.
     inputs: [LayoutId; 2],
     pub accumulator: LayoutId,
@@ -24,6 +24,12 @@ pub(super) struct Contraction {
 
 /// A layout over some abstract axes, each of an extent, as one over the tile's dimensions. Padding holds nothing.
 fn on_dims(program: &Program, layout: &Layout, axes: [(usize, u64, &[Dim]); 2]) -> Layout {
+    // A tile that needs no padding may have any digits.
+    let is_exact = |own: &(usize, u64, &[Dim])| matches!(own.2, &[only] if program.static_size(only) == Some(own.1));
+    if axes.iter().all(is_exact) {
+        let dim = |axis: LayoutAxis| axes.iter().find(|own| LayoutAxis::Abstract(own.0) == axis).map(|own| own.2[0]);
+        return layout.renamed(|axis| dim(axis).map_or(axis, LayoutAxis::Dim)).canonical();
+    }
     let deal = |(axis, extent, dims): (usize, u64, &[Dim])| {
         let digits = shape(program, dims).into_iter().map(|(dim, size)| dim.digit(1, size));
         Deal::new([LayoutAxis::Abstract(axis).digit(1, extent)], digits)

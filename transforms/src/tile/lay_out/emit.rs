@@ -98,6 +98,10 @@ impl<'k> Emitter<'k> {
             return Ok(());
         }
         self.order(builder, [op]);
+        if let Some((view, &dims)) = op.kind.view().zip(self.plan.bulk_stores.get(&(op as OpId))) {
+            let value = self.wide(builder, op.operands[0], id);
+            return super::bulk::store(builder, &mut self.plan.layouts, (view, dims), (value, id));
+        }
         let dims = self.plan.domains.of_op(builder, op);
         let holders = self.plan.layouts.holding(builder.program_mut(), id, &dims, Holders::First)?;
         if let Some((pair, lower)) = pair.and_then(|pair| Some((pair, pair[0].kind.view()?))) {

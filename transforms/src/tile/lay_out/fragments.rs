@@ -21,14 +21,26 @@ fn bits(axis: usize, shifts: Range<u32>) -> Bits {
     shifts.map(|shift| Some(Abstract(axis).digit(1 << shift, 2))).collect()
 }
 
+/// All the digits of an axis from a stride on: bits, and last whatever odd factor its extent has.
+fn digits(axis: usize, stride: u64, extent: u64) -> Bits {
+    let (count, odd) = (extent.trailing_zeros(), extent >> extent.trailing_zeros());
+    let last = (odd > 1).then(|| Some(Abstract(axis).digit(1 << count, odd)));
+    bits(axis, stride.ilog2()..count).into_iter().chain(last).collect()
+}
+
 fn own_bits(bits: &[IndexBit]) -> impl Iterator<Item = Option<Digit>> {
     bits.iter().map(|bit| bit.digit())
 }
 
 /// The bits of `m` or `n` beyond the instruction's that number a unit's fragments, a wave's units, and the waves.
 fn outer_bits(tiling: &MatrixTiling, axis: usize) -> [Bits; 3] {
-    let mut rest = bits(axis, tiling.instruction.shape()[axis].ilog2()..tiling.tile[axis].ilog2()).into_iter();
-    let mut take = |count: u64| -> Bits { rest.by_ref().take(count.ilog2() as usize).collect() };
+    let mut stride = tiling.instruction.shape()[axis] as u64;
+    let mut take = |count: u64| -> Bits {
+        let first = stride;
+        stride *= count;
+        let unit = |digit: Option<Digit>| digit.map(|own| own.axis.digit(own.stride * first, own.size));
+        digits(axis, 1, count).into_iter().map(unit).collect()
+    };
     // Where a lane is a unit of its own, it takes neighbours, which one access moves.
     let neighbours = if tiling.instruction.lanes() == 1 { tiling.fragments(axis).min(tiling.widest_vector) } else { 1 };
     let (near, units) = (take(neighbours), take(tiling.units[axis]));
@@ -60,11 +72,13 @@ pub(super) fn operand(tiling: &MatrixTiling, side: usize) -> Layout {
 
 /// The same for a `fragment` of which only one element is held for each `group` along `k`. That axis then counts the groups.
 ///
-/// A sum may be taken in any order, if both operands agree on it. So unless matrices are loaded or blocks have scales, the bits of `k`
+/// A sum may be taken in any order, if both operands agree on it. So unless the hardware reads matrices or blocks have scales, the bits of `k`
 /// are renumbered to make a lane's elements neighbours.
 pub(super) fn in_groups(tiling: &MatrixTiling, (side, fragment): (usize, Fragment), group: u64) -> Layout {
-    let (first, keeps_order) =
-        (tiling.instruction.fragments[0], tiling.loads_matrices || tiling.instruction.scales.is_some());
+    let (first, keeps_order) = (
+        tiling.instruction.fragments[0],
+        tiling.loads_matrices || tiling.instruction.reads_lds || tiling.instruction.scales.is_some(),
+    );
     let steps = bits(K, tiling.instruction.shape()[K].ilog2()..tiling.read_depth().ilog2());
     let is_along = |bit: &Option<Digit>, axis: usize| bit.is_some_and(|bit| bit.axis == Abstract(axis));
     let order = own_bits(first.registers).chain(steps.clone()).chain(own_bits(first.lanes));
@@ -90,15 +104,15 @@ pub(super) fn in_groups(tiling: &MatrixTiling, (side, fragment): (usize, Fragmen
 pub(super) fn fetch(tiling: &MatrixTiling, side: usize, own: &Operand) -> Layout {
     let axes = if own.is_k_contiguous { [K, side] } else { [side, K] };
     // The axis that LDS will run along. `cp.async` transposes only element by element, which pays for FMAs, whose reads are many.
-    let loads_matrices =
-        tiling.instruction.reads_lds || tiling.loads_matrices && operand(tiling, side).registers() >= 8;
+    let loads_matrices = tiling.instruction.reads_lds && tiling.element_bytes == 2
+        || tiling.loads_matrices && operand(tiling, side).registers() >= 8;
     let lds_axis = match (tiling.instruction.lanes(), tiling.is_async) {
         (1, is_async) if !is_async || tiling.element_bytes >= 4 => side,
         (_, false) if !loads_matrices => K,
         _ => axes[0],
     };
-    let [mut fast, mut slow] = axes.map(|axis| bits(axis, 0..tiling.tile[axis].ilog2()).into_iter());
-    let held = (tiling.tile[side] * tiling.tile[K] / tiling.workitems()).ilog2() as usize;
+    let [mut fast, mut slow] = axes.map(|axis| bits(axis, 0..tiling.tile[axis].trailing_zeros()).into_iter());
+    let held = (tiling.tile[side] * tiling.tile[K] / tiling.workitems()).trailing_zeros() as usize;
     let (vector, widest) = (own.vector.ilog2() as usize, tiling.widest_vector.ilog2() as usize);
     // To transpose the tile, each workitem takes a block, and its neighbours complete the block's rows in LDS.
     let (along, across, completed) = match (lds_axis != axes[0], tiling.is_async) {
@@ -114,12 +128,14 @@ pub(super) fn fetch(tiling: &MatrixTiling, side: usize, own: &Operand) -> Layout
     let mut workitem: Bits = slow.by_ref().take(completed).collect();
     workitem.extend(fast.chain(slow));
     registers.extend(workitem.split_off(tiling.workitems().ilog2() as usize));
+    registers.extend(digits(side, 1 << tiling.tile[side].trailing_zeros(), tiling.tile[side]));
     Layout::from_digits([(Workitem, workitem), (Register, registers)])
 }
 
 /// How many neighbours a workitem's first registers hold, and the layout in which they are twice as many: a bit of the lane
 /// and one of the register change places.
 pub(super) fn with_longer_runs(layout: &Layout, wave_size: u64) -> Option<(u64, Layout)> {
+    layout.registers().is_power_of_two().then_some(())?;
     let first = layout.inverse().sources_of(Register.digit(1, 2))?[0];
     let holder = |shift: u32| Some(layout.sources_of(first.axis.digit(1 << shift, 2))?[0]);
     let length =

@@ -9,6 +9,7 @@
 //! the layout of the last butterflies, and so is the store.
 
 mod assign;
+mod bulk;
 mod butterfly;
 mod coalescing;
 mod contract;
@@ -73,6 +74,7 @@ fn lay_out(program: &mut Program, mut tile: TileKernel, may_share: bool, machine
     }
     Ok(program.kernel_3d(&body.name, body.grid, [workitems, 1, 1], |builder| {
         builder.set_resident(body.resident);
+        builder.set_cluster(body.cluster);
         Emitter::new(assignment).emit(builder, &body.body)
     })?)
 }

@@ -2,7 +2,7 @@
 
 use super::panels::{PanelOperand, panel_operands, reads_lds};
 use super::ring::Ring;
-use super::{Iteration, exchanges_by_tile};
+use super::{Iteration, exchanges_by_tile, only_accumulates};
 use crate::Machine;
 use crate::analysis::Definitions;
 use crate::schedule::TileError;
@@ -37,14 +37,6 @@ struct Pipeline<'l> {
     products: Vec<(&'l Op, [(PanelOperand, usize); 2])>,
     /// 1 if those go on while the next iteration starts. They then hold a stage for that much longer.
     lag: u64,
-}
-
-/// Whether the loop does nothing with an instruction's sums but carry them back to it.
-fn only_accumulates(body: &Block, op: &Op) -> bool {
-    let place = body.parameters.iter().position(|&parameter| parameter == op.operands[2]);
-    let uses = body.ops.iter().flat_map(Op::uses).chain(body.yields.iter().copied());
-    place.is_some_and(|place| body.yields[place] == op.results[0])
-        && uses.filter(|used| [op.operands[2], op.results[0]].contains(used)).count() == 2
 }
 
 /// The values of a body that an earlier iteration could compute: they come only from memory that the kernel never writes.

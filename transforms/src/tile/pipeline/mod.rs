@@ -16,7 +16,8 @@
 //! A loop that exchanges nothing gets only that prefetch. Outside such loops, exchanges that take parts of one value share one store to LDS.
 
 mod expand;
-mod panels;
+pub(super) mod panels;
+mod producer;
 mod ring;
 
 use crate::analysis::dependence::invariant_buffers;
@@ -84,6 +85,14 @@ fn exchanges_by_tile(block: &Block) -> Vec<Vec<(&Op, &Exchange)>> {
         }
     }
     groups.into_values().collect()
+}
+
+/// Whether the loop does nothing with an instruction's sums but carry them back to it.
+fn only_accumulates(body: &Block, op: &Op) -> bool {
+    let place = body.parameters.iter().position(|&parameter| parameter == op.operands[2]);
+    let uses = body.ops.iter().flat_map(Op::uses).chain(body.yields.iter().copied());
+    place.is_some_and(|place| body.yields[place] == op.results[0])
+        && uses.filter(|used| [op.operands[2], op.results[0]].contains(used)).count() == 2
 }
 
 fn blocks(kernel: &Kernel) -> impl Iterator<Item = &Block> {
@@ -185,6 +194,7 @@ impl Pass for PipelineLoops {
     }
 
     fn run(&self, program: &mut Program, machine: &Machine) -> Result<(), Diagnostic> {
+        producer::specialise(program, machine)?;
         let invariant = |step: &Step| matches!(step, Step::Kernel(_)).then(|| invariant_buffers(program, step));
         let invariant: Vec<_> = program.steps().iter().map(invariant).collect();
         program.rewrite_ops(|builder, op| match &invariant[builder.steps().len()] {

@@ -46,27 +46,32 @@ pub(super) fn panel_operands(block: &Block) -> Vec<(&Op, [PanelOperand; 2])> {
 }
 
 /// Adds the transforms from an operand's own dimension and its `k` to their address.
-fn lay_out(program: &mut Program, [own, k]: [Dim; 2], is_transposed: bool, address: Dim) {
-    let mut cut = |dim: Dim| {
-        let panels = program.static_size(dim).unwrap_or(0) / Panel::SIDE;
-        let digits = [program.dim("panel", panels), program.dim("in_panel", Panel::SIDE)];
+pub(in crate::tile) fn lay_out(
+    program: &mut Program,
+    [own, k]: [Dim; 2],
+    (panel, is_transposed): (Panel, bool),
+    address: Dim,
+) {
+    let mut cut = |dim: Dim, side: u64| {
+        let panels = program.static_size(dim).unwrap_or(0) / side;
+        let digits = [program.dim("panel", panels), program.dim("in_panel", side)];
         program.tile(dim, digits);
         digits
     };
-    let ([own_panel, own], [k_panel, k]) = (cut(own), cut(k));
+    let ([own_panel, own], [k_panel, k]) = (cut(own, Panel::ROWS), cut(k, panel.columns));
     let (position, [row, column]) = (program.dim_like(address), if is_transposed { [k, own] } else { [own, k] });
     program.set_role(position, Role::Linear);
     program.flatten([k_panel, own_panel, row, column], position);
-    program.swizzle(position, address, Panel::SWIZZLE_MASK, Panel::SWIZZLE_SHIFT);
+    program.swizzle(position, address, panel.swizzle_mask(), Panel::SWIZZLE_SHIFT);
 }
 
 impl PanelOperand {
     /// Which of the tile's two dimensions is `k`, and whether the source runs along the other. `None` unless the exchange's target
     /// is the instruction's fragments of whole panels.
-    fn orientation(&self, builder: &KernelBuilder<'_>) -> Result<Option<(usize, bool)>, MapError> {
+    pub fn orientation(&self, builder: &KernelBuilder<'_>) -> Result<Option<(usize, bool)>, MapError> {
         let (tables, workitems) =
             (builder.exchange_tables(builder.current(), &self.exchange)?, builder.current().workitems());
-        let &[height, width] = &tables.shape[..] else { return Ok(None) };
+        let &[_, width] = &tables.shape[..] else { return Ok(None) };
         let (fragment, lanes) = (self.mma.instruction.fragments[self.side], self.mma.instruction.lanes());
         let (count, k_axis) = (tables.target.len() / workitems, usize::from(first_run(&tables.target).0 == 1));
         let point = |slot: usize| {
@@ -77,14 +82,17 @@ impl PanelOperand {
             let (workitem, element) = (slot / count, slot % count);
             let [lane, place] = [workitem % lanes, element % fragment.elements()];
             let ([own, k], within) = (point((workitem - lane) * count + element - place)?, fragment.point(lane, place));
-            let is_aligned = own % Panel::SIDE == 0 && k % self.mma.instruction.shape()[2] as u64 == 0;
+            let is_aligned = own % Panel::ROWS == 0 && k % self.mma.instruction.shape()[2] as u64 == 0;
             Some(is_aligned && point(slot)? == [own + within[self.side] as u64, k + within[2] as u64])
         };
-        let is_whole = [height, width].iter().all(|&size| size % i128::from(Panel::SIDE) == 0)
+        let columns = Panel::of(self.mma.instruction.input).columns;
+        let is_whole = (tables.shape[1 - k_axis] as u64).is_multiple_of(Panel::ROWS)
+            && (tables.shape[k_axis] as u64).is_multiple_of(columns)
             && (0..tables.target.len()).all(|slot| is_in_place(slot) == Some(true));
         let neighbours = [1, tables.source.len() / workitems].map(|slot| tables.source.get(slot).copied().flatten());
         let step = neighbours.into_iter().flatten().find(|&position| position == 1 || position == width as u64);
-        Ok(is_whole.then_some((k_axis, step.is_some_and(|step| usize::from(step == 1) != k_axis))))
+        Ok(is_whole
+            .then_some((k_axis, columns == Panel::ROWS && step.is_some_and(|step| usize::from(step == 1) != k_axis))))
     }
 
     /// Whether one ring can serve both.
@@ -105,7 +113,7 @@ impl PanelOperand {
         let (tile, program) = (&self.exchange.tile, builder.program_mut());
         let elements = program.static_shape(tile).iter().product::<i128>() as u64;
         let staging = Staging::new(program, (&format!("{name}.tiles"), scalar), elements, stages);
-        lay_out(program, [tile[1 - k_axis], tile[k_axis]], is_transposed, staging.within);
+        lay_out(program, [tile[1 - k_axis], tile[k_axis]], (Panel::of(scalar), is_transposed), staging.within);
         Ok(Ring::of_panels(
             staging,
             stages,

@@ -11,7 +11,7 @@ use ordinate_ir::{
 };
 
 pub(super) struct Ring {
-    staging: Staging,
+    pub staging: Staging,
     stages: u64,
     /// The most elements in one write, and in one read.
     widths: [usize; 2],

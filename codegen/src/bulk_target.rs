@@ -1,0 +1,77 @@
+//! What a back end supplies for bulk copies, producers and clusters.
+
+use crate::{CodegenError, Emitter};
+use inkwell::values::{FunctionValue, IntValue, PointerValue};
+use ordinate_transforms::internal::LoweredKernel;
+
+type Emitted = Result<(), CodegenError>;
+
+/// The two ends of the copy of one box.
+#[non_exhaustive]
+pub struct BoxAccess<'c> {
+    /// The description of the array in device memory.
+    pub array: PointerValue<'c>,
+    /// Those of the box's first element there, each an `i32`.
+    pub coordinates: Vec<IntValue<'c>>,
+    /// Where it starts in LDS.
+    pub panels: PointerValue<'c>,
+}
+
+/// A GPU whose [machine](ordinate_transforms::Machine::has_bulk_copies) has bulk copies.
+///
+/// A *barrier* here is 8 bytes of LDS. It counts arrivals, and bytes that copies bring. When all have come, its phase ends and the next begins.
+pub trait BulkTarget {
+    /// Makes a parameter of an entry point the description of an array, passed by value.
+    fn declare_array<'c>(&self, emitter: &Emitter<'_, 'c>, function: FunctionValue<'c>, place: u32);
+
+    /// Starts to fetch such a description.
+    fn prefetch_array<'c>(&self, emitter: &Emitter<'_, 'c>, array: PointerValue<'c>) -> Emitted;
+
+    /// An `i1` that holds in the same one lane of the wave each time. The whole wave takes part.
+    fn elect<'c>(&self, emitter: &Emitter<'_, 'c>) -> Result<IntValue<'c>, CodegenError>;
+
+    /// The first lane's `i32`, in a form that the hardware's compiler knows to be the same in all.
+    fn first_lane<'c>(&self, emitter: &Emitter<'_, 'c>, value: IntValue<'c>) -> Result<IntValue<'c>, CodegenError>;
+
+    /// Gives the producer's waves few registers, or the others' many.
+    fn share_registers(&self, emitter: &Emitter<'_, '_>, kernel: &LoweredKernel<'_>, is_producer: bool) -> Emitted;
+
+    /// A barrier, as [`Target::barrier`](crate::Target::barrier), for only the first `workitems`.
+    fn partial_barrier(&self, emitter: &Emitter<'_, '_>, workitems: u32) -> Emitted;
+
+    /// Waits for the whole cluster, which can then use the barriers that have been set up.
+    fn cluster_barrier(&self, emitter: &Emitter<'_, '_>) -> Emitted;
+
+    /// Sets up barriers, each for so many arrivals.
+    fn set_up<'c>(&self, emitter: &Emitter<'_, 'c>, barriers: &[(PointerValue<'c>, u32)]) -> Emitted;
+
+    /// Waits until the latest phase of this parity has ended. Phase 1 has at first.
+    fn wait<'c>(&self, emitter: &Emitter<'_, 'c>, barrier: PointerValue<'c>, parity: IntValue<'c>) -> Emitted;
+
+    /// Arrives, and tells the barrier to wait for so many bytes as well.
+    fn expect<'c>(&self, emitter: &Emitter<'_, 'c>, barrier: PointerValue<'c>, bytes: u32) -> Emitted;
+
+    /// Arrives where `condition` holds, at the barrier's copy in a `member` of the cluster, or else at its own.
+    fn arrive<'c>(
+        &self,
+        emitter: &Emitter<'_, 'c>,
+        barrier: PointerValue<'c>,
+        condition: IntValue<'c>,
+        member: Option<IntValue<'c>>,
+    ) -> Emitted;
+
+    /// Starts to copy a box to the LDS of so many `workgroups`: its own, or its cluster. Its bytes count for the `barrier` of each.
+    fn load_box<'c>(
+        &self,
+        emitter: &Emitter<'_, 'c>,
+        access: &BoxAccess<'c>,
+        barrier: PointerValue<'c>,
+        workgroups: u32,
+    ) -> Emitted;
+
+    /// Starts to copy boxes from LDS.
+    fn store_boxes<'c>(&self, emitter: &Emitter<'_, 'c>, accesses: &[BoxAccess<'c>]) -> Emitted;
+
+    /// Waits until the workitem's copies from LDS have read it.
+    fn await_boxes(&self, emitter: &Emitter<'_, '_>) -> Emitted;
+}
