@@ -90,7 +90,8 @@ impl Orders {
         let all: Result<Vec<[u64; 3]>, _> = self.sizes.iter().map(|sizes| sizes.clone().exactly("a size")).collect();
         let (mut text, mut cases) = (String::new(), Vec::<Value>::new());
         for sizes @ [m, n, k] in all.map_err(Failure::bad_input)? {
-            let runs = self.compare(Problem { sizes, scalar: self.scalar, layout: self.layout })?;
+            let runs =
+                self.compare(Problem { sizes, scalar: self.scalar, result: self.scalar, layout: self.layout })?;
             let (size, least) = (format!("{m}x{n}x{k}"), (m * k + k * n + m * n) * self.scalar.bytes() as u64);
             text +=
                 &format!("{size} {} {} on {}, in groups of {}\n", self.scalar, self.layout, self.target, self.group);

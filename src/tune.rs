@@ -54,6 +54,7 @@ enum ProductHint {
     Tile([u32; 3]),
     Stages(u32),
     Group(u32),
+    Cluster([u32; 2]),
 }
 
 impl ProductHint {
@@ -63,6 +64,7 @@ impl ProductHint {
             Self::Split(split) => format!("split {}", hints.split.insert(split)),
             Self::Tile(tile) => format!("tile {:?}", <(u32, u32, u32)>::from(*hints.tile.insert(tile))),
             Self::Stages(stages) => format!("stages {}", hints.stages.insert(stages)),
+            Self::Cluster(sizes) => format!("cluster {:?}", <(u32, u32)>::from(*hints.cluster.insert(sizes))),
             Self::Group(group) => {
                 hints.group = Some(program.exprs_mut().constant(group.into()));
                 format!("group {group} dies {}", hints.dies.get_or_insert(target.machine().dies))
@@ -100,12 +102,29 @@ impl Change {
 
 fn product_hints(element_bytes: u32) -> Vec<ProductHint> {
     let splits = [1, 2, 3, 4, 6, 8, 16, 32, 64].map(SumSplit::Count).into_iter().chain([SumSplit::Stream]);
-    let faces = [[128, 256], [256, 128], [128, 128], [64, 256], [64, 128], [128, 64], [64, 64], [32, 64], [16, 128]];
+    let faces = [
+        [128, 256],
+        [256, 128],
+        [128, 192],
+        [64, 192],
+        [128, 128],
+        [64, 256],
+        [64, 128],
+        [128, 64],
+        [64, 64],
+        [32, 64],
+        [16, 128],
+    ];
     let depths = if element_bytes == 2 { [32, 64, 128] } else { [8, 16, 32] };
     let tiles =
         faces.into_iter().flat_map(|[rows, columns]| depths.map(|depth| ProductHint::Tile([rows, columns, depth])));
     let rest = [2, 3, 4, 6, 8].map(ProductHint::Stages).into_iter().chain([1, 4, 8, 16].map(ProductHint::Group));
-    splits.map(ProductHint::Split).chain(tiles).chain(rest).collect()
+    splits
+        .map(ProductHint::Split)
+        .chain(tiles)
+        .chain([[1, 1], [2, 1], [1, 2]].map(ProductHint::Cluster))
+        .chain(rest)
+        .collect()
 }
 
 /// The changes to try, in order. The kernels are those that run at these sizes.

@@ -208,6 +208,10 @@ impl Target for Amdgpu {
         "agent"
     }
 
+    fn normal_exp2(&self) -> &'static str {
+        "llvm.amdgcn.exp2"
+    }
+
     fn workgroup_id(&self, axis: Axis) -> &'static str {
         ["llvm.amdgcn.workgroup.id.x", "llvm.amdgcn.workgroup.id.y", "llvm.amdgcn.workgroup.id.z"][axis as usize]
     }

@@ -10,6 +10,7 @@ use crate::cli::arguments::Numbers;
 use crate::cli::report::{Failure, Report};
 use cublas::Cublas;
 use ordinate::generate::Gemm;
+use ordinate::ir::Scalar;
 use ordinate::runtime::{Device, Gpu, RuntimeError, Session, Stream};
 use serde::Serialize;
 use serde_json::json;
@@ -20,7 +21,7 @@ const SUITE: &str = include_str!("suite.csv");
 
 #[derive(clap::Args)]
 pub struct Products {
-    /// A CSV file with the columns type and size, and perhaps layout, tile, waves, stages, instruction, split and group [default: the built-in suite]
+    /// A CSV file with the columns type and size, and perhaps layout, result, tile, waves, stages, instruction, split, group and cluster [default: the built-in suite]
     cases: Option<PathBuf>,
     #[command(flatten)]
     at_launch: AtLaunch,
@@ -61,16 +62,24 @@ fn with_gemm(row: &Row<'_>) -> Result<(Case, Problem, Gemm), Box<dyn Error>> {
     if sizes.contains(&0) {
         return Err("an empty product is not timed".into());
     }
-    let problem = Problem { sizes, scalar: row.get("type")?, layout };
+    let scalar: Scalar = row.get("type")?;
+    if !Cublas::TYPES.iter().any(|own| own.0 == scalar) {
+        return Err(format!("products of {scalar} are not timed: cuBLAS has none").into());
+    }
+    let result = row.optional("result")?.unwrap_or(if scalar.is_narrow() { Scalar::Bf16 } else { scalar });
+    let problem = Problem { sizes, scalar, result, layout };
     let mut gemm = problem.gemm();
     gemm.tile = row.optional::<Numbers<u32>>("tile")?.map(|tile| tile.exactly("a tile")).transpose()?;
     gemm.waves = row.optional::<Numbers<u32>>("waves")?.map(|waves| waves.exactly("`waves`")).transpose()?;
     (gemm.stages, gemm.instruction, gemm.group) =
         (row.optional("stages")?, row.optional("instruction")?, row.optional("group")?);
+    gemm.cluster = row.optional::<Numbers<u32>>("cluster")?.map(|sizes| sizes.exactly("a cluster")).transpose()?;
     gemm.split = row.optional("split")?;
     let setting = |column: &str| Some(format!("{column} {}", row.text(column)?));
-    let settings =
-        ["tile", "waves", "stages", "instruction", "split", "group"].into_iter().filter_map(setting).collect();
+    let settings = ["result", "tile", "waves", "stages", "instruction", "split", "group", "cluster"]
+        .into_iter()
+        .filter_map(setting)
+        .collect();
     let case = Case { scalar: row.get("type")?, size: row.get("size")?, layout: layout.to_string(), settings };
     gemm.program()?;
     Ok((case, problem, gemm))
@@ -84,11 +93,11 @@ impl Measurement {
     fn line(&self) -> String {
         let Self { case: Case { scalar, size, layout, settings }, ours: Timing { ms, tflops, error }, peer, speedup } =
             self;
-        let peer = peer
-            .zip(*speedup)
-            .map_or(format!("{:>15}", "no peer"), |(peer, speedup)| format!("{:>8.1} {speedup:>6.3}", peer.tflops));
+        let peer = peer.zip(*speedup).map_or(format!("{:>22}", "no peer"), |(peer, speedup)| {
+            format!("{:>8.1} {:>6.3} {speedup:>6.3}", peer.tflops, peer.error)
+        });
         let (settings, verdict) = (settings.join(", "), if self.is_right() { "" } else { " WRONG" });
-        format!("{scalar:<5} {size:<18} {layout:<6} {ms:>8.4} {tflops:>8.1} {peer} {error:>6.2} {settings}{verdict}\n")
+        format!("{scalar:<6} {size:<18} {layout:<6} {ms:>8.4} {tflops:>8.1} {error:>6.3} {peer} {settings}{verdict}\n")
     }
 }
 
@@ -132,7 +141,7 @@ impl Products {
         }
         let mut text = self.method.heading(&gpu, target) + self.at_launch.heading();
         text += "TFLOP/s of ours and of cuBLAS, by replaying a graph; error is a share of its bound\n";
-        text += "type  size               layout       ms     ours   cuBLAS  ratio  error\n";
+        text += "type   size               layout       ms     ours  error   cuBLAS  error  ratio\n";
         text.extend(measurements.iter().map(Measurement::line));
         let mut json = self.method.context("gemm", &gpu, target);
         let speedups: Vec<f64> = measurements.iter().filter_map(|own| own.speedup).collect();

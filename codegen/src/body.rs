@@ -106,7 +106,12 @@ impl<'a, 'c> Body<'a, 'c> {
 
     /// Emits the operations at `places` of a block.
     pub fn ops(&mut self, block: &Block, places: Range<usize>) -> Result<(), CodegenError> {
-        for op in &block.ops[places] {
+        for run in block.ops[places].chunk_by(|a, b| a.kind.is_elementwise() && b.kind.is_elementwise()) {
+            let op = &run[0];
+            if op.kind.is_elementwise() {
+                self.elementwise(run)?;
+                continue;
+            }
             self.indices.position = op.origin.position;
             // What is computed from one operation's indices does not hold for the next's.
             let rings = self.rings_of(op);
@@ -117,19 +122,19 @@ impl<'a, 'c> Body<'a, 'c> {
             if let Some(before) = before {
                 self.indices = before;
             }
+            self.add_to_region(op, elements.len())?;
             self.define(&op.results, elements);
-            self.add_to_region(op)?;
         }
         Ok(())
     }
 
-    fn add_to_region(&mut self, op: &Op) -> Result<(), CodegenError> {
+    pub fn add_to_region(&mut self, op: &Op, elements: usize) -> Result<(), CodegenError> {
         self.region.accesses +=
             op.kind.accesses().iter().map(|own| self.lowered.transfers(op, own.0).len()).sum::<usize>();
         match op.kind {
             OpKind::Barrier | OpKind::GroupBarrier(_) => self.region = Region::default(),
             OpKind::Arithmetic(_) | OpKind::Compare(_) | OpKind::Select | OpKind::Convert(_) | OpKind::Shuffle(_) => {
-                self.region.elements += self.values[op.results[0].index()].len();
+                self.region.elements += elements;
             }
             _ => {}
         }
@@ -206,27 +211,12 @@ impl<'a, 'c> Body<'a, 'c> {
         self.target.end_copies(self.emitter)
     }
 
-    fn elementwise(
-        &self,
-        op: &Op,
-        compute: impl Fn(&[Element<'c>]) -> Result<Element<'c>, CodegenError>,
-    ) -> Elements<'c> {
-        let operand =
-            |value: &Value, element: usize| self.values[value.index()][element % self.values[value.index()].len()];
-        let count = self.lowered.kernel().type_of(op.results[0]).count;
-        (0..count)
-            .map(|element| compute(&op.operands.iter().map(|value| operand(value, element)).collect::<Vec<_>>()))
-            .collect()
-    }
-
     /// Emits an operation, and returns the elements of all its results.
     fn op(&mut self, op: &Op) -> Elements<'c> {
         let (emitter, lowered) = (self.emitter, self.lowered);
-        let scalar = || lowered.kernel().type_of(op.operands[0]).scalar;
         let unsupported =
             || CodegenError::from(Diagnostic::new(op.origin.position, "the back end cannot emit this operation"));
         match &op.kind {
-            OpKind::Constant(scalar, bits) => Ok(vec![emitter.literal(*scalar, *bits)?]),
             OpKind::Coordinate(scalar, _) => {
                 let ty = emitter.integer_type(scalar.bits());
                 let mut coordinate = |element: &ordinate_transforms::internal::Element| {
@@ -275,18 +265,6 @@ impl<'a, 'c> Body<'a, 'c> {
                 Ok(Vec::new())
             }
             other if other.is_bulk() => self.bulk_op(op).map(|()| Vec::new()),
-            OpKind::Arithmetic(kind) => self.elementwise(op, |operands| emitter.arithmetic(*kind, scalar(), operands)),
-            OpKind::Compare(kind) => {
-                self.elementwise(op, |operands| emitter.compare(*kind, scalar(), operands[0], operands[1]))
-            }
-            OpKind::Select => self.elementwise(op, |operands| {
-                Ok(emitter.builder.build_select(operands[0].into_int_value(), operands[1], operands[2], "")?)
-            }),
-            OpKind::Convert(to) => self.elementwise(op, |operands| emitter.convert(scalar(), *to, operands[0])),
-            OpKind::Bitcast(to) => self.elementwise(op, |operands| emitter.bitcast(*to, operands[0])),
-            OpKind::Complex => self.elementwise(op, |parts| emitter.complex(parts[0], parts[1])),
-            OpKind::Real => self.elementwise(op, |operands| emitter.part(operands[0], 0)),
-            OpKind::Imag => self.elementwise(op, |operands| emitter.part(operands[0], 1)),
             OpKind::Extract(index) => Ok(vec![self.values[op.operands[0].index()][*index]]),
             OpKind::Pack => Ok(self.elements_of(&op.operands)),
             OpKind::For(head, body) => self.for_loop(op, head.dim, body),

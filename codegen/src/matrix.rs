@@ -1,9 +1,10 @@
 //! Blocks of matrix instructions.
 
-use crate::CodegenError;
 use crate::body::Body;
 use crate::values::Element;
+use crate::{CodegenError, PanelStart};
 use ordinate_ir::{AccessMode, Arithmetic, Mma, Op, Panel, View};
+use ordinate_transforms::internal::Transfer;
 
 /// How many instructions that read LDS can be made one.
 const MOST_JOINED: usize = 4;
@@ -17,7 +18,12 @@ impl<'c> Body<'_, 'c> {
     ) -> Result<Vec<Element<'c>>, CodegenError> {
         let mut starts = |view: &View| {
             let (access, is_transposed) = (self.access(op, view), view.mode == AccessMode::TransposedPanels);
-            let start = |transfer| Ok((access.address(transfer, &mut self.indices)?, is_transposed));
+            let start = |transfer: &Transfer| {
+                let base = self
+                    .emitter
+                    .advance(access.buffer, self.indices.get(transfer.base, self.emitter.context.i32_type())?)?;
+                Ok(PanelStart { base, offset: transfer.offset as u32, is_transposed })
+            };
             access.transfers.iter().map(start).collect::<Result<Vec<_>, CodegenError>>()
         };
         let (a, b) = (starts(&views[0])?, starts(&views[1])?);

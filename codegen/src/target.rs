@@ -44,6 +44,18 @@ impl LaneRead<'_, '_> {
     }
 }
 
+/// Where an operand's panels start in LDS.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct PanelStart<'c> {
+    /// The part that neighbouring instructions share.
+    pub base: PointerValue<'c>,
+    /// The bytes after that.
+    pub offset: u32,
+    /// Whether their columns run along `k`.
+    pub is_transposed: bool,
+}
+
 /// A GPU that code can be generated for.
 pub trait Target: Send + Sync {
     /// The processor's name, such as `gfx942`.
@@ -76,6 +88,9 @@ pub trait Target: Send + Sync {
     fn after_optimiser(&self, _emitter: &Emitter<'_, '_>) -> Result<(), CodegenError> {
         Ok(())
     }
+
+    /// The intrinsic for the hardware's own `exp2`, which gives zero in place of a subnormal.
+    fn normal_exp2(&self) -> &'static str;
 
     /// The intrinsic that gives the workgroup's id.
     fn workgroup_id(&self, axis: Axis) -> &'static str;
@@ -146,12 +161,12 @@ pub trait Target: Send + Sync {
         Err(lacks(instruction.name))
     }
 
-    /// Starts an instruction that reads LDS, or up to four side by side along `n`, whose panels follow each other. Each operand is where its panels start, and whether they are transposed.
+    /// Starts an instruction that reads LDS, or up to four side by side along `n`, whose panels follow each other.
     fn lds_mma<'c>(
         &self,
         _emitter: &Emitter<'_, 'c>,
         instruction: &MatrixInstruction,
-        _operands: [(PointerValue<'c>, bool); 2],
+        _operands: [PanelStart<'c>; 2],
         _sums: &[BasicValueEnum<'c>],
     ) -> Result<Vec<BasicValueEnum<'c>>, CodegenError> {
         Err(lacks(instruction.name))
@@ -240,7 +255,7 @@ pub trait Target: Send + Sync {
         None
     }
 
-    /// In a kernel that [overlaps](LoweredKernel::overlaps): waits for the launch before it, and lets the one after it start.
+    /// In a kernel that [overlaps](LoweredKernel::overlaps): waits for the launch before it.
     fn await_launch(&self, _emitter: &Emitter<'_, '_>) -> Result<(), CodegenError> {
         Err(lacks("overlaps"))
     }

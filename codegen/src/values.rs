@@ -141,6 +141,7 @@ impl<'c> Emitter<'_, 'c> {
             (Cos, _) => self.formula(scalar, operands, |x, _| x.cos())?,
             (Tanh, _) => self.formula(scalar, operands, |x, _| x.tanh())?,
             (Erf, _) => self.formula(scalar, operands, |x, _| x.erf())?,
+            (Gelu, _) => self.formula(scalar, operands, |x, _| x.gelu())?,
             // The enum is open to other crates. A test compiles every row of its table.
             _ => return Err(CodegenError::Llvm(format!("`{op}` has no lowering"))),
         })

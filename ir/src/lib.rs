@@ -38,7 +38,7 @@ pub use layout::{Deal, Digit, Holders, Layout, LayoutAxis, LayoutStarts};
 pub use op::*;
 pub use points::{count_points, try_for_each_point, unflatten};
 pub use program::*;
-pub use reference::{Contents, Difference, Expected, ReferenceError, dft_error_bound};
+pub use reference::{Contents, Difference, Expected, Hardware, ReferenceError, dft_error_bound};
 pub use tensor::{Domains, Strategy, TensorCopy, TensorDft, TensorMap};
 pub use text::TEXT_VERSION;
 pub use tile::TileKernel;

@@ -16,10 +16,16 @@ const PARTIAL_BARRIER: u32 = 1;
 /// The most registers that `setmaxnreg` is asked for.
 const MOST_REGISTERS: u32 = 240;
 
+/// The workgroups that a compute unit is to hold. With a producer it is one, since ptxas refuses a `wgmma` that the registers of the
+/// launch could not hold.
+pub(crate) fn resident(kernel: &LoweredKernel<'_>) -> Option<u32> {
+    kernel.kernel().producer().map(|_| 1).or(kernel.kernel().resident)
+}
+
 /// The registers of each workitem at the launch, in the producer's waves, and in the others. `None` if all have enough at the launch.
 pub(crate) fn registers(kernel: &LoweredKernel<'_>, machine: &Machine) -> Option<[u32; 3]> {
     let (all, own) = (kernel.block()[0], kernel.kernel().block[0]);
-    let usual = machine.registers / (kernel.kernel().resident.unwrap_or(1) * all) / 8 * 8;
+    let usual = machine.registers / (resident(kernel).unwrap_or(1) * all) / 8 * 8;
     let producer = if usual >= 128 { 40 } else { 24 };
     let others = ((usual * all).checked_sub(producer * (all - own))? / own / 8 * 8).min(MOST_REGISTERS);
     (all > own && others > usual && usual > producer).then_some([usual, producer, others])

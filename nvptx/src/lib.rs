@@ -11,7 +11,9 @@ mod warpgroup;
 use inkwell::module::Module;
 use inkwell::targets::{FileType, InitializationConfig, TargetMachine};
 use inkwell::values::{BasicValueEnum, FunctionValue, IntValue, PointerValue};
-use ordinate_codegen::{BulkTarget, CodegenError, Emitter, LaneRead, Resources, Target, llvm_file, target_machine};
+use ordinate_codegen::{
+    BulkTarget, CodegenError, Emitter, LaneRead, PanelStart, Resources, Target, llvm_file, target_machine,
+};
 use ordinate_ir::{Axis, MatrixInstruction, Shuffle, ShuffleKind};
 use ordinate_transforms::Machine;
 use ordinate_transforms::internal::LoweredKernel;
@@ -90,7 +92,7 @@ impl Target for Nvptx {
             emitter.set_attribute(function, "nvvm.cluster_dim", &format!("{},1,1", kernel.kernel().cluster));
         }
         // `setmaxnreg` needs to know what the launch gives.
-        if let Some(workgroups) = kernel.kernel().resident.or(kernel.kernel().producer().map(|_| 1)) {
+        if let Some(workgroups) = bulk::resident(kernel) {
             emitter.set_attribute(function, "nvvm.minctasm", &workgroups.to_string());
         }
         Ok(())
@@ -98,6 +100,10 @@ impl Target for Nvptx {
 
     fn device_scope(&self) -> &'static str {
         "device"
+    }
+
+    fn normal_exp2(&self) -> &'static str {
+        "llvm.nvvm.ex2.approx.ftz"
     }
 
     fn workgroup_id(&self, axis: Axis) -> &'static str {
@@ -168,7 +174,7 @@ impl Target for Nvptx {
         &self,
         emitter: &Emitter<'_, 'c>,
         instruction: &MatrixInstruction,
-        operands: [(PointerValue<'c>, bool); 2],
+        operands: [PanelStart<'c>; 2],
         sums: &[BasicValueEnum<'c>],
     ) -> Result<Vec<BasicValueEnum<'c>>, CodegenError> {
         warpgroup::multiply(emitter, instruction, operands, sums)
@@ -227,7 +233,8 @@ impl Target for Nvptx {
     }
 
     fn await_launch(&self, emitter: &Emitter<'_, '_>) -> Result<(), CodegenError> {
-        emitter.assembly("griddepcontrol.wait; griddepcontrol.launch_dependents;", &[], &[])
+        // The next launch starts as this one's workgroups end. Let in earlier, its own would be placed unevenly.
+        emitter.assembly("griddepcontrol.wait;", &[], &[])
     }
 
     fn dynamic_lds(&self, kernel: &LoweredKernel<'_>) -> u32 {

@@ -1,20 +1,22 @@
 //! `wgmma`, for which LLVM has no intrinsic.
 
-use inkwell::values::{BasicValueEnum, IntValue, PointerValue};
-use ordinate_codegen::{CodegenError, Emitter};
+use inkwell::values::{BasicValueEnum, IntValue};
+use ordinate_codegen::{CodegenError, Emitter, PanelStart};
 use ordinate_ir::{MatrixInstruction, Panel, Scalar};
 
 /// The matrix descriptor of the PTX manual, for [panels](ordinate_ir::AccessMode::Panels). It counts in units of 16 bytes.
-fn descriptor<'c>(emitter: &Emitter<'_, 'c>, start: PointerValue<'c>) -> Result<IntValue<'c>, CodegenError> {
+fn descriptor<'c>(emitter: &Emitter<'_, 'c>, start: PanelStart<'c>) -> Result<IntValue<'c>, CodegenError> {
     const ROW: u64 = Panel::ROW_BYTES / 16;
     const TO_NEXT_PANEL: u64 = (Panel::ROWS * ROW) << 16;
     const TO_NEXT_EIGHT_ROWS: u64 = (8 * ROW) << 32;
     const SWIZZLE_128_BYTES: u64 = 1 << 62;
     let (builder, wide) = (&emitter.builder, emitter.context.i64_type());
-    let address = builder.build_ptr_to_int(start, emitter.context.i32_type(), "")?;
-    let units = builder.build_right_shift(address, emitter.word(4), false, "")?;
-    let units = builder.build_int_z_extend(builder.build_and(units, emitter.word(0x3fff), "")?, wide, "")?;
-    Ok(builder.build_or(units, wide.const_int(TO_NEXT_PANEL | TO_NEXT_EIGHT_ROWS | SWIZZLE_128_BYTES, false), "")?)
+    let address = builder.build_ptr_to_int(start.base, emitter.context.i32_type(), "")?;
+    let units =
+        builder.build_and(builder.build_right_shift(address, emitter.word(4), false, "")?, emitter.word(0x3fff), "")?;
+    let low = builder.build_int_add(units, emitter.word(TO_NEXT_PANEL as u32 + start.offset / 16), "")?;
+    let high = wide.const_int(TO_NEXT_EIGHT_ROWS | SWIZZLE_128_BYTES, false);
+    Ok(builder.build_or(builder.build_int_z_extend(low, wide, "")?, high, "")?)
 }
 
 fn class(sums: &[BasicValueEnum<'_>]) -> &'static str {
@@ -24,21 +26,30 @@ fn class(sums: &[BasicValueEnum<'_>]) -> &'static str {
 pub(crate) fn multiply<'c>(
     emitter: &Emitter<'_, 'c>,
     instruction: &MatrixInstruction,
-    operands: [(PointerValue<'c>, bool); 2],
+    operands: [PanelStart<'c>; 2],
     sums: &[BasicValueEnum<'c>],
 ) -> Result<Vec<BasicValueEnum<'c>>, CodegenError> {
     let ([m, n, k], input, count) = (instruction.shape(), instruction.input, sums.len());
     let n = n * count / instruction.fragments[2].elements();
     let registers = Vec::from_iter((0..count).map(|number| format!("${number}"))).join(", ");
     let ([a, b], [a_is_transposed, b_is_transposed]) =
-        ([2 * count, 2 * count + 1], operands.map(|own| u8::from(own.1)));
-    // The ones keep the sums, and the signs of both operands.
+        ([2 * count, 2 * count + 1], operands.map(|own| u8::from(own.is_transposed)));
+    // The ones keep the signs of both operands.
     let (types, rest) = match input {
         Scalar::I8 => ("s32.s8.s8".to_owned(), String::new()),
+        Scalar::F8E4M3 => ("f32.e4m3.e4m3".to_owned(), ", 1, 1".to_owned()),
+        Scalar::F8E5M2 => ("f32.e5m2.e5m2".to_owned(), ", 1, 1".to_owned()),
         _ => (format!("f32.{input}.{input}"), format!(", 1, 1, {a_is_transposed}, {b_is_transposed}")),
     };
-    let text = format!("wgmma.mma_async.sync.aligned.m{m}n{n}k{k}.{types} {{{registers}}}, ${a}, ${b}, 1{rest};");
-    let descriptors = [descriptor(emitter, operands[0].0)?, descriptor(emitter, operands[1].0)?];
+    // Sums that start from zero need no clearing.
+    let is_zero = |sum: &BasicValueEnum<'_>| matches!(sum, BasicValueEnum::FloatValue(own) if own.is_null());
+    let (keeps, unset) = (!sums.iter().all(is_zero), vec![emitter.context.f32_type().get_poison().into(); count]);
+    let sums = if keeps { sums } else { &unset };
+    let text = format!(
+        "wgmma.mma_async.sync.aligned.m{m}n{n}k{k}.{types} {{{registers}}}, ${a}, ${b}, {}{rest};",
+        u8::from(keeps)
+    );
+    let descriptors = [descriptor(emitter, operands[0])?, descriptor(emitter, operands[1])?];
     emitter.updating_assembly(&text, (class(sums), sums), ("l", &descriptors.map(Into::into)))
 }
 

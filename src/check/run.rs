@@ -27,7 +27,7 @@ pub struct Expectation {
 }
 
 impl Expectation {
-    /// Completes `inputs`, and evaluates the program by its definition, in waves of the target's size.
+    /// Completes `inputs`, and evaluates the program by its definition, with the target's waves and matrix instructions.
     pub fn new(program: &Program, target: Target, inputs: Inputs) -> Result<Self, Error> {
         program.verify()?;
         let (sizes, tolerance) = (inputs.sizes.clone(), inputs.tolerance);
@@ -44,7 +44,7 @@ impl Expectation {
         tolerance: f64,
         contents: Contents,
     ) -> Result<Self, Error> {
-        let mut buffers = program.evaluate_observed(sizes, target.machine().wave_size, contents, &mut |_| {})?;
+        let mut buffers = program.evaluate_observed(sizes, target.machine().hardware(), contents, &mut |_| {})?;
         buffers.retain(|buffer| buffer.role().is_visible());
         if tolerance.is_finite() {
             buffers.iter().try_for_each(Expected::check_defined)?;

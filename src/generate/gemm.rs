@@ -342,11 +342,7 @@ impl Gemm {
             None => sum,
             Some(Activation::Relu) => at_least_zero(map, sum),
             Some(Activation::Relu6) => within_six(map, sum),
-            Some(Activation::Gelu) => {
-                let scaled = with(map, Arithmetic::Mul, sum, std::f64::consts::FRAC_1_SQRT_2);
-                let (erf, half) = (map.arithmetic(Arithmetic::Erf, [scaled]), with(map, Arithmetic::Mul, sum, 0.5));
-                map.arithmetic(Arithmetic::Fma, [half, erf, half])
-            }
+            Some(Activation::Gelu) => map.arithmetic(Arithmetic::Gelu, [sum]),
             Some(Activation::HardSwish) => {
                 let shifted = with(map, Arithmetic::Add, sum, 3.0);
                 let gate = within_six(map, shifted);

@@ -17,7 +17,7 @@ unsafe extern "C" {
 /// The reference evaluator has another library.
 type Function = fn(f64, f64) -> f64;
 
-const FUNCTIONS: [(Arithmetic, Function); 17] = [
+const FUNCTIONS: [(Arithmetic, Function); 18] = [
     (Arithmetic::Exp, |x, _| x.exp()),
     (Arithmetic::Exp2, |x, _| x.exp2()),
     (Arithmetic::Log, |x, _| x.ln()),
@@ -26,6 +26,7 @@ const FUNCTIONS: [(Arithmetic, Function); 17] = [
     (Arithmetic::Cos, |x, _| x.cos()),
     (Arithmetic::Tanh, |x, _| x.tanh()),
     (Arithmetic::Erf, |x, _| erf(x)),
+    (Arithmetic::Gelu, |x, _| if x < -40.0 { 0.0 } else { x / 2.0 * (1.0 + erf(x / 2f64.sqrt())) }),
     (Arithmetic::Sqrt, |x, _| x.sqrt()),
     (Arithmetic::Rsqrt, |x, _| 1.0 / x.sqrt()),
     (Arithmetic::Abs, |x, _| x.abs()),
@@ -83,6 +84,20 @@ fn distance(scalar: Scalar, found: u128, exact: f64) -> u128 {
     }
 }
 
+/// The error in epsilons of `x`, up to 16. A 16-bit result is that of f32, rounded.
+fn distance_beside(x: f64, scalar: Scalar, found: u128, exact: f64) -> u128 {
+    let epsilon = if scalar.bits() == 16 { 4.0 * Scalar::F32.epsilon() } else { scalar.epsilon() };
+    let unit = (epsilon * x.abs().min(16.0)).max(scalar.to_f64(1));
+    let error = (scalar.to_f64(found) - scalar.to_f64(scalar.bits_of(exact))).abs() / unit;
+    if error.is_nan() {
+        u128::MAX
+    } else if scalar.bits() == 16 {
+        error as u128
+    } else {
+        error.ceil() as u128
+    }
+}
+
 pub fn check_bounds(device: &dyn Device, count: usize) {
     let mut faults = Vec::new();
     for scalar in [Scalar::F16, Scalar::Bf16, Scalar::F32, Scalar::F64] {
@@ -102,7 +117,18 @@ pub fn check_bounds(device: &dyn Device, count: usize) {
             let session = Session::new(device, &executable, &Sizes::new()).unwrap();
             session.write("x", &bytes(&x)).and(session.write("y", &bytes(&y))).and(session.launch()).unwrap();
             let (z, pair) = (session.read("z").unwrap(), |at: usize| [x[at], y[at]].map(quiet));
-            let error = |at: usize| (distance(scalar, scalar.read(&z, at), exact(pair(at)[0], pair(at)[1])), at);
+            let error = |at: usize| {
+                let (found, [x, y]) = (scalar.read(&z, at), pair(at));
+                let steps = distance(scalar, found, exact(x, y));
+                (
+                    if op == Arithmetic::Gelu {
+                        steps.min(distance_beside(x, scalar, found, exact(x, y)))
+                    } else {
+                        steps
+                    },
+                    at,
+                )
+            };
             let (worst, at) = (0..count).into_par_iter().map(error).max().unwrap();
             println!("{op} {scalar}: {worst} ulps");
             if worst > op.ulps(scalar).into() || op.ulps(Scalar::F32) > 4 {

@@ -205,7 +205,7 @@ fn scaled_cases() -> impl Strategy<Value = Case> {
     })
 }
 
-fn count(sample: u32, full: u32) -> ProptestConfig {
+pub fn count(sample: u32, full: u32) -> ProptestConfig {
     seeded(if std::env::var_os("ORDINATE_FULL").is_some() { full } else { sample })
 }
 
@@ -261,14 +261,15 @@ proptest! {
 
 #[test]
 fn the_compiler_splits_streams_and_repacks_where_that_pays() {
-    let kernels = |sizes: [u64; 3]| {
-        let compilation = ordinate::Compiler::new("sm_90a".parse().unwrap())
-            .compile(&Gemm::new(sizes, Scalar::F16).program().unwrap());
+    let kernels_on = |target: &str, sizes: [u64; 3]| {
+        let compilation =
+            ordinate::Compiler::new(target.parse().unwrap()).compile(&Gemm::new(sizes, Scalar::F16).program().unwrap());
         Vec::from_iter(compilation.unwrap().program.kernels().map(|kernel| kernel.name.clone())).join(" ")
     };
+    let kernels = |sizes| kernels_on("sm_90a", sizes);
     assert_eq!(kernels([4096; 3]), "contract");
     assert_eq!(kernels([256, 256, 65_536]), "contract.pieces contract");
-    assert_eq!(kernels([3072, 3072, 8192]), "contract contract.segments contract");
+    assert_eq!(kernels_on("gfx942", [5120, 4096, 8192]), "contract contract.segments contract");
     assert_eq!(kernels([4095; 3]), "a.aligned b.aligned contract");
 
     let mut case = Case::new([513, 515, 517], Scalar::F16);

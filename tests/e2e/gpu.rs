@@ -181,6 +181,13 @@ fn products_that_suit_wgmma() {
     for program in crate::hopper::programs() {
         crate::run_checked(&program, &gpu, Inputs::default());
     }
+    let check = |program| {
+        crate::run_checked(&program, &gpu, Inputs::default());
+        Ok(())
+    };
+    TestRunner::new(proptest::test_runner::Config { max_shrink_iters: 0, ..crate::seeded(60) })
+        .run(&crate::hopper::random_products(), check)
+        .unwrap();
 }
 
 #[test]

@@ -4,6 +4,8 @@ use crate::{program, stored};
 use ordinate::generate::Gemm;
 use ordinate::ir::{Contents, Program, Scalar, Sizes};
 use ordinate::{Compiler, Target};
+use proptest::prelude::*;
+use proptest::sample::select;
 
 fn lowered(program: &Program) -> Program {
     let target: Target = "sm_90a".parse().unwrap();
@@ -53,7 +55,9 @@ pub fn programs() -> Vec<Program> {
         product([200, 392, 136], "nn", |gemm| (gemm.tile, gemm.cluster) = (Some([64, 192, 64]), Some([2, 1]))),
         product([136, 136, 264], "nt", |gemm| (gemm.tile, gemm.cluster) = (Some([128, 64, 128]), Some([1, 2]))),
         product([72, 192, 64], "tt", |gemm| (gemm.batch, gemm.has_bias) = (Some(3.into()), true)),
-        product([16, 136, 520], "nt", |gemm| gemm.result = Some(Scalar::F32)),
+        product([16, 136, 528], "nt", |gemm| gemm.scalar = Scalar::F8E4M3),
+        product([64, 64, 512], "nt", |gemm| (gemm.scalar, gemm.tile) = (Scalar::F8E5M2, Some([64, 64, 256]))),
+        product([66, 70, 260], "nt", |gemm| gemm.scalar = Scalar::F8E4M3),
         product([70, 130, 272], "nt", |gemm| gemm.scalar = Scalar::I8),
         product([70, 192, 131], "nt", |gemm| gemm.tile = Some([64, 192, 64])),
         map("%d = contract %a, %b over k tile (64, 64, 64) workgroups 1"),
@@ -75,6 +79,48 @@ fn lowered_products_keep_their_values() {
             "{program}"
         );
     }
+}
+
+/// Products with rows of whole 16 bytes, or of 8, and the hints that bear on a producer.
+pub fn random_products() -> impl Strategy<Value = Program> {
+    let types = select(vec![Scalar::F16, Scalar::Bf16, Scalar::Bf16, Scalar::I8, Scalar::F8E4M3, Scalar::F8E5M2]);
+    let tiles = select(vec![None, Some([64, 64]), Some([128, 64]), Some([64, 192]), Some([128, 128])]);
+    let hints = (tiles, select(vec![None, Some([2, 1]), Some([1, 2])]), select(vec![None, Some(2), Some(3)]));
+    let words = (select(vec!["nn", "nt", "tn", "tt"]), select(vec!["none", "none", "2", "stream"]));
+    (types, [5..24u64, 5..24, 5..40], select(vec![0, 0, 0, 4]), hints, words, any::<[bool; 2]>()).prop_map(
+        |(scalar, [m, n, k], odd, (tile, cluster, stages), (layout, split), [has_bias, has_batch])| {
+            let depth = 16 / scalar.bytes() as u64;
+            let mut gemm = Gemm::new([8 * m, 8 * n, depth * k + odd], scalar);
+            gemm.layout = if scalar.bytes() == 1 { "nt" } else { layout }.parse().unwrap();
+            (gemm.tile, gemm.stages) = (tile.map(|[m, n]| [m, n, 8 * depth as u32]), stages);
+            (gemm.cluster, gemm.split) = (cluster.filter(|_| odd == 0), split.parse().ok());
+            (gemm.has_bias, gemm.batch) = (has_bias, has_batch.then(|| 2.into()));
+            gemm.program().unwrap()
+        },
+    )
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { max_shrink_iters: 10, ..crate::gemm::count(20, 300) })]
+
+    #[test]
+    fn random_lowered_products_keep_their_values(program in random_products()) {
+        prop_assert!(results(&lowered(&program), &Sizes::new()).unwrap() == results(&program, &Sizes::new()).unwrap());
+    }
+}
+
+/// Hopper adds fp8 products with 13 bits, and AMD's chips with all of f32's.
+#[test]
+fn only_a_coarse_instruction_excuses_a_coarse_sum() {
+    let dot = program("input x: f8e4m3[128]\noutput y: f32[]\ndim k: 128\ncontract x[k], x[k] -> y[]");
+    let contents = Contents::from([("x".into(), stored(Scalar::F8E4M3, [1.0; 128])), ("y".into(), vec![0; 4])]);
+    let accepts = |target: &str, sum: f32| {
+        let machine = target.parse::<Target>().unwrap().machine();
+        let buffers = dot.expect(&Sizes::new(), machine.hardware(), contents.clone()).unwrap();
+        buffers[1].difference(&sum.to_le_bytes(), 0.0).is_none()
+    };
+    assert!(accepts("sm_90a", 127.9) && !accepts("sm_90a", 125.0));
+    assert!(accepts("gfx950", 128.0) && !accepts("gfx950", 127.9) && !accepts("sm_90", 127.9));
 }
 
 /// What the verifier or the reference says of a lowered program, after an edit of its text.

@@ -104,6 +104,11 @@ fn cdna(own: &[&str]) -> Vec<&'static MatrixInstruction> {
 }
 
 impl Machine {
+    /// What the reference evaluator needs to know of it.
+    pub fn hardware(&self) -> ordinate_ir::Hardware<'_> {
+        ordinate_ir::Hardware { wave_size: self.wave_size, matrix_instructions: &self.matrix_instructions }
+    }
+
     /// AMD's MI300X.
     pub fn gfx942() -> Self {
         let mut banks = Banks::plain();

@@ -1,20 +1,14 @@
-//! The error function.
+//! The error function, and the GELU.
 //!
-//! The coefficients, lowest first, are near-minimax fits by Lawson's iteration on 200 Chebyshev nodes, in 60 digits. Each fit
-//! errs by less than a tenth of an ulp of the result.
+//! The coefficients, lowest first, are near-minimax fits by Lawson's iteration on Chebyshev nodes. Those for f32 are as few as keep it
+//! within its bound, since an activation after a product has nothing to hide its time behind.
 
 use super::Number;
+use ordinate_ir::Arithmetic;
 
-/// `erf(x) / x - 1`, in powers of `x * x`, up to 1.
-const NEAR_F32: [f64; 7] = [
-    0.12837916591226697,
-    -0.3761262712519319,
-    0.11283600049864949,
-    -0.026854439176399486,
-    0.005189524861013135,
-    -0.0008020747896447638,
-    7.888807592549015e-05,
-];
+/// `erf(x) / x - 1`, in powers of `x * x`, up to 0.75 in f32 and to 1 in f64.
+const NEAR_F32: [f64; 5] =
+    [0.1283790860158133, -0.37611929645961334, 0.11273735354011818, -0.02636024127547819, 0.0041588168134921305];
 const NEAR_F64: [f64; 12] = [
     0.12837916709551256,
     -0.3761263890318355,
@@ -30,15 +24,16 @@ const NEAR_F64: [f64; 12] = [
     -7.801063599837987e-10,
 ];
 
-/// `log(1 - erf(x))`, in powers of `x - 1`, up to where `erf` rounds to 1: 4 in f32, and 6 in f64.
+/// The logarithm of `1 - erf(x)`, in powers of `x - 1`, up to where `erf` rounds to 1. In f32 it is to base 2, and that is at 4. In f64 it
+/// is natural, and that is at 6.
 const FAR_F32: [f64; 7] = [
-    -1.8496055164467957,
-    -2.6389668189635893,
-    -0.843118296456222,
-    -0.04150086513705605,
-    0.00989122011143184,
-    -0.0018264256646726524,
-    0.0001856480786702277,
+    -2.668416716449784,
+    -3.8072251522858624,
+    -1.216344211659604,
+    -0.059966100185996185,
+    0.014447301868418208,
+    -0.0027743236912258565,
+    0.00030564690853246423,
 ];
 const FAR_F64: [f64; 19] = [
     -1.8496055099332482,
@@ -62,12 +57,34 @@ const FAR_F64: [f64; 19] = [
     1.0390899481186944e-12,
 ];
 
+/// The logarithm to base 2 of the normal distribution's tail beyond `x`, in powers of `x`. The fit ends at 5.6. The polynomial goes on
+/// falling, and underflows before 16.
+const TAIL_F32: [f64; 7] = [
+    -1.0,
+    -1.1511169242515145,
+    -0.4590821252039159,
+    -0.052928394748883056,
+    0.007725879941597208,
+    -0.0006486305160967598,
+    1.7901765111516532e-05,
+];
+
 impl Number<'_, '_> {
+    pub(crate) fn gelu(self) -> Self {
+        let size = self.abs().binary(Arithmetic::Min, 16.0);
+        let tail = match self.scalar.bits() {
+            32 => size.polynomial(TAIL_F32.into_iter()).normal_exp2(),
+            _ => (size * std::f64::consts::FRAC_1_SQRT_2).erf().fma(-0.5, 0.5),
+        };
+        (-size).fma(tail, self.binary(Arithmetic::Maximum, 0.0))
+    }
+
     pub(crate) fn erf(self) -> Self {
-        let (near, far, end): (&[f64], &[f64], f64) =
-            if self.scalar.bits() == 32 { (&NEAR_F32, &FAR_F32, 4.0) } else { (&NEAR_F64, &FAR_F64, 6.0) };
+        let (near, far): (&[f64], &[f64]) = self.by_precision((&NEAR_F32, &FAR_F32), (&NEAR_F64, &FAR_F64));
         let near = self.fma((self * self).polynomial(near.iter().copied()), self);
-        let far = -(self.abs() - 1.0).polynomial(far.iter().copied()).exp() + 1.0;
-        near.unless(self.abs().ge(1.0), far.unless(self.abs().ge(end), 1.0).with_sign_of(self))
+        let logarithm =
+            (self.abs().binary(Arithmetic::Min, self.by_precision(4.0, 6.0)) - 1.0).polynomial(far.iter().copied());
+        let rest = if self.scalar.bits() == 32 { logarithm.normal_exp2() } else { logarithm.exp() };
+        near.unless(self.abs().ge(self.by_precision(0.75, 1.0)), (-rest + 1.0).with_sign_of(self))
     }
 }

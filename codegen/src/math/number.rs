@@ -125,6 +125,11 @@ impl<'f, 'c> Number<'f, 'c> {
         self.emit(self.scalar, |emitter| emitter.compute(name, &[self.value.get_type()], &operands))
     }
 
+    /// `exp2` in f32, where a result that would be subnormal may be zero. That takes one instruction.
+    pub(super) fn normal_exp2(self) -> Self {
+        self.intrinsic(self.formula.emitter.normal_exp2, &[])
+    }
+
     pub(super) fn with_sign_of(self, other: Self) -> Self {
         self.intrinsic("llvm.copysign", &[other])
     }

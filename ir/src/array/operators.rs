@@ -67,7 +67,7 @@ macro_rules! methods {
 
 impl Tensor {
     methods! {
-        Arithmetic(Arithmetic): exp Exp(), exp2 Exp2(), log Log(), log2 Log2(), sin Sin(), cos Cos(), tanh Tanh(), erf Erf(),
+        Arithmetic(Arithmetic): exp Exp(), exp2 Exp2(), log Log(), log2 Log2(), sin Sin(), cos Cos(), tanh Tanh(), erf Erf(), gelu Gelu(),
             sqrt Sqrt(), rsqrt Rsqrt(), abs Abs(), floor Floor(), ceil Ceil(), round Round(), conj Conj(),
             pow Pow(power), minimum Minimum(other), maximum Maximum(other), fma Fma(factor, addend);
         Compare(Comparison): lt Lt(other), le Le(other), eq Eq(other), ne Ne(other);

@@ -6,6 +6,7 @@
 use super::Scalar;
 use super::meanings::{at, divide, either, extreme, fma, nan_among, power, shift_right, sign_and_size};
 use std::cmp::Ordering;
+use std::f64::consts::FRAC_1_SQRT_2;
 use std::fmt;
 
 /// How a result varies with its operands. The reference needs that to bound it where they are in doubt.
@@ -17,6 +18,8 @@ pub(crate) enum Variation {
     MonotonicOnFloats,
     /// It changes by no more than its one operand does.
     Gentle,
+    /// It is a smooth ramp, with a slope of at most 1.13. Its error follows the operand, and not the result.
+    Ramp,
     Irregular,
 }
 
@@ -137,6 +140,16 @@ operations! {
     Tanh => Definition { name: "tanh", meaning: |ty, x| at(ty, x, libm::tanh), ulps: 3, ..FUNCTION },
     /// The error function.
     Erf => Definition { name: "erf", meaning: |ty, x| at(ty, x, libm::erf), ..FUNCTION },
+    /// `a * (1 + erf(a / sqrt(2))) / 2`, and 0 at minus infinity. As with that formula, the error is small beside `a`, and not beside a
+    /// result that is far smaller.
+    Gelu => Definition {
+        name: "gelu",
+        meaning: |ty, x| at(ty, x, |x| if x == f64::NEG_INFINITY { 0.0 } else { x / 2.0 * libm::erfc(-x * FRAC_1_SQRT_2) }),
+        ulps: 4,
+        variation: Variation::Ramp,
+        instructions: 10,
+        ..FUNCTION
+    },
     /// One over the square root.
     Rsqrt => Definition { name: "rsqrt", meaning: |ty, x| at(ty, x, |x| 1.0 / x.sqrt()), ..FUNCTION },
     /// `a` to the power `b`, as C's `pow`. On integers a negative power rounds towards zero.
@@ -230,7 +243,8 @@ impl Arithmetic {
         !scalar.is_narrow() && (self.definition().accepts)(scalar)
     }
 
-    /// How many units in the last place a result of this type may be from the correctly rounded one.
+    /// How many units in the last place a result of this type may be from the correctly rounded one. For
+    /// [`Gelu`](Self::Gelu) in f32 and f64 they are epsilons of the operand.
     pub fn ulps(self, scalar: Scalar) -> u32 {
         match scalar.bits() {
             _ if !scalar.is_float() => 0,

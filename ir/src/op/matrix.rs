@@ -87,6 +87,9 @@ pub struct MatrixInstruction {
     pub reads_lds: bool,
     /// If it multiplies each [block](Self::BLOCK) of `a` and of `b` by an `e8m0`: the layouts of those. Each is at its block's first `k`.
     pub scales: Option<[Fragment; 2]>,
+    /// If its sums are coarser than their type: the fraction bits that they keep. The compiler then starts a new sum every
+    /// [so many terms](Self::COARSE_TERMS), and adds those in full precision.
+    pub coarse_bits: Option<u32>,
 }
 
 macro_rules! bits {
@@ -180,7 +183,7 @@ const FMA: [Fragment; 3] = layouts([[&[], &[]]; 3]);
 
 impl MatrixInstruction {
     const fn new(name: &'static str, input: Scalar, fragments: [Fragment; 3]) -> Self {
-        Self { name, input, fragments, reads_lds: false, scales: None }
+        Self { name, input, fragments, reads_lds: false, scales: None, coarse_bits: None }
     }
 
     const fn with_scales(self, scales: [Fragment; 2]) -> Self {
@@ -189,6 +192,13 @@ impl MatrixInstruction {
 
     /// The elements along `k` that share a scale.
     pub const BLOCK: u64 = 32;
+
+    /// The most terms of a sum with [coarse bits](Self::coarse_bits).
+    pub const COARSE_TERMS: u64 = 128;
+
+    const fn keeping(self, bits: u32) -> Self {
+        Self { coarse_bits: Some(bits), ..self }
+    }
 
     const fn reading_lds(self) -> Self {
         Self { reads_lds: true, ..self }
@@ -230,6 +240,8 @@ impl MatrixInstruction {
         Self::new("wgmma_64x64x16_f16", Scalar::F16, WGMMA_64X64X16).reading_lds(),
         Self::new("wgmma_64x64x16_bf16", Scalar::Bf16, WGMMA_64X64X16).reading_lds(),
         Self::new("wgmma_64x64x32_i8", Scalar::I8, WGMMA_64X64X32).reading_lds(),
+        Self::new("wgmma_64x64x32_f8e4m3", Scalar::F8E4M3, WGMMA_64X64X32).reading_lds().keeping(13),
+        Self::new("wgmma_64x64x32_f8e5m2", Scalar::F8E5M2, WGMMA_64X64X32).reading_lds().keeping(13),
         Self::new("mma_16x8x16_f16", Scalar::F16, MMA_16X8X16),
         Self::new("mma_16x8x16_bf16", Scalar::Bf16, MMA_16X8X16),
         Self::new("mma_16x8x8_f64", Scalar::F64, MMA_16X8X8),

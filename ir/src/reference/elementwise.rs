@@ -79,6 +79,19 @@ fn beyond_corners(op: Arithmetic, scalar: Scalar, [a, b, _]: [Number; 3], bits: 
     }
 }
 
+/// The bounds of a [`Variation::Ramp`] whose correctly rounded result has these `bits`.
+fn ramp(op: Arithmetic, scalar: Scalar, operand: Number, bits: u128) -> Number {
+    let ((value, radius), result) = (operand.value_and_radius(scalar), scalar.to_f64(bits));
+    let working = if scalar.bits() == 16 { Scalar::F32 } else { scalar };
+    let error = f64::from(op.ulps(working)) * working.epsilon() * (value.abs() + radius).min(16.0);
+    match operand.certainty {
+        Certainty::Undefined => Number::undefined(bits),
+        certainty if certainty > Certainty::Bounded => Number::anything(scalar, bits),
+        _ if !result.is_finite() && radius == 0.0 => Number::computed(scalar, bits),
+        _ => Number::around(scalar, bits, result, 1.13 * radius + error).widened(scalar, 1),
+    }
+}
+
 /// The same bits as another type. Those of a computed NaN are not known.
 fn bitcast([from, to]: [Scalar; 2], operand: Element) -> Element {
     let is_known = |own: &Number| {
@@ -128,6 +141,7 @@ impl Function {
     fn of(self, scalar: Scalar, operands: [Number; 3]) -> Number {
         let rounded = self.correctly_rounded(scalar, operands);
         match self {
+            Self::Arithmetic(op) if op.variation() == Variation::Ramp => ramp(op, scalar, operands[0], rounded.bits),
             Self::Arithmetic(op) if op.ulps(scalar) > 0 => rounded.widened(scalar, op.ulps(scalar)),
             _ => rounded,
         }

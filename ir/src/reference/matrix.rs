@@ -88,7 +88,12 @@ impl<'a> Workgroup<'a> {
     /// The sums are the operation's third operand, or its only one.
     fn add_product(&mut self, op: &Op, mma: Mma, factors: &[Array; 2], active: &[usize]) {
         let (instruction, ty) = (mma.instruction, self.kernel.type_of(op.results[0]));
-        let summation = Summation { scalar: instruction.input, is_ordered: false, names_instruction: true };
+        let summation = Summation {
+            scalar: instruction.input,
+            is_ordered: false,
+            names_instruction: true,
+            coarse_bits: instruction.coarse_bits,
+        };
         let sums = instruction.fragments[2];
         for &first in active.iter().step_by(instruction.lanes()) {
             let [rows, columns] = [0, 1].map(|operand| {

@@ -100,6 +100,21 @@ fn check_turns(op: &crate::Op, turns: i128) -> Outcome {
     if turns < most { Ok(()) } else { Err(ReferenceError::TooLarge(Diagnostic::new(op.origin.position, message()))) }
 }
 
+/// What right results depend on in a device.
+#[derive(Clone, Copy, Debug)]
+pub struct Hardware<'h> {
+    /// It matters to shuffles, and to reductions over a wave.
+    pub wave_size: u32,
+    /// One with [coarse sums](crate::MatrixInstruction::coarse_bits) widens the bounds of contractions of its type.
+    pub matrix_instructions: &'h [&'static crate::MatrixInstruction],
+}
+
+impl From<u32> for Hardware<'_> {
+    fn from(wave_size: u32) -> Self {
+        Self { wave_size, matrix_instructions: &[] }
+    }
+}
+
 /// One element that a workitem reads or writes in device memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 #[non_exhaustive]
@@ -195,7 +210,7 @@ impl Program {
     }
 
     /// Like [`evaluate`](Self::evaluate), and gives what a right program may leave in each input and output.
-    /// The wave size matters only to shuffles.
+    /// A wave size alone will do as the `hardware`.
     ///
     /// ```
     /// use ordinate_ir::{Contents, Program, Sizes};
@@ -217,8 +232,13 @@ impl Program {
     /// assert!(y.difference(&sum(999), 0.0).is_some());
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
-    pub fn expect(&self, sizes: &Sizes, wave_size: u32, contents: Contents) -> Result<Vec<Expected>, ReferenceError> {
-        let mut buffers = self.evaluate_observed(sizes, wave_size, contents, &mut |_| {})?;
+    pub fn expect<'h>(
+        &self,
+        sizes: &Sizes,
+        hardware: impl Into<Hardware<'h>>,
+        contents: Contents,
+    ) -> Result<Vec<Expected>, ReferenceError> {
+        let mut buffers = self.evaluate_observed(sizes, hardware, contents, &mut |_| {})?;
         buffers.retain(|buffer| buffer.role.is_visible());
         buffers.iter().try_for_each(Expected::check_defined)?;
         Ok(buffers)
@@ -263,18 +283,18 @@ impl Program {
     /// Like [`expect`](Self::expect), and shows `observe` every access that a kernel makes. It also gives the scratch,
     /// and leaves undefined outputs to [`Expected::check_defined`].
     #[doc(hidden)]
-    pub fn evaluate_observed(
+    pub fn evaluate_observed<'h>(
         &self,
         sizes: &Sizes,
-        wave_size: u32,
+        hardware: impl Into<Hardware<'h>>,
         contents: Contents,
         observe: &mut dyn FnMut(Access),
     ) -> Result<Vec<Expected>, ReferenceError> {
         self.check_sizes(sizes)?;
-        let mut heaps = self.first_heaps(sizes, contents)?;
+        let (hardware, mut heaps) = (hardware.into(), self.first_heaps(sizes, contents)?);
         for (number, step) in self.steps().iter().enumerate() {
             heaps.iter_mut().for_each(|heap| heap.updates = atomic::Updates::default());
-            let evaluation = |heap| tensor::Evaluation::new(self, sizes, heap);
+            let evaluation = |heap| tensor::Evaluation::new(self, sizes, hardware, heap);
             match step {
                 Step::Copy(step) => heaps.iter_mut().try_for_each(|heap| copy::run(self, step, sizes, heap)),
                 Step::Dft(dft) => heaps.iter_mut().try_for_each(|heap| evaluation(heap).dft(dft)),
@@ -283,7 +303,9 @@ impl Program {
                     collective::Call { program: self, collective, origin, sizes, outer: &|_| 0 }.run(&mut heaps)
                 }
                 Step::Tile(own) => heaps.iter_mut().try_for_each(|heap| tile::run(evaluation(heap), step, &own.kernel)),
-                Step::Kernel(step) => kernel::run(self, (number, step), (sizes, wave_size), &mut heaps, observe),
+                Step::Kernel(step) => {
+                    kernel::run(self, (number, step), (sizes, hardware.wave_size), &mut heaps, observe)
+                }
             }?;
         }
         let given = self.buffers().filter(|(_, info)| info.role.is_visible() || info.role == BufferRole::Scratch);

@@ -5,7 +5,7 @@
 
 use super::element::{Certainty, Element, Number};
 use super::memory::Array;
-use crate::Scalar;
+use crate::{MatrixInstruction, Scalar};
 use std::ops::Range;
 
 /// A sum of up to this many terms may be taken in any order.
@@ -104,6 +104,8 @@ pub(super) struct Summation {
     pub is_ordered: bool,
     /// Whether the program names its matrix instruction, which may be one that takes a subnormal f16 as zero.
     pub names_instruction: bool,
+    /// Those of an instruction that may take them.
+    pub coarse_bits: Option<u32>,
 }
 
 impl Summation {
@@ -127,11 +129,17 @@ impl Summation {
         lost.sum::<f64>().min(self.scalar.epsilon() * size)
     }
 
+    /// What one addition of a matrix unit may lose, beside its greatest operand.
+    fn unit_epsilon(self) -> f64 {
+        self.coarse_bits.map_or(self.accumulator().epsilon(), |bits| 0.5f64.powi(bits as i32))
+    }
+
     /// What a subnormal factor costs its neighbours: its product is aligned as if it had the least normal exponent.
     fn misaligned(self, a: &[f64], b: &[f64]) -> f64 {
         let least = self.scalar.least_normal();
         let pairs = a.iter().zip(b).map(|(a, b)| (a.abs(), b.abs())).filter(|&(a, b)| a * b > 0.0 && a.min(b) < least);
-        ALIGNED_TERMS * self.accumulator().epsilon() * pairs.map(|(a, b)| a.max(least) * b.max(least)).sum::<f64>()
+        let terms = ALIGNED_TERMS * if self.coarse_bits.is_some() { 2.0 } else { 1.0 };
+        terms * self.unit_epsilon() * pairs.map(|(a, b)| a.max(least) * b.max(least)).sum::<f64>()
     }
 
     /// `start`, plus the sum of the products of a row of each factor.
@@ -142,12 +150,14 @@ impl Summation {
         let (first, mut inherited) = start.value_and_radius(accumulator);
         let (mut sum, mut size) = (first, first.abs());
         let (mut least, mut greatest, mut largest_block) = (first.min(0.0), first.max(0.0), 0.0f64);
+        let mut block_partials = 0.0;
         for (a, b) in a_values.chunks(BLOCK_TERMS).zip(b_values.chunks(BLOCK_TERMS)) {
             let [block_sum, block_size] = dot(a, b);
             sum += block_sum;
             size += block_size;
             (least, greatest) = (least.min(sum), greatest.max(sum));
             largest_block = largest_block.max(block_size);
+            block_partials += (block_size + block_sum.abs()) / 2.0;
         }
         let bits = accumulator.bits_of(sum);
         let certainty = start.certainty.max(rows[0].certainty).max(rows[1].certainty);
@@ -188,6 +198,12 @@ impl Summation {
             // Some matrix units flush subnormal products and sums.
             let underflow = if size + inherited > 0.0 { 2.0 * terms * accumulator.least_normal() } else { 0.0 };
             let mut radius = inherited + rounding + underflow;
+            if self.coarse_bits.is_some() {
+                // Each coarse sum is of one block, and starts from zero unless it is a single instruction's.
+                let partials = if self.is_ordered { block_partials } else { size };
+                let additions = terms.min(MatrixInstruction::COARSE_TERMS as f64) * (1.0 + 1.0 / ALIGNED_TERMS) + 2.0;
+                radius += self.unit_epsilon() * additions * (partials + inherited);
+            }
             if rows.iter().any(|row| row.has_subnormals) {
                 radius += self.flushed(a_values, b_values, size) + self.misaligned(a_values, b_values);
             }

@@ -54,11 +54,14 @@ pub(super) struct Evaluation<'a> {
     /// In a tile kernel, the accesses so far, and the workgroup in hand.
     pub races: Option<(Races, Party)>,
     maps: FxHashMap<(Vec<Dim>, Vec<Dim>), BoundMap>,
+    /// Those that a contraction may be given.
+    instructions: &'a [&'static crate::MatrixInstruction],
 }
 
 impl<'a> Evaluation<'a> {
-    pub fn new(program: &'a Program, sizes: &'a Sizes, heap: &'a mut Heap) -> Self {
-        Self { program, sizes, heap, outer: FxHashMap::default(), races: None, maps: FxHashMap::default() }
+    pub fn new(program: &'a Program, sizes: &'a Sizes, hardware: super::Hardware<'a>, heap: &'a mut Heap) -> Self {
+        let (outer, maps, instructions) = (FxHashMap::default(), FxHashMap::default(), hardware.matrix_instructions);
+        Self { program, sizes, heap, outer, races: None, maps, instructions }
     }
 
     /// Every size has been checked to have a value.
@@ -277,6 +280,9 @@ impl<'a> Evaluation<'a> {
             scalar: a.elements.scalar,
             is_ordered: self.sizes_of(over).into_iter().filter(|&size| size > 1).count() <= 1,
             names_instruction: hints.instruction.is_some(),
+            coarse_bits: (hints.instruction.as_ref().map_or(self.instructions, std::slice::from_ref).iter())
+                .filter(|own| own.input == a.elements.scalar)
+                .find_map(|own| own.coarse_bits),
         };
         let mut result = self.zeros(summation.accumulator(), &[&batch[..], &rows, &columns].concat(), origin)?;
         let [count, depth] = [&batch, over].map(|dims| count_points(&self.sizes_of(dims)) as usize);

@@ -64,8 +64,8 @@ impl Findings {
             let rule = "the sizes of `tile` and `waves` are powers of two up to 1024";
             self.report(origin, format!("{rule}, though a side of the result's tile may be any multiple of 64"));
         }
-        if hints.cluster.is_some_and(|both| !both.contains(&1) || both.iter().any(|size| ![1, 2, 4].contains(size))) {
-            self.report(origin, "a `cluster` has 1, 2 or 4 workgroups along one axis, and 1 along the other");
+        if hints.cluster.is_some_and(|both| !both.contains(&1) || both.iter().any(|size| ![1, 2].contains(size))) {
+            self.report(origin, "a `cluster` is (1, 1), (2, 1) or (1, 2)");
         }
         self.check_stages(origin, hints.stages);
         if hints.dies == Some(0) {

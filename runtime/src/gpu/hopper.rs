@@ -54,13 +54,13 @@ impl HopperApi {
         const INVALID_VALUE: Status = 1;
         const NONE: c_int = 0;
         const SWIZZLE_128_BYTES: c_int = 3;
-        const L2_FETCHES_256_BYTES: c_int = 3;
         let (rank, steps) = (shape.sizes.len(), [1; 5]);
         // Copies only move bits, so the unsigned types serve all.
         let kind = [(1, 0), (2, 1), (4, 2), (8, 4)].into_iter().find(|own| own.0 == shape.element_bytes);
         let is_whole = rank <= steps.len() && shape.box_sizes.len() == rank && shape.strides.len() + 1 == rank;
         let Some((_, kind)) = kind.filter(|_| is_whole) else { return INVALID_VALUE };
         let (sizes, strides, box_sizes) = (shape.sizes.as_ptr(), shape.strides.as_ptr(), shape.box_sizes.as_ptr());
+        // It has no interleaving, no promotion to larger fetches in L2, which measures slower, and zeros for a fill.
         // SAFETY: each list has the length that the rank implies, and the driver only records the address.
         unsafe {
             (self.encode)(
@@ -74,7 +74,7 @@ impl HopperApi {
                 steps.as_ptr(),
                 NONE,
                 SWIZZLE_128_BYTES,
-                L2_FETCHES_256_BYTES,
+                NONE,
                 NONE,
             )
         }

@@ -257,7 +257,7 @@ impl Finder<'_, '_> {
             let step = program.cross(id, direction, &point, self.normalizer.exprs)?;
             for (&dim, mut index) in far.iter().zip(step.values) {
                 let (range, last) = (self.normalizer.exprs.range(index), program.index_range(dim).hi);
-                if (range.lo < 0 || range.hi > last.max(1 << 16)) && !self.varies_within(index) {
+                if (range.lo < 0 || range.hi > last) && !self.varies_within(index) {
                     index = self.normalizer.exprs.terms().of(index).min(last).max(0).expr();
                 }
                 indices.entry(dim).or_insert(index);

@@ -1,6 +1,6 @@
 //! Choosing a product's instruction, and the tiles of a workgroup and of a wave.
 
-use super::{Product, TileError, greatest_points};
+use super::{PIECE_BLOCK, Product, TileError, greatest_points};
 use crate::Machine;
 use ordinate_ir::{ContractHints, MatrixInstruction, Panel, Program, Scalar, SumSplit, limits};
 
@@ -72,14 +72,18 @@ pub(crate) struct MatrixTiling {
     /// The most elements that one access moves.
     pub widest_vector: u64,
     /// How many products a kernel has of this shape, and how many distinct operands on each side.
-    accumulators: u64,
-    operands: [u64; 2],
+    pub(super) accumulators: u64,
+    pub(super) operands: [u64; 2],
+    /// The workgroups of a cluster along `m` and `n`.
+    pub(super) cluster: [u64; 2],
     /// About how long a map takes with it, if it was [chosen](Self::choose) for one.
     pub cycles: u64,
 }
 
 /// The tiles of the result that are tried in turn. The last is the least that a large problem gets.
 const TILES: [[u64; 2]; 6] = [[256, 256], [128, 256], [128, 128], [64, 128], [64, 64], [32, 64]];
+/// Those that only [an estimate](MatrixTiling::estimate) would choose.
+const BULK_TILES: [[u64; 2]; 4] = [[128, 192], [64, 256], [64, 192], [128, 64]];
 const MOST_WAVES: u64 = 8;
 const SIMDS: u64 = 4;
 /// More waves share a tile until each has this many sums.
@@ -139,8 +143,8 @@ fn usual_waves(
         return [(tile[0] / least[0]).clamp(1, 2), 1];
     }
     if product.scalar == Scalar::F64 && machine.has_async_copies && count.is_none() && tile[0] * tile[1] >= 64 * 64 {
-        // Two workgroups of four waves measure faster than one of eight, whose registers overflow.
-        return split_among_waves(tile, least, Some(4), (0, 0));
+        // With more sums than 32 for each workitem, its registers overflow.
+        return split_among_waves(tile, least, Some((tile[0] * tile[1] / 1024).min(MOST_WAVES)), (0, 0));
     }
     if is_interleaved(product.instruction, machine) {
         // Larger tiles read less of LDS for their work.
@@ -198,7 +202,8 @@ impl MatrixTiling {
             is_bulk: is_async && instruction.reads_lds && product.operands.iter().all(|own| own.is_boxed),
             loads_matrices,
             steps: if instruction.reads_lds {
-                depth / instruction.shape()[2] as u64
+                instruction.coarse_bits.map_or(depth, |_| depth.min(MatrixInstruction::COARSE_TERMS))
+                    / instruction.shape()[2] as u64
             } else {
                 // Fewer reads leave more of the loop's time for its loads.
                 widest.max(instruction.packing() as u64).min(depth / least[2] / 2).max(1)
@@ -207,6 +212,7 @@ impl MatrixTiling {
             widest_vector: machine.vector_elements(product.scalar.bytes()) as u64,
             accumulators: 1,
             operands: [1, 1],
+            cluster: [1, 1],
             cycles: 0,
         }
     }
@@ -249,7 +255,8 @@ impl MatrixTiling {
     }
 
     fn accumulator_registers(&self) -> u64 {
-        self.accumulators * self.tile[0] * self.tile[1] * self.element_bytes.div_ceil(4) / self.workitems()
+        let sets = self.accumulators + u64::from(self.instruction.coarse_bits.is_some());
+        sets * self.tile[0] * self.tile[1] * self.element_bytes.div_ceil(4) / self.workitems()
     }
 
     /// The accumulators, two sets of fragments, and a tile on its way to LDS.
@@ -261,7 +268,7 @@ impl MatrixTiling {
         } else {
             2 * (read(0) + read(1)) * u64::from(self.instruction.input.bits()) / 8
         };
-        self.accumulator_registers() + (fragments + staged) / 4 + OTHER_REGISTERS * (1 + u64::from(self.is_bulk))
+        self.accumulator_registers() + (fragments + staged) / 4 + OTHER_REGISTERS * (1 + 2 * u64::from(self.is_bulk))
     }
 
     fn register_limit(&self, machine: &Machine) -> u64 {
@@ -272,6 +279,10 @@ impl MatrixTiling {
 
     /// The workgroups that a compute unit should be made to hold.
     pub(super) fn resident(&self, machine: &Machine) -> u32 {
+        if self.is_bulk {
+            // Its producer does what a second would: it loads while the others store.
+            return 1;
+        }
         machine.resident_workgroups(self.workitems(), self.registers(), self.stages * self.stage_bytes()).clamp(1, 2)
             as u32
     }
@@ -320,6 +331,7 @@ impl MatrixTiling {
             (true, false) if is_interleaved(product.instruction, machine) && loads_words(product) => 128,
             (true, false) => 64,
             // FMAs take so long over a tile that a shallow one hides the next's loads, and its loop is shorter.
+            (false, true) if rows * columns <= 128 * 128 => 64,
             (false, _) => 32,
         };
         // A narrow tile is deep enough for each workitem to load a whole vector of it.
@@ -360,8 +372,24 @@ impl MatrixTiling {
             let sharing = workgroups(&tiling).div_ceil(units);
             tiling.fitted(product, (depth, sharing), machine).checked(machine)
         };
-        let is_good =
-            |tiling: &Self| tiling.registers() <= tiling.register_limit(machine) && workgroups(tiling) >= units * 3 / 4;
+        let fits = |tiling: &Self| tiling.registers() <= tiling.register_limit(machine);
+        let least = candidate(TILES[TILES.len() - 1]);
+        if let Ok(least) = &least
+            && least.has_estimate(machine)
+        {
+            let depth = if pieces > 1 { depth.next_multiple_of(PIECE_BLOCK) } else { depth };
+            let (sizes, pieces) = ([sizes[0], sizes[1], depth], sizes[2].div_ceil(depth));
+            let tiles = TILES[1..].iter().chain(BULK_TILES.iter().filter(|_| least.is_bulk));
+            let tilings = tiles.filter_map(|&wanted| candidate(wanted).ok()).filter(fits).chain([least.clone()]);
+            let estimated =
+                |tiling: Self| Self { cycles: tiling.estimate(product, sizes, (batches, pieces), machine), ..tiling };
+            let clustered =
+                |own: Self| own.clusters(product).into_iter().map(move |cluster| Self { cluster, ..own.clone() });
+            let mut all = Vec::from_iter(tilings.flat_map(clustered).map(estimated));
+            all.sort_by_key(|own| own.cycles);
+            return Ok(all.swap_remove(rank.min(all.len() - 1)));
+        }
+        let is_good = |tiling: &Self| fits(tiling) && workgroups(tiling) >= units * 3 / 4;
         let is_interleaved = is_interleaved(product.instruction, machine);
         let tiles = TILES.into_iter().skip(usize::from(!is_interleaved || !loads_words(product)));
         let mut good = Vec::from_iter(tiles.filter_map(|wanted| candidate(wanted).ok()).filter(is_good));
@@ -371,7 +399,7 @@ impl MatrixTiling {
                 (0..good.len()).min_by_key(|&at| good[at].cycles_for(workgroups(&good[at]).div_ceil(units), depth));
             good.drain(..best.unwrap_or(0));
         }
-        let tiling = good.into_iter().nth(rank).map_or_else(|| candidate(TILES[TILES.len() - 1]), Ok)?;
+        let tiling = good.into_iter().nth(rank).map_or(least, Ok)?;
         Ok(Self { cycles: tiling.cycles_for(workgroups(&tiling).div_ceil(units), depth), ..tiling })
     }
 
@@ -395,8 +423,10 @@ impl MatrixTiling {
             return self;
         }
         if self.is_bulk {
-            let result = self.tile[0] * self.tile[1] * 2;
-            self.stages = (Self::lds_room(1, machine).saturating_sub(result) / self.stage_bytes()).clamp(2, 8);
+            // Room for a bulk copy of the result is worth more than a fourth stage.
+            let (room, result) = (Self::lds_room(1, machine), self.tile[0] * self.tile[1] * product.stored_bytes);
+            let beside = room.saturating_sub(result) / self.stage_bytes();
+            self.stages = if beside >= 3 { beside } else { room / self.stage_bytes() }.clamp(2, 8);
             return self;
         }
         if self.instruction.reads_lds {
@@ -405,8 +435,10 @@ impl MatrixTiling {
         // A large tile takes long enough over each step.
         let is_small = self.tile[0].min(self.tile[1]) <= 64;
         while self.is_async && is_small && sharing * (self.stages - 1 - lag) * self.stage_bytes() < BYTES_IN_FLIGHT {
-            let may_deepen =
-                product.hints.tile.is_none() && self.stage_bytes() <= 16 << 10 && self.instruction.lanes() > 1;
+            let may_deepen = product.hints.tile.is_none()
+                && self.stage_bytes() <= 16 << 10
+                && self.element_bytes < 4
+                && self.instruction.lanes() > 1;
             let mut more = self.clone();
             if may_deepen {
                 let [rows, columns, depth] = self.tile;

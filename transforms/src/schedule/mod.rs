@@ -14,6 +14,7 @@
 mod bound;
 mod complete;
 mod cost;
+mod estimate;
 mod matrix;
 mod pointwise;
 mod product;
@@ -106,6 +107,9 @@ pub(crate) struct TileSchedule {
     /// For every contraction. The grid's last two axes are its rows and its columns.
     pub hints: ContractHints,
 }
+
+/// A piece of a product's sum is whole blocks of this many terms, as its tiles and the reference's error bound are.
+pub(crate) const PIECE_BLOCK: u64 = 128;
 
 /// How the dimensions of a sum or a scan are shared among workgroups.
 pub(crate) struct Pieces {

@@ -10,10 +10,13 @@ use crate::Machine;
 use crate::analysis::{Addresses, MemoryTraffic, Traffic, typical_points};
 use crate::lower::Placement;
 use ordinate_ir::internal::ExchangeTables;
-use ordinate_ir::{Dim, Domains, LayoutAxis, MapError, Program, TensorMap};
+use ordinate_ir::{Dim, Domains, KernelHint, LayoutAxis, MapError, OpKind, Program, TensorMap};
 
 /// A tile is not made smaller than this for the sake of registers.
 const LEAST_BYTES: u32 = 256;
+
+/// With this many instructions for each point, a map takes about as long to compute as to move.
+const HEAVY: u32 = 14;
 
 /// Measures the heaviest store, and the heavy load that disagrees with it, or else the heaviest.
 fn measure(program: &Program, traffic: &MemoryTraffic, domain: &[Dim]) -> Result<ViewPair, MapError> {
@@ -75,7 +78,15 @@ fn tiling(map: &TensorMap, strides: &ViewPair, options: &TileOptions, machine: &
     }
     // More accesses keep as much in flight with a smaller tile.
     let accesses = map.ops().iter().filter(|op| op.kind.view().is_some()).count().min(8) as u64;
-    best.map_or_else(|| CopyTiling::direct(strides, &scaled(2, accesses), machine), |best| best.1)
+    let mut direct = scaled(2, accesses);
+    let instructions =
+        map.ops().iter().map(|op| if let OpKind::Arithmetic(own) = op.kind { own.instructions() } else { 0 });
+    if instructions.sum::<u32>() >= HEAVY && options.hint == KernelHint::default() && options.workitems.is_none() {
+        // Many small workgroups are at different points, so that some always load while the others compute.
+        (direct.bytes, direct.workitems) =
+            (direct.bytes.min(1024 * strides.element_bytes as u32), Some(machine.wave_size.max(128)));
+    }
+    best.map_or_else(|| CopyTiling::direct(strides, &direct, machine), |best| best.1)
 }
 
 /// Gives each store a layout, and the tiling's load layout to the loads that run through memory in its order.

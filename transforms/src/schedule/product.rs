@@ -33,6 +33,8 @@ pub(crate) struct Operand {
     pub is_copyable: bool,
     /// Whether a bulk copy is likely to be able to fetch its tiles.
     pub is_boxed: bool,
+    /// The bytes from one of its rows in memory to the next.
+    pub pitch: u64,
     /// The views that an instruction with scales loads by itself: those, and the elements if they are packed.
     pub scales: Option<View>,
     pub packed: Option<View>,
@@ -47,6 +49,8 @@ pub(crate) struct Product {
     /// Slowest first.
     pub summed: Vec<Dim>,
     pub scalar: Scalar,
+    /// The size of an element of the first store.
+    pub stored_bytes: u64,
     pub instruction: &'static MatrixInstruction,
     /// Its sizes are in the instruction's order too.
     pub hints: ContractHints,
@@ -156,15 +160,27 @@ impl Product {
                 && views[side].zip(within).is_some_and(|(view, within)| {
                     addresses.has_boxes((view.buffer, view.path.to), &view.path.from, within, false)
                 });
+            let pitch = within.map_or(0, |[row, _]| strides[side].of(row).wrapping_mul(scalar.bytes() as u64));
             let scales = scaled.and_then(|own| own.1[side].scales?.kind.view()).cloned();
             let packed = views[side].filter(|_| scaled.is_some_and(|own| own.0.packing() > 1)).cloned();
-            Ok::<_, MapError>(Operand { value, own, is_k_contiguous, vector, is_copyable, is_boxed, scales, packed })
+            Ok::<_, MapError>(Operand {
+                value,
+                own,
+                is_k_contiguous,
+                vector,
+                is_copyable,
+                is_boxed,
+                pitch,
+                scales,
+                packed,
+            })
         };
         let mut operands = [operand(0)?, operand(1)?];
-        let are_boxed = operands.iter().all(|own| own.is_boxed);
+        let is_long = |dims: &[Dim]| greatest_points(program, dims) > Panel::ROWS / 2;
         let fills = |(axis, dims): (usize, &[Dim])| match (level, dims) {
-            // What a bulk copy pads with zeros costs no loads.
-            (Level::Map, _) => are_boxed && hints.tile.is_none() || greatest_points(program, dims) > Panel::ROWS / 2,
+            // Otherwise a narrow float would be widened, which takes longer than empty rows do.
+            (Level::Map, _) if scalar.is_narrow() && axis < 2 && is_long(&own[1 - axis]) => true,
+            (Level::Map, _) => is_long(dims),
             (Level::Tile, &[only]) => {
                 let least = if axis == 2 { Panel::of(scalar).columns } else { Panel::ROWS };
                 program.static_size(only).is_some_and(|size| size.is_power_of_two() && size >= least)
@@ -182,7 +198,8 @@ impl Product {
             hints.tile.iter_mut().for_each(|tile| tile.swap(0, 1));
             hints.waves.iter_mut().chain(&mut hints.cluster).for_each(|pair| pair.swap(0, 1));
         }
-        Ok(Self { operands, is_swapped, summed, scalar, instruction, hints })
+        let stored_bytes = first_store(body).map_or(4, |view| program.buffer(view.buffer).scalar.bytes() as u64);
+        Ok(Self { operands, is_swapped, summed, scalar, stored_bytes, instruction, hints })
     }
 
     /// Reads a contraction of a tile kernel. Its tile is that of its dimensions, rounded up to what the instruction needs.
@@ -301,7 +318,7 @@ impl Products {
         let group = 1 << (together * columns.1 / rows.1).isqrt().max(1).ilog2();
         let gains =
             rows.0 * columns.0 > together * u64::from(machine.dies) && rows.0 > 1 && columns.0 * group > together;
-        gains.then_some((group, machine.dies))
+        gains.then_some(((group / self.lead.unswapped(tiling.cluster)[0]).max(1), machine.dies))
     }
 }
 
@@ -368,8 +385,8 @@ pub(super) fn schedule(
     }
     // A producer fetches the next tile's operands while this one is stored.
     let persistent = tiling.is_bulk.then(|| machine.compute_units * tiling.resident(machine));
-    (hints.workgroups, hints.cluster) =
-        (lead.hints.workgroups.or(persistent), lead.hints.cluster.map(|own| lead.unswapped(own)));
+    hints.workgroups = lead.hints.workgroups.or(persistent);
+    hints.cluster = Some(lead.unswapped(tiling.cluster.map(|size| size as u32)));
     let bound = match &loops[..] {
         [only] => tiles_to_sum(program, body, (&batch, &only.members), only.extent)?,
         _ => None,

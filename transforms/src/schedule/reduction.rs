@@ -125,7 +125,15 @@ pub(super) fn schedule(
     if !is_whole {
         // A loop has only one turn's loads in flight, and few workgroups must each keep still more.
         let is_few = kept.div_ceil(rows.columns) < machine.compute_units.into();
-        loaded = if is_few { whole } else { 2 * loaded };
+        // Where more than a plain total is kept for each point, or columns are, the loop's registers would leave room for few waves.
+        let is_heavy = rows.columns > 1 || scan.is_some() || ops.len() > 1;
+        loaded = if is_few && rows.columns == 1 {
+            whole
+        } else if is_heavy {
+            loaded.min(4096)
+        } else {
+            2 * loaded
+        };
     }
     loaded = options.hinted_points(WHOLE_BYTES / bytes).unwrap_or(loaded);
     rows.columns = rows.columns.min((loaded / PARTIAL_SUMS).max(1));

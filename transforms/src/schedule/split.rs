@@ -59,15 +59,24 @@ impl Chooser<'_> {
         let results =
             [most_rows, most_columns, batches].into_iter().fold(all.len() as u64, u64::saturating_mul).min(1 << 40);
         let bytes = ((rows + columns) * depth * lead.scalar.bytes() as u64).saturating_mul(batches);
+        let is_estimated = self.products.tiling(program, 1, 0, self.machine).ok()?.has_estimate(self.machine);
         let cycles = |pieces: u64| {
             let own = self.products.tiling(program, pieces, 0, self.machine).ok()?.cycles;
+            if is_estimated {
+                return Some((own, pieces));
+            }
             let own = own.max(bytes / (self.units() * MEMORY_BYTES_A_CYCLE));
             Some((if pieces == 1 { own - own / 12 } else { own + self.adding_cycles(results * pieces) }, pieces))
         };
         // After some rounds of the largest tiles, too little is lost in the last.
+        let (least, each) = if is_estimated { (LEAST_PIECE / 2, 34) } else { (LEAST_PIECE, 8) };
         let may_pay =
-            |&pieces: &u64| pieces == 1 || least_depth / pieces >= LEAST_PIECE && results * pieces < self.units() << 17;
-        (1..=256).take_while(may_pay).filter(|pieces| *pieces < 8 || pieces.is_power_of_two()).filter_map(cycles).min()
+            |&pieces: &u64| pieces == 1 || least_depth / pieces >= least && results * pieces < self.units() << 17;
+        (1..=256)
+            .take_while(may_pay)
+            .filter(|pieces| *pieces < each || pieces.is_power_of_two())
+            .filter_map(cycles)
+            .min()
     }
 
     /// The plan, with its cycles if it leaves some rows whole.
@@ -77,7 +86,9 @@ impl Chooser<'_> {
             (lead.unswapped([0, 1].map(|side| lead.dims()[side])), lead.unswapped([tiling.tile[0], tiling.tile[1]]));
         let (dims, resident) =
             ([rows, columns, &lead.summed].map(<[Dim]>::to_vec), u64::from(tiling.resident(self.machine)));
-        let (workgroups, sizes) = (self.units() * resident, dims.each_ref().map(|dims| points_between(program, dims)));
+        // One workgroup would have nobody to share with.
+        let (workgroups, sizes) =
+            ((self.units() * resident).max(2), dims.each_ref().map(|dims| points_between(program, dims)));
         let [m, n, k] = sizes.map(|size| size[0]);
         let (across, down) = (n.div_ceil(width).max(1), m.div_ceil(height));
         let whole = down.saturating_mul(across) / workgroups * workgroups / across;
@@ -85,10 +96,21 @@ impl Chooser<'_> {
         let rows = (is_constant && whole > 0 && whole < down).then(|| [whole * height, m - whole * height]);
         let cycles = rows.filter(|_| (down - whole) * across * k / workgroups >= LEAST_PIECE / 2).map(|_| {
             let streamed = (down - whole) * across;
+            let partial_sums = (workgroups + streamed) * all.len() as u64 * height * width;
+            if tiling.has_estimate(self.machine) {
+                let [rows, columns] = lead.unswapped([whole * height, n]);
+                let segments =
+                    2.0 * resident as f64 * tiling.tile_cycles(lead, streamed * k / workgroups / 2, (1.0, 4));
+                // Segments share less in L2 than whole tiles do.
+                let rest = 1.5 * (segments + tiling.adding_cycles(partial_sums, self.machine));
+                return tiling.estimate(lead, [rows, columns, k], (1, 1), self.machine)
+                    + 2 * LAUNCH_CYCLES
+                    + rest as u64;
+            }
             tiling.cycles_for((whole * across).div_ceil(self.units()), k)
                 + LAUNCH_CYCLES
                 + tiling.cycles_for(2 * resident, streamed * k / workgroups / 2)
-                + self.adding_cycles((workgroups + streamed) * all.len() as u64 * height * width)
+                + self.adding_cycles(partial_sums)
         });
         let tile = [height, width, tiling.tile[2]].map(|extent| extent as u32);
         let (mut hints, workgroups) = (lead.hints_for(tiling), workgroups as u32);

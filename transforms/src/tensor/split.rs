@@ -13,7 +13,7 @@ use super::legalize::{legalize, split_at};
 use super::split_products::split_products;
 use crate::analysis::{Definitions, DimSubstitution, contractions, neutral, rebuild, scanned_dims};
 use crate::pass::Options;
-use crate::schedule::{Cut, Pieces, pieces_of};
+use crate::schedule::{Cut, PIECE_BLOCK, Pieces, pieces_of};
 use crate::{Machine, Pass, PassError};
 use ordinate_ir::{
     Arithmetic, Comparison, Diagnostic, Dim, Domains, KernelBuilder, MapError, Op, OpKind, Path, Program, Scalar, Step,
@@ -21,9 +21,6 @@ use ordinate_ir::{
 };
 use rustc_hash::FxHashMap;
 use std::num::NonZeroU32;
-
-/// A piece of a product's sum is whole blocks of this many terms, as its tiles and the reference's error bound are.
-const BLOCK: u64 = 128;
 
 /// Cuts each reduction, scan and product's sum that would leave most of the GPU idle into pieces, which workgroups share out.
 #[derive(Clone, Copy, Debug, Default)]
@@ -89,7 +86,7 @@ impl<'m> Split<'m> {
         let [count, length] = match cut {
             Cut::Length(length) => [points.div_ceil(length), points.sibling(length)],
             Cut::Count(count) => {
-                let length = points.div_ceil(count * BLOCK).max(1) * BLOCK;
+                let length = points.div_ceil(count * PIECE_BLOCK).max(1) * PIECE_BLOCK;
                 [if points.value().is_some() { points.div_ceil(length) } else { points.sibling(count) }, length]
             }
         }

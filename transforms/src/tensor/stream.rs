@@ -71,6 +71,11 @@ fn locate<'a>(at: &[Term<'a>], [tiles, steps, span]: [Expr; 3]) -> [Term<'a>; 3]
     [tile, first, ((start + span).min(start.sibling(tiles) * steps) - tile * steps).min(steps) - first]
 }
 
+/// The most blocks of this `size` that a run of this `length` reaches into.
+fn most_overlapped(length: Term<'_>, size: Expr) -> Term<'_> {
+    (length + size - 2) / size + 1
+}
+
 struct Spans {
     /// The batch, the rows, the columns and the sum.
     axes: [Axis; 4],
@@ -92,7 +97,7 @@ impl Spans {
         let (counts, tiles) = (numbers.map(|dim| program[dim].size), program.product_of_sizes(&numbers[..3]));
         let (tiles, steps) = (capped(program, tiles, MOST_TILES), capped(program, counts[3], MOST_STEPS));
         let span = (program.exprs_mut().terms().of(tiles) * steps).div_ceil(plan.workgroups);
-        let [span, segments, longest] = [span, (span + steps - 2) / steps + 1, span.min(steps)].map(Term::expr);
+        let [span, segments, longest] = [span, most_overlapped(span, steps), span.min(steps)].map(Term::expr);
         let [segment, step] = [("segment", segments), ("step", longest)].map(|(name, size)| program.dim(name, size));
         let workgroup = program.dim("stream", plan.workgroups);
 
@@ -214,7 +219,7 @@ pub(super) fn stream(program: &mut Program, mut map: TensorMap, plan: &StreamPla
     })?;
     program.push(Step::Map(segments));
 
-    let parts = (program.exprs_mut().terms().of(spans.steps) + spans.span - 2) / spans.span + 1;
+    let parts = most_overlapped(program.exprs_mut().terms().of(spans.steps), spans.span);
     let parts = parts.min(plan.workgroups).expr();
     let part = program.dim("part", parts);
     let (indices, dims) = (spans.indices(program, part), [&[part], &batch[..], &rows, &plan.dims[1]].concat());
@@ -225,4 +230,53 @@ pub(super) fn stream(program: &mut Program, mut map: TensorMap, plan: &StreamPla
     let rest = rebuild(program, &map, &stores(&map), |value| views.contains_key(&value), totals(&views, part))?;
     program.push(Step::Map(rest));
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::prove::proves;
+    use ordinate_ir::{Exprs, Interval};
+
+    #[test]
+    fn spans_of_any_length_cover_each_iteration_once() {
+        let mut exprs = Exprs::default();
+        let [tiles, steps, span] = [("tiles", MOST_TILES), ("steps", MOST_STEPS), ("span", MOST_TILES * MOST_STEPS)]
+            .map(|(name, most)| exprs.variable(name, Interval::new(1, most)));
+        let free = ["tile", "k", "segment", "workgroup", "step"]
+            .map(|name| exprs.variable(name, Interval::new(0, MOST_TILES)));
+        let terms = exprs.terms();
+        let ([tile, k, segment, workgroup, step], sizes) = (free.map(|own| terms.of(own)), [tiles, steps, span]);
+
+        // Some workgroup has each iteration,
+        let owner = (tile * steps + k) / span;
+        let own_segment = tile - owner * span / steps;
+        let [reached, first, count] = locate(&[own_segment, owner], sizes);
+        let exists = [
+            reached.le(tile),
+            reached.ge(tile),
+            first.le(k),
+            k.lt(first + count),
+            own_segment.ge(0),
+            own_segment.lt(most_overlapped(terms.of(span), steps)),
+            (owner * span).lt(terms.of(tiles) * steps),
+        ]
+        .map(|claim| tile.lt(tiles).select(k.lt(steps).select(claim, 1), 1).expr());
+        // and none has any outside its span, or past a tile's end.
+        let [reached, first, count] = locate(&[segment, workgroup], sizes);
+        let iteration = reached * steps + first + step;
+        let is_only = [
+            iteration.ge(workgroup * span),
+            iteration.lt(workgroup * span + span),
+            (first + step).lt(steps),
+            reached.lt(tiles),
+            step.lt(terms.of(span).min(steps)),
+        ]
+        .map(|claim| step.lt(count).select(claim, 1).expr());
+        let is_false = step.lt(count).select(iteration.lt(workgroup * span + span - 1), 1).expr();
+        for (number, claim) in exists.into_iter().chain(is_only).enumerate() {
+            assert!(proves(&exprs, claim), "{number}");
+        }
+        assert!(!proves(&exprs, is_false));
+    }
 }

@@ -19,7 +19,7 @@ use ordinate_ir::{
     Arithmetic, Axis, ContractHints, Dim, Domains, Expr, KernelBuilder, Layout, LayoutAxis, Loop, MapError, Op, OpKind,
     Path, Program, Role, Scalar, TensorMap, Value,
 };
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::hash_map::Entry;
 use std::num::NonZeroU32;
 
@@ -222,6 +222,18 @@ impl Cutter<'_> {
         for op in &ops {
             let before = op.operands.iter().filter_map(|operand| depths.get(operand)).max().copied().unwrap_or(0);
             depths.insert(op.results[0], before + usize::from(self.summed_axis(op).is_some()));
+        }
+        // What only follows a product would take registers all through its loop. A load of a row or a column is worth those.
+        let products =
+            ops.iter().filter(|op| matches!(op.kind, OpKind::Contract(..)) && self.summed_axis(op).is_some());
+        let feeding = FxHashSet::from_iter(
+            self.definitions.upstream(products.map(|op| op.results[0]), |_| true).into_iter().map(|op| op.results[0]),
+        );
+        for op in ops.iter().filter(|op| !feeding.is_empty() && !feeding.contains(&op.results[0])) {
+            let axes = self.grid.iter().filter(|axis| axis.place.is_some() && axis.is_in(&self.domains[op.results[0]]));
+            if !matches!(op.kind, OpKind::Load(_)) || !op.operands.is_empty() || axes.count() > 1 {
+                depths.entry(op.results[0]).and_modify(|depth| *depth = 1.max(*depth));
+            }
         }
         let is_closed = |(axis, counter): (&CutAxis, &Option<Dim>), op: &Op| {
             counter.is_none() && axis.is_in(&self.domains[op.results[0]])

@@ -164,13 +164,13 @@ fn lower_steps<'p>(
             "a tensor operation or a tile kernel is left; run the standard passes",
         )),
     };
-    let mut kernels: Vec<LoweredKernel<'p>> = program.steps().iter().map(lower_step).collect::<Result<_, _>>()?;
-    let is_product = |op: &Op| matches!(op.kind, OpKind::Mma(_) | OpKind::LdsMma(..));
-    let gains = program.steps().iter().flat_map(Step::ops).any(is_product) || std::env::var("ORD_PDL").is_ok();
-    for kernel in &mut kernels {
-        kernel.overlaps = machine.overlaps_launches && program.pes().is_none() && gains;
-    }
-    Ok(kernels)
+    let overlaps = machine.overlaps_launches && program.pes().is_none() && has_products(program);
+    program.steps().iter().map(lower_step).map(|kernel| Ok(LoweredKernel { overlaps, ..kernel? })).collect()
+}
+
+/// A kernel that overlaps the launch before it may not load through the read-only cache, which products have no use for.
+fn has_products(program: &Program) -> bool {
+    program.steps().iter().flat_map(Step::ops).any(|op| matches!(op.kind, OpKind::Mma(_) | OpKind::LdsMma(..)))
 }
 
 /// A name that every assembler accepts. The prefix keeps it clear of their reserved words.

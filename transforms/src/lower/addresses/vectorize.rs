@@ -4,6 +4,7 @@ use super::{Element, Transfer};
 use crate::simplify::Normalizer;
 use indexmap::IndexMap;
 use ordinate_ir::{BinaryOp, Expr};
+use rustc_hash::FxHashMap;
 
 /// Elements share an instruction if their indices differ only by consecutive constants, they
 /// have one guard, and the first is provably aligned.
@@ -13,7 +14,9 @@ pub(super) fn transfers(
     widest: usize,
     normalizer: &mut Normalizer<'_>,
 ) -> Vec<Transfer> {
-    let mut families: IndexMap<(Expr, Expr), Vec<(i64, usize)>> = IndexMap::new();
+    let mut families: IndexMap<(Expr, Expr, usize), Vec<(i64, usize)>> = IndexMap::new();
+    // Elements that repeat an address, as a bias does for each row, make runs of their own.
+    let mut repeats: FxHashMap<(Expr, Expr), usize> = FxHashMap::default();
     for (number, element) in elements.iter().enumerate() {
         if normalizer.exprs.value(element.valid) == Some(0) {
             continue;
@@ -24,10 +27,11 @@ pub(super) fn transfers(
             .filter(|constant| constant.checked_mul(bytes as i64).is_some())
             .unwrap_or(0);
         let base = normalizer.build(&sum.offset((-constant).into()));
-        families.entry((base, element.valid)).or_default().push((constant, number));
+        let repeat = repeats.entry((element.index, element.valid)).and_modify(|count| *count += 1).or_default();
+        families.entry((base, element.valid, *repeat)).or_default().push((constant, number));
     }
     let mut transfers = Vec::new();
-    for ((base, guard), mut members) in families {
+    for ((base, guard, _), mut members) in families {
         let base_divisor = normalizer.exprs.facts(base).divisor;
         let base = normalizer.exprs.binary(BinaryOp::Mul, base, bytes);
         members.sort_unstable();

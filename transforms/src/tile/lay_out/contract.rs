@@ -147,7 +147,15 @@ impl Contraction {
             });
             let Some(fragments) = instruction.scales else {
                 let [a, b] = [a?, b?].map(|fragment| builder.converted(instruction.input, fragment));
-                sum = builder.mma(mma, [a, b, sum]);
+                sum = if instruction.coarse_bits.is_some() {
+                    let ty = builder.type_of(sum);
+                    let zero = builder.number(ty.scalar, 0.0);
+                    let zeros = builder.pack(vec![zero; ty.count]);
+                    let part = builder.mma(mma, [a, b, zeros]);
+                    builder.add(sum, part)
+                } else {
+                    builder.mma(mma, [a, b, sum])
+                };
                 continue;
             };
             let [a_scales, b_scales] = [0, 1].map(|side| match &scales[side] {
