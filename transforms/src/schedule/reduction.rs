@@ -126,11 +126,11 @@ pub(super) fn schedule(
         // A loop has only one turn's loads in flight, and few workgroups must each keep still more.
         let is_few = kept.div_ceil(rows.columns) < machine.compute_units.into();
         // Where more than a plain total is kept for each point, or columns are, the loop's registers would leave room for few waves.
-        let is_heavy = rows.columns > 1 || scan.is_some() || ops.len() > 1;
+        let is_heavy = rows.columns > 1 || scan.is_some() || ops.len() > 1 || bytes > 4;
         loaded = if is_few && rows.columns == 1 {
             whole
         } else if is_heavy {
-            loaded.min(4096)
+            loaded.min(LOADED_BYTES / bytes)
         } else {
             2 * loaded
         };
@@ -160,7 +160,16 @@ pub(super) fn schedule(
     let workitems = options
         .hinted_workitems(machine)
         .map_or(workitems, |hinted| hinted.max((held * extent / 128).next_power_of_two()));
-    // One workgroup alone would load nothing while it combines and stores.
-    let resident = (workitems == 512 && held * extent <= 32 * workitems && options.rank == 0).then_some(2);
-    Ok(TileSchedule { loops, resident, ..TileSchedule::new(vec![TileAxis { members: rows.kept, extent }], workitems) })
+    // One workgroup alone would load nothing while it combines and stores. But a limit on registers that makes it spill costs more.
+    let registers = (held * extent).div_ceil(workitems) * bytes / 4;
+    let resident = match scan {
+        Some(_) if is_whole && registers >= 16 => machine.resident_workgroups(workitems, 4 * registers, 0) as u32,
+        None if workitems == 512 && registers <= 24 => 2,
+        _ => 1,
+    };
+    let mut schedule = TileSchedule::new(vec![TileAxis { members: rows.kept, extent }], workitems);
+    (schedule.loops, schedule.resident) = (loops, (resident > 1 && options.rank == 0).then_some(resident));
+    // A sum down columns has few loads in each turn, and a loop with guards is not unrolled.
+    schedule.hints.stages = (!is_whole && rows.columns > 1).then_some(2);
+    Ok(schedule)
 }
