@@ -55,6 +55,8 @@ enum ProductHint {
     Stages(u32),
     Group(u32),
     Cluster([u32; 2]),
+    Async,
+    PingPong,
 }
 
 impl ProductHint {
@@ -65,6 +67,14 @@ impl ProductHint {
             Self::Tile(tile) => format!("tile {:?}", <(u32, u32, u32)>::from(*hints.tile.insert(tile))),
             Self::Stages(stages) => format!("stages {}", hints.stages.insert(stages)),
             Self::Cluster(sizes) => format!("cluster {:?}", <(u32, u32)>::from(*hints.cluster.insert(sizes))),
+            Self::Async => {
+                hints.is_async = true;
+                "async".to_owned()
+            }
+            Self::PingPong => {
+                hints.is_ping_pong = true;
+                "pingpong".to_owned()
+            }
             Self::Group(group) => {
                 hints.group = Some(program.exprs_mut().constant(group.into()));
                 format!("group {group} dies {}", hints.dies.get_or_insert(target.machine().dies))
@@ -124,6 +134,7 @@ fn product_hints(element_bytes: u32) -> Vec<ProductHint> {
         .chain(tiles)
         .chain([[1, 1], [2, 1], [1, 2]].map(ProductHint::Cluster))
         .chain(rest)
+        .chain([ProductHint::Async, ProductHint::PingPong])
         .collect()
 }
 

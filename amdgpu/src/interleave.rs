@@ -18,6 +18,9 @@ use std::collections::HashMap;
 /// Fewer hide too little to be worth overruling LLVM.
 const LEAST_MFMAS: usize = 8;
 
+/// A loop that calls it has waves that take turns, and keeps its order.
+pub(crate) const SET_PRIORITY: &str = "llvm.amdgcn.s.setprio";
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Kind {
     Phi,
@@ -47,6 +50,12 @@ impl Kind {
                     Some(own) if own.starts_with("ds.read.") => Self::Read,
                     Some(own) if own.starts_with("make.buffer.") || own.starts_with("cvt.") => Self::Pure,
                     Some("s.barrier") => Self::Barrier,
+                    None if name.is_empty()
+                        && instruction.get_num_operands() as usize > crate::loads::TO_LDS_OPERANDS.len() =>
+                    {
+                        Self::Write
+                    }
+                    Some("readfirstlane.i32" | "readfirstlane.i64") => Self::Pure,
                     None if name.starts_with("llvm.") && !instruction.get_type().is_void_type() => Self::Pure,
                     _ => Self::Effect,
                 }
@@ -199,6 +208,32 @@ impl<'c> Body<'c> {
         positions
     }
 
+    /// Gives the loads before the loop the order of those in it. Otherwise each wait would have to suit both orders.
+    fn order_first_loads(&self, emitter: &Emitter<'_, 'c>) -> Result<(), CodegenError> {
+        let carriers = self
+            .accesses()
+            .into_iter()
+            .filter(|&place| self.kinds[place] == Kind::Prefetch)
+            .filter_map(|place| self.carriers.get(&place));
+        for phi in carriers.map(|&place| self.instructions[place]) {
+            let is_first = |own: &InstructionValue<'c>| {
+                own.get_parent() != phi.get_parent()
+                    && Kind::of(*own) == Kind::Prefetch
+                    && own.get_first_use().is_some_and(|only| only.get_next_use().is_none())
+            };
+            let Some((load, end)) =
+                sources(phi).find(is_first).and_then(|own| Some((own, own.get_parent()?.get_terminator()?)))
+            else {
+                continue;
+            };
+            emitter.builder.position_before(&end);
+            load.remove_from_basic_block();
+            emitter.builder.insert_instruction(&load, None);
+            fix_order(emitter)?;
+        }
+        Ok(())
+    }
+
     /// For the first use of each group of prefetched vectors, the group's last. Loads return in order, so a wait for that serves all.
     fn waits(&self) -> HashMap<InstructionValue<'c>, InstructionValue<'c>> {
         let (uses, accesses) = (self.uses(|_| true), self.accesses().into_iter());
@@ -256,9 +291,12 @@ pub(crate) fn interleave(emitter: &Emitter<'_, '_>) -> Result<(), CodegenError> 
     for block in emitter.module.get_functions().flat_map(|function| function.get_basic_blocks()) {
         let Some(branch) = block.get_terminator().filter(|_| is_loop(block)) else { continue };
         let body = Body::new(block);
-        if body.all(|kind| kind == Kind::Mfma).len() < LEAST_MFMAS || !body.kinds.contains(&Kind::Barrier) {
+        let has_turns = body.instructions.iter().any(|&own| ordinate_codegen::calls(own, SET_PRIORITY));
+        if has_turns || body.all(|kind| kind == Kind::Mfma).len() < LEAST_MFMAS || !body.kinds.contains(&Kind::Barrier)
+        {
             continue;
         }
+        body.order_first_loads(emitter)?;
         emitter.builder.position_before(&branch);
         let (waits, mut is_beside_access) = (body.waits(), false);
         // The reads that the last iteration began have had their time, and one wait serves them all.

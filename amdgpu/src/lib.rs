@@ -7,6 +7,7 @@ mod assembler;
 mod hazards;
 mod interleave;
 mod link;
+mod loads;
 mod matrix;
 mod metadata;
 mod shuffle;
@@ -19,15 +20,12 @@ use inkwell::values::{BasicValueEnum, FunctionValue, IntValue, PointerValue};
 use ordinate_codegen::{CodegenError, Emitter, LaneRead, Resources, Target, llvm_file, target_machine};
 use ordinate_ir::{Axis, MatrixInstruction};
 use ordinate_transforms::Machine;
-use ordinate_transforms::internal::{Input, LoweredKernel, Transfer};
+use ordinate_transforms::internal::{Input, LoweredKernel};
 use shuffle::Reader;
 use std::sync::Once;
 
 /// LLVM's number for the `amdgpu_kernel` calling convention.
 const KERNEL_CONVENTION: u32 = 91;
-
-/// LLVM's address space of buffer descriptors.
-const DESCRIPTOR_SPACE: u16 = 8;
 
 /// Version 5 loads on ROCm 5.3 and later.
 const CODE_OBJECT_VERSION: u64 = 500;
@@ -277,15 +275,9 @@ impl Target for Amdgpu {
         emitter: &Emitter<'_, 'c>,
         instruction: &MatrixInstruction,
         fragments: [BasicValueEnum<'c>; 3],
-        scales: [BasicValueEnum<'c>; 2],
+        scales: [(IntValue<'c>, u32); 2],
     ) -> Result<BasicValueEnum<'c>, CodegenError> {
-        // The other bytes are never read, and cost nothing if they are left undefined.
-        let (builder, rest) = (&emitter.builder, emitter.context.i8_type().vec_type(4).get_undef());
-        let [a, b] = scales.map(|scale| {
-            let bytes = builder.build_insert_element(rest, scale, emitter.word(0), "")?;
-            builder.build_bit_cast(bytes, emitter.context.i32_type(), "").map(BasicValueEnum::into_int_value)
-        });
-        matrix::f8f6f4(emitter, instruction, fragments, [a?, b?])
+        matrix::f8f6f4(emitter, instruction, fragments, scales)
     }
 
     /// LLVM 22 sinks a WMMA into the branch that uses its result. The lanes that are off there then supply no operands.
@@ -306,20 +298,48 @@ impl Target for Amdgpu {
         &self,
         emitter: &Emitter<'_, 'c>,
         start: PointerValue<'c>,
-        (own, constant): (IntValue<'c>, u32),
+        offsets: (IntValue<'c>, u32),
         ty: BasicTypeEnum<'c>,
     ) -> Result<BasicValueEnum<'c>, CodegenError> {
-        // The descriptor's last word: a format of 32 bits, and on RDNA the range check of raw buffers.
-        let flags = if self.generation.is_rdna() { 0x3100_4000 } else { 0x0002_0000 };
-        let (context, range) = (emitter.context, Transfer::DESCRIPTOR_BYTES.into());
-        let fields = [context.i16_type().const_zero(), context.i64_type().const_int(range, false), emitter.word(flags)];
-        let descriptor = emitter.compute(
-            "llvm.amdgcn.make.buffer.rsrc",
-            &[context.ptr_type(DESCRIPTOR_SPACE.into()).into(), start.get_type().into()],
-            &[start.into(), fields[0].into(), fields[1].into(), fields[2].into()],
-        )?;
-        let arguments = [descriptor, own.into(), emitter.word(constant).into(), emitter.word(0).into()];
-        emitter.compute("llvm.amdgcn.raw.ptr.buffer.load", &[ty], &arguments)
+        loads::through_descriptor(emitter, self.generation, start, offsets, ty)
+    }
+
+    fn load_to_lds<'c>(
+        &self,
+        emitter: &Emitter<'_, 'c>,
+        start: PointerValue<'c>,
+        offsets: (IntValue<'c>, u32),
+        place: (PointerValue<'c>, u32),
+    ) -> Result<(), CodegenError> {
+        loads::to_lds(emitter, start, offsets, place)
+    }
+
+    fn await_loads(&self, emitter: &Emitter<'_, '_>, count: u32) -> Result<(), CodegenError> {
+        emitter.assembly(&format!("s_waitcnt vmcnt({})", count.min(63)), &[], &[])
+    }
+
+    fn load_matrices<'c>(
+        &self,
+        emitter: &Emitter<'_, 'c>,
+        row: PointerValue<'c>,
+        _mode: ordinate_ir::AccessMode,
+        scalar: ordinate_ir::Scalar,
+    ) -> Result<BasicValueEnum<'c>, CodegenError> {
+        loads::columns(emitter, row, scalar)
+    }
+
+    fn is_wave_from<'c>(&self, emitter: &Emitter<'_, 'c>, workitem: u32) -> Result<IntValue<'c>, CodegenError> {
+        let id = loads::of_first_lane(emitter, emitter.compute(self.workitem_id(Axis::X), &[], &[])?.into_int_value())?;
+        Ok(emitter.builder.build_int_compare(inkwell::IntPredicate::UGE, id, emitter.word(workitem), "")?)
+    }
+
+    /// The wave that multiplies goes first, and LLVM moves nothing from one turn to another.
+    fn change_turns(&self, emitter: &Emitter<'_, '_>, starts: bool) -> Result<(), CodegenError> {
+        interleave::fix_order(emitter)?;
+        let priority = emitter.context.i16_type().const_int(starts.into(), false);
+        emitter.intrinsic_marker(interleave::SET_PRIORITY, &[priority.into()])?;
+        self.barrier(emitter)?;
+        interleave::fix_order(emitter)
     }
 
     fn pins_accesses(&self) -> bool {

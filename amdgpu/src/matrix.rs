@@ -73,29 +73,33 @@ fn of_bytes<'c>(
             call(format!("mfma.{shape}{}i8", if words == 1 { "" } else { "." }), &[], &[a, b, c, zero, zero, zero])
         }
         // With scales of a constant zero, LLVM takes the form that has none.
-        (false, Some(_)) if words == 8 => f8f6f4(emitter, instruction, [a, b, c], [emitter.word(0); 2]),
+        (false, Some(_)) if words == 8 => f8f6f4(emitter, instruction, [a, b, c], [(emitter.word(0), 0); 2]),
         (false, Some(_)) => call(format!("mfma.{shape}.{types}"), &[], &[a, b, c, zero, zero, zero]),
     }
 }
 
-/// CDNA 4's instruction for all the narrow floats. Each scale is the low byte of a word.
+/// CDNA 4's instruction for all the narrow floats. Each scale is one byte of a word.
 pub(crate) fn f8f6f4<'c>(
     emitter: &Emitter<'_, 'c>,
     instruction: &MatrixInstruction,
     [a, b, c]: [BasicValueEnum<'c>; 3],
-    [a_scale, b_scale]: [IntValue<'c>; 2],
+    scales: [(IntValue<'c>, u32); 2],
 ) -> Result<BasicValueEnum<'c>, CodegenError> {
-    let ([m, n, k], input) = (instruction.shape(), instruction.input);
-    let ty = emitter.context.i32_type().vec_type(instruction.fragments[0].elements() as u32 * input.bits() / 32);
-    let (a, b) = (emitter.builder.build_bit_cast(a, ty, "")?, emitter.builder.build_bit_cast(b, ty, "")?);
-    let format = match input {
-        Scalar::F8E4M3 => 0,
-        Scalar::F8E5M2 => 1,
-        _ => 4,
-    };
-    let [format, low_byte] = [format, 0].map(|word| emitter.word(word).into());
-    let arguments = [a, b, c, format, format, low_byte, a_scale.into(), low_byte, b_scale.into()];
-    emitter.compute(&format!("llvm.amdgcn.mfma.scale.f32.{m}x{n}x{k}.f8f6f4"), &[ty.into(); 2], &arguments)
+    const FORMATS: [Scalar; 5] = [Scalar::F8E4M3, Scalar::F8E5M2, Scalar::F6E2M3, Scalar::F6E3M2, Scalar::F4E2M1];
+    let ([m, n, k], inputs) = (instruction.shape(), instruction.inputs());
+    let types = inputs.map(|input| {
+        emitter.context.i32_type().vec_type(instruction.fragments[0].elements() as u32 * input.bits() / 32).into()
+    });
+    let (a, b) = (emitter.builder.build_bit_cast(a, types[0], "")?, emitter.builder.build_bit_cast(b, types[1], "")?);
+    let formats =
+        inputs.map(|input| emitter.word(FORMATS.iter().take_while(|&&own| own != input).count() as u32).into());
+    let [a_scale, b_scale] = scales.map(|(word, byte)| [emitter.word(byte).into(), word.into()]);
+    let arguments = [&[a, b, c][..], &formats, &a_scale, &b_scale].concat();
+    emitter.compute(
+        &format!("llvm.amdgcn.mfma.scale.f32.{m}x{n}x{k}.f8f6f4"),
+        &types as &[BasicTypeEnum<'c>; 2],
+        &arguments,
+    )
 }
 
 /// LLVM 22 sinks [`f8f6f4`], unlike other MFMAs, into a branch that uses its result. What makes its operands then runs with some lanes

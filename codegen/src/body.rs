@@ -34,6 +34,8 @@ pub(crate) struct Body<'a, 'c> {
     pub target: &'a dyn Target,
     pub machine: Machine,
     pub is_in_loop: bool,
+    /// In a loop whose waves take turns, which turn it is.
+    pub is_multiplying: Option<bool>,
     pub releasing_barriers: ReleasingBarriers,
     pub region: Region,
     pub indices: Indices<'a, 'c>,
@@ -199,7 +201,9 @@ impl<'a, 'c> Body<'a, 'c> {
     fn copy(&mut self, op: &Op, views: &[View; 2]) -> Result<(), CodegenError> {
         let ([source, destination], program) =
             (views.each_ref().map(|view| self.access(op, view)), self.lowered.program());
-        if self.machine.has_async_copies
+        if self.lowered.is_direct(op) {
+            destination.load_directly(&source, &mut self.indices)?;
+        } else if self.machine.has_async_copies
             && self.lowered.fields(op, &views[0]).is_none()
             && destination.can_copy(&source)
         {
@@ -235,12 +239,16 @@ impl<'a, 'c> Body<'a, 'c> {
                 self.load_by_value(op, view, value)
             }
             OpKind::Load(view) if view.mode.loads_matrices() => {
-                self.access(op, view).load_matrices(view.mode == AccessMode::TransposedMatrices, &mut self.indices)
+                self.access(op, view).load_matrices(view.mode, &mut self.indices)
             }
             OpKind::Load(view) => self.load(op, view, lowered.kernel().type_of(op.results[0]).count),
             OpKind::Store(view) => self.store(op, view).map(|()| Vec::new()),
             OpKind::AsyncCopy(views) => self.copy(op, views).map(|()| Vec::new()),
-            OpKind::Await(groups) => self.target.await_copies(emitter, *groups).map(|()| Vec::new()),
+            OpKind::Await(groups) => match lowered.least_direct_loads() {
+                Some(each) => self.target.await_loads(emitter, groups.saturating_mul(each)),
+                None => self.target.await_copies(emitter, *groups),
+            }
+            .map(|()| Vec::new()),
             OpKind::Mma(mma) => self.mma(op, *mma),
             OpKind::LdsMma(mma, views) => self.lds_mma(op, *mma, views),
             OpKind::AwaitMma(unfinished) => self.target.await_lds_mmas(emitter, *unfinished, &[]),
@@ -258,16 +266,20 @@ impl<'a, 'c> Body<'a, 'c> {
                 } else if self.is_in_loop {
                     self.target.before_barrier_in_loop(emitter)?;
                 }
-                match lowered.kernel().producer() {
-                    Some(_) => self.bulk()?.partial_barrier(emitter, lowered.kernel().block[0])?,
-                    None => self.target.barrier(emitter)?,
+                match (lowered.kernel().producer(), &mut self.is_multiplying) {
+                    (Some(_), _) => self.bulk()?.partial_barrier(emitter, lowered.kernel().block[0])?,
+                    (None, Some(is_multiplying)) => {
+                        *is_multiplying = !*is_multiplying;
+                        self.target.change_turns(emitter, *is_multiplying)?;
+                    }
+                    (None, None) => self.target.barrier(emitter)?,
                 }
                 Ok(Vec::new())
             }
             other if other.is_bulk() => self.bulk_op(op).map(|()| Vec::new()),
             OpKind::Extract(index) => Ok(vec![self.values[op.operands[0].index()][*index]]),
             OpKind::Pack => Ok(self.elements_of(&op.operands)),
-            OpKind::For(head, body) => self.for_loop(op, head.dim, body),
+            OpKind::For(head, body) => self.for_loop(op, *head, body),
             OpKind::If(then, otherwise) => self.branch(op.operands[0], [then, otherwise]),
             _ => Err(unsupported()),
         }

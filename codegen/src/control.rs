@@ -7,10 +7,58 @@ use crate::values::Element;
 use inkwell::IntPredicate;
 use inkwell::basic_block::BasicBlock;
 use inkwell::values::IntValue;
-use ordinate_ir::{Block, Dim, Interval, Op, OpKind, Value};
+use ordinate_ir::{Block, Dim, Interval, Loop, Op, OpKind, Value};
 use ordinate_transforms::internal::Input;
 
+/// Whether only every second stretch between the barriers of a loop does more than compute. Some waves may then run a barrier behind the
+/// others, which only orders the accesses of each stretch more strictly.
+fn has_turns(body: &Block) -> bool {
+    let stretches = Vec::from_iter(body.ops.split(|op| matches!(op.kind, OpKind::Barrier)));
+    let computes = |op: &Op| {
+        op.kind.is_elementwise()
+            || matches!(op.kind, OpKind::Mma(_) | OpKind::Pack | OpKind::Extract(_) | OpKind::Valid(_))
+    };
+    let moves =
+        |op: &Op| matches!(op.kind, OpKind::Load(_) | OpKind::Store(_) | OpKind::AsyncCopy(_) | OpKind::Await(_));
+    let may_stand =
+        |number: usize, op: &Op| computes(op) || moves(op) && number.is_multiple_of(2) && number + 1 < stretches.len();
+    !stretches.len().is_multiple_of(2)
+        && stretches.iter().enumerate().all(|(number, ops)| ops.iter().all(|op| may_stand(number, op)))
+}
+
 impl<'c> Body<'_, 'c> {
+    /// A barrier for the second half of the waves, or for the first.
+    fn stagger(&self, is_second: bool) -> Result<(), CodegenError> {
+        let emitter = self.emitter;
+        let [waits, after] = emitter.new_blocks(["waits", "after"])?;
+        let is_later = self.target.is_wave_from(emitter, self.lowered.kernel().block[0] / 2)?;
+        let [later, earlier] = if is_second { [waits, after] } else { [after, waits] };
+        emitter.builder.build_conditional_branch(is_later, later, earlier)?;
+        emitter.builder.position_at_end(waits);
+        self.target.barrier(emitter)?;
+        emitter.builder.build_unconditional_branch(after)?;
+        emitter.builder.position_at_end(after);
+        Ok(())
+    }
+
+    pub fn for_loop(&mut self, op: &Op, head: Loop, body: &Block) -> Elements<'c> {
+        let [x, y, z] = self.lowered.kernel().block;
+        let has_halves =
+            self.machine.interleaves_accesses && y * z == 1 && x.is_multiple_of(2 * self.machine.wave_size);
+        if !(head.is_ping_pong
+            && has_halves
+            && body.ops.iter().any(|op| matches!(op.kind, OpKind::Barrier))
+            && has_turns(body))
+        {
+            return self.repeat(op, head.dim, body);
+        }
+        self.stagger(true)?;
+        self.is_multiplying = Some(false);
+        let results = self.repeat(op, head.dim, body)?;
+        self.is_multiplying = None;
+        self.stagger(false).map(|()| results)
+    }
+
     /// How many elements of a value a loop carries in one vector. Taken apart, sums would have to be moved back
     /// into neighbouring registers, and narrow elements would each take one.
     fn run_length(&self, body: &Block, first: Value, next: Value) -> usize {
@@ -75,7 +123,7 @@ impl<'c> Body<'_, 'c> {
     }
 
     /// Every size is at least 1, so the test comes after the body. Only a loop with bounds or a condition needs one before it too.
-    pub fn for_loop(&mut self, op: &Op, dim: Dim, body: &Block) -> Elements<'c> {
+    fn repeat(&mut self, op: &Op, dim: Dim, body: &Block) -> Elements<'c> {
         let (emitter, builder, size) = (self.emitter, &self.emitter.builder, self.lowered.program()[dim].size);
         let ty = self.indices.type_for(Interval::new(0, self.lowered.exprs().range(size).hi));
         let (size, initial, bounds) = (self.indices.get(size, ty)?, &op.operands[..body.parameters.len()], op.bounds());

@@ -75,6 +75,7 @@ pub(crate) fn emit<'c>(
         machine: target.machine(),
         // A caller may have a loop around the call.
         is_in_loop: entry == Entry::Function,
+        is_multiplying: None,
         releasing_barriers: ReleasingBarriers::new(&kernel.body, target.machine().wave_size, entry == Entry::Function),
         region: Region::default(),
         indices: Indices::new(emitter, lowered),

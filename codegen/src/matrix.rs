@@ -3,7 +3,7 @@
 use crate::body::Body;
 use crate::values::Element;
 use crate::{CodegenError, PanelStart};
-use ordinate_ir::{AccessMode, Arithmetic, Mma, Op, Panel, View};
+use ordinate_ir::{AccessMode, Arithmetic, Mma, Op, Panel, Scalar, Value, View};
 use ordinate_transforms::internal::Transfer;
 
 /// How many instructions that read LDS can be made one.
@@ -59,8 +59,8 @@ impl<'c> Body<'_, 'c> {
     pub(crate) fn mma(&self, op: &Op, Mma { instruction, steps }: Mma) -> Result<Vec<Element<'c>>, CodegenError> {
         let emitter = self.emitter;
         let fragments = |operand: usize| -> Result<Vec<Element<'c>>, CodegenError> {
-            let packing = if operand < 2 { instruction.packing() } else { 1 };
-            let (value, size) = (op.operands[operand], instruction.fragments[operand].elements() / packing);
+            let (value, size) = (op.operands[operand], instruction.fragments[operand].elements());
+            let size = if operand < 2 { instruction.carrier(operand, size).1 } else { size };
             let (elements, scalar) = (&self.values[value.index()], self.lowered.kernel().type_of(value).scalar);
             let pack = |fragment: &[Element<'c>]| {
                 if size == 1 { Ok(fragment[0]) } else { emitter.pack(fragment, scalar).map(Into::into) }
@@ -68,6 +68,21 @@ impl<'c> Body<'_, 'c> {
             elements.chunks(size).map(pack).collect()
         };
         let (a, b, mut sums) = (fragments(0)?, fragments(1)?, fragments(2)?);
+        // Each scale is a byte of a word, which four share as they did in LDS.
+        let bytes_of = |value: &Value| {
+            let mut bytes = Vec::new();
+            for own in self.values[value.index()].chunks(4) {
+                let four = Vec::from_iter(own.iter().cycle().take(4).copied());
+                let word = emitter.builder.build_bit_cast(
+                    emitter.pack(&four, Scalar::E8M0)?,
+                    emitter.context.i32_type(),
+                    "",
+                )?;
+                bytes.extend((0..own.len() as u32).map(|byte| (word.into_int_value(), byte)));
+            }
+            Ok(bytes)
+        };
+        let scales = op.operands[3..].iter().map(bytes_of).collect::<Result<Vec<_>, CodegenError>>()?;
         let (columns, scalar) = (b.len() / steps, self.lowered.kernel().type_of(op.results[0]).scalar);
         for step in 0..steps {
             for (row, a) in a.chunks(steps).enumerate() {
@@ -79,7 +94,8 @@ impl<'c> Body<'_, 'c> {
                         1 => emitter.arithmetic(Arithmetic::Fma, scalar, &operands)?,
                         _ if instruction.scales.is_some() => {
                             let scale = |side: usize, own: usize| {
-                                self.values[op.operands[3 + side].index()][own * steps + step]
+                                let place = step * (scales[side].len() / steps) + own;
+                                scales[side][place]
                             };
                             self.target.scaled_mma(emitter, instruction, operands, [scale(0, row), scale(1, column)])?
                         }

@@ -114,19 +114,38 @@ impl<'c> Access<'_, 'c> {
         Ok((result, Some([last, before])))
     }
 
+    /// Where a transfer's descriptor starts, and the lane's offset and the constant one from there.
+    fn described(
+        &self,
+        transfer: &Transfer,
+        shared: Expr,
+        indices: &mut Indices<'_, 'c>,
+    ) -> Result<(PointerValue<'c>, (IntValue<'c>, u32)), CodegenError> {
+        let (emitter, context) = (self.emitter, self.emitter.context);
+        let start = emitter.advance(self.buffer, indices.get(shared, context.i64_type())?)?;
+        let (own, beyond) = (indices.get(transfer.base, context.i32_type())?, emitter.word(Transfer::DESCRIPTOR_BYTES));
+        let own = emitter.builder.build_select(indices.holds(transfer.guard)?, own, beyond, "")?.into_int_value();
+        Ok((start, (own, transfer.offset as u32)))
+    }
+
+    pub fn load_directly(&self, source: &Self, indices: &mut Indices<'_, 'c>) -> Result<(), CodegenError> {
+        for (to, from) in self.transfers.iter().zip(source.transfers) {
+            let (start, offsets) =
+                source.described(from, from.shared.ok_or_else(|| crate::target::lacks("async"))?, indices)?;
+            let place = self.emitter.advance(self.buffer, indices.get(to.base, self.emitter.context.i32_type())?)?;
+            self.target.load_to_lds(self.emitter, start, offsets, (place, to.offset as u32))?;
+        }
+        Ok(())
+    }
+
     pub fn load(&self, count: usize, indices: &mut Indices<'_, 'c>) -> Result<Vec<Element<'c>>, CodegenError> {
         let builder = &self.emitter.builder;
         let mut carried = Vec::new();
         for (transfer, shared) in self.transfers.iter().filter_map(|own| Some((own, own.shared?))) {
-            let (emitter, context) = (self.emitter, self.emitter.context);
-            let start = emitter.advance(self.buffer, indices.get(shared, context.i64_type())?)?;
-            let (own, beyond) =
-                (indices.get(transfer.base, context.i32_type())?, emitter.word(Transfer::DESCRIPTOR_BYTES));
-            let own = builder.build_select(indices.holds(transfer.guard)?, own, beyond, "")?.into_int_value();
-            let offsets = (own, transfer.offset as u32);
+            let (start, offsets) = self.described(transfer, shared, indices)?;
             carried.push((
                 transfer,
-                self.target.load_through_descriptor(emitter, start, offsets, self.carrier(transfer))?,
+                self.target.load_through_descriptor(self.emitter, start, offsets, self.carrier(transfer))?,
             ));
         }
         for (guard, members) in self.by_guard(indices)? {
@@ -178,12 +197,12 @@ impl<'c> Access<'_, 'c> {
 
     pub fn load_matrices(
         &self,
-        is_transposed: bool,
+        mode: AccessMode,
         indices: &mut Indices<'_, 'c>,
     ) -> Result<Vec<Element<'c>>, CodegenError> {
         let mut elements = Vec::new();
         for row in self.transfers {
-            let matrices = self.target.load_matrices(self.emitter, self.address(row, indices)?, is_transposed)?;
+            let matrices = self.target.load_matrices(self.emitter, self.address(row, indices)?, mode, self.scalar)?;
             elements.extend(self.emitter.unpack(matrices, self.scalar, row.elements.len())?);
         }
         Ok(elements)

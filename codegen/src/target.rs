@@ -151,12 +151,14 @@ pub trait Target: Send + Sync {
     }
 
     /// The same for an instruction with scales, which are each an `i8`.
+    ///
+    /// Each scale is a word, and the number of one of its bytes.
     fn scaled_mma<'c>(
         &self,
         _emitter: &Emitter<'_, 'c>,
         instruction: &MatrixInstruction,
         _fragments: [BasicValueEnum<'c>; 3],
-        _scales: [BasicValueEnum<'c>; 2],
+        _scales: [(IntValue<'c>, u32); 2],
     ) -> Result<BasicValueEnum<'c>, CodegenError> {
         Err(lacks(instruction.name))
     }
@@ -218,12 +220,13 @@ pub trait Target: Send + Sync {
         Err(lacks("descriptors"))
     }
 
-    /// Emits a load of four matrices from LDS, as four `i32`, if the machine has those.
+    /// Emits a load from LDS that the lanes share out in this mode, as `i32`s, if the machine has those.
     fn load_matrices<'c>(
         &self,
         _emitter: &Emitter<'_, 'c>,
         _row: PointerValue<'c>,
-        _is_transposed: bool,
+        _mode: ordinate_ir::AccessMode,
+        _scalar: ordinate_ir::Scalar,
     ) -> Result<BasicValueEnum<'c>, CodegenError> {
         Err(lacks("matrices"))
     }
@@ -238,6 +241,33 @@ pub trait Target: Send + Sync {
         _guard: Option<IntValue<'c>>,
     ) -> Result<(), CodegenError> {
         Err(lacks("async"))
+    }
+
+    /// Starts a load of a vector for each lane, as [through a descriptor](Self::load_through_descriptor), into consecutive places of LDS.
+    /// Those start so many bytes after the first lane's address.
+    fn load_to_lds<'c>(
+        &self,
+        _emitter: &Emitter<'_, 'c>,
+        _start: PointerValue<'c>,
+        _offsets: (IntValue<'c>, u32),
+        _place: (PointerValue<'c>, u32),
+    ) -> Result<(), CodegenError> {
+        Err(lacks("async"))
+    }
+
+    /// Waits until at most so many of those are unfinished.
+    fn await_loads(&self, _emitter: &Emitter<'_, '_>, _count: u32) -> Result<(), CodegenError> {
+        Err(lacks("async"))
+    }
+
+    /// Whether the wave starts at this workitem or a later one, as a value that is known to be the same in all its lanes.
+    fn is_wave_from<'c>(&self, _emitter: &Emitter<'_, 'c>, _workitem: u32) -> Result<IntValue<'c>, CodegenError> {
+        Err(lacks("pingpong"))
+    }
+
+    /// Emits the barrier at which a wave starts or ends its turn at multiplying.
+    fn change_turns(&self, emitter: &Emitter<'_, '_>, _starts: bool) -> Result<(), CodegenError> {
+        self.barrier(emitter)
     }
 
     /// Ends the group of copies that stand for one asynchronous store. It may be empty.

@@ -205,9 +205,10 @@ impl Target for Nvptx {
         &self,
         emitter: &Emitter<'_, 'c>,
         row: PointerValue<'c>,
-        is_transposed: bool,
+        mode: ordinate_ir::AccessMode,
+        _scalar: ordinate_ir::Scalar,
     ) -> Result<BasicValueEnum<'c>, CodegenError> {
-        matrix::load(emitter, row, is_transposed)
+        matrix::load(emitter, row, mode == ordinate_ir::AccessMode::TransposedMatrices)
     }
 
     fn start_copy<'c>(

@@ -69,6 +69,12 @@ pub struct Product {
     /// The workgroups of a cluster, such as 2x1, which share the loads of one operand
     #[arg(long, value_name = "MxN")]
     cluster: Option<Numbers<u32>>,
+    /// On gfx950, load straight to LDS
+    #[arg(long = "async")]
+    is_async: bool,
+    /// On CDNA, have two groups of waves take turns at moving data and at multiplying
+    #[arg(long = "pingpong")]
+    is_ping_pong: bool,
     /// The tiles of each operand that LDS holds
     #[arg(long)]
     stages: Option<u32>,
@@ -82,6 +88,7 @@ impl Product {
         let mut gemm = Gemm::new([self.m, self.n, self.k], self.scalar);
         gemm.tile = self.tile.map(|tile| tile.exactly("--tile")).transpose().map_err(Failure::bad_input)?;
         gemm.waves = self.waves.map(|waves| waves.exactly("--waves")).transpose().map_err(Failure::bad_input)?;
+        (gemm.is_async, gemm.is_ping_pong) = (self.is_async, self.is_ping_pong);
         gemm.cluster = self.cluster.map(|sizes| sizes.exactly("--cluster")).transpose().map_err(Failure::bad_input)?;
         (gemm.layout, gemm.stages, gemm.instruction) = (self.layout, self.stages, self.instruction);
         (gemm.batch, gemm.multiple, gemm.alpha, gemm.beta) = (self.batch, self.multiple.get(), self.alpha, self.beta);

@@ -54,6 +54,8 @@ impl Target {
             ),
             (machine.has_async_copies && !own.has_async_copies, "asynchronous copies"),
             (machine.has_matrix_loads && !own.has_matrix_loads, "loads of matrices"),
+            (machine.has_column_loads && !own.has_column_loads, "loads of columns"),
+            (machine.has_direct_loads && !own.has_direct_loads, "loads straight to LDS"),
             (!machine.flushes_f16_factors && own.flushes_f16_factors, "f16 products that keep subnormals"),
         ];
         match lacks.into_iter().find(|lack| lack.0) {

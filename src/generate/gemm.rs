@@ -117,6 +117,10 @@ pub struct Gemm {
     pub split: Option<SumSplit>,
     /// See [`ContractHints::cluster`].
     pub cluster: Option<[u32; 2]>,
+    /// See [`ContractHints::is_async`].
+    pub is_async: bool,
+    /// See [`ContractHints::is_ping_pong`].
+    pub is_ping_pong: bool,
 }
 
 fn least_common_multiple(a: u64, b: u64) -> u64 {
@@ -147,6 +151,8 @@ impl Gemm {
             dies: None,
             split: None,
             cluster: None,
+            is_async: false,
+            is_ping_pong: false,
         }
     }
 
@@ -157,6 +163,7 @@ impl Gemm {
         (hints.group, hints.dies) =
             (self.group.as_ref().map(|group| group.declare(program)), self.dies.map(NonZeroU32::get));
         (hints.split, hints.cluster) = (self.split, self.cluster);
+        (hints.is_async, hints.is_ping_pong) = (self.is_async, self.is_ping_pong);
         hints
     }
 

@@ -187,14 +187,15 @@ pub fn narrow_cases() -> impl Strategy<Value = Case> {
 
 /// Those that gfx950 has instructions with scales for. The hint fails if one is not used.
 fn scaled_cases() -> impl Strategy<Value = Case> {
-    let names = vec!["mfma_scale_32x32x64_f8e4m3", "mfma_scale_32x32x64_f8e5m2", "mfma_scale_32x32x64_f4e2m1"];
-    (cases(), prop::sample::select(names), prop::bool::weighted(0.8)).prop_map(|(mut case, name, has_scales)| {
-        let (gemm, instruction) = (&mut case.gemm, name.parse::<&MatrixInstruction>().unwrap());
+    let all = Vec::from_iter(MatrixInstruction::ALL.iter().filter(|own| own.scales.is_some()));
+    (cases(), prop::sample::select(all), prop::bool::weighted(0.8)).prop_map(|(mut case, instruction, has_scales)| {
+        let gemm = &mut case.gemm;
+        gemm.scalar_b = Some(instruction.second_input);
         (gemm.scalar, gemm.instruction, gemm.scale_block) =
             (instruction.input, Some(instruction), NonZeroU32::new(32 * u32::from(has_scales)));
         (gemm.tile, gemm.waves, gemm.stages, gemm.multiple) = (None, None, gemm.stages.map(|_| 1), 1);
         gemm.activation = gemm.activation.filter(|&own| own != Activation::HardSwish);
-        if instruction.packing() > 1 {
+        if instruction.is_packed(0) || instruction.is_packed(1) {
             gemm.layout = "nt".parse().unwrap();
         }
         case.sizes[3] = (3 * case.sizes[3]).next_multiple_of(32);
@@ -338,6 +339,7 @@ fn every_instruction_of_every_target_is_used_and_right() {
                 (Some(instruction), Some([64, 64, instruction.shape()[2].max(32) as u32]));
             if instruction.scales.is_some() {
                 (case.gemm.layout, case.gemm.scale_block) = ("nt".parse().unwrap(), NonZeroU32::new(32));
+                case.gemm.scalar_b = Some(instruction.second_input);
             }
             case.check(&emulator);
             let expected =

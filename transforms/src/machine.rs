@@ -80,6 +80,10 @@ pub struct Machine {
     pub overlaps_launches: bool,
     /// Whether LDS can be [read as matrices](ordinate_ir::AccessMode::Matrices).
     pub has_matrix_loads: bool,
+    /// Whether LDS can be [read as columns](ordinate_ir::AccessMode::Columns).
+    pub has_column_loads: bool,
+    /// Whether a wave can load a vector for each lane straight into consecutive places of LDS.
+    pub has_direct_loads: bool,
     /// Whether global memory can be loaded through descriptors, whose range check stands in for a guard.
     pub has_buffer_loads: bool,
     /// Whether the back end spreads a loop's accesses among its matrix instructions. One wave on each SIMD then keeps those going.
@@ -133,6 +137,8 @@ impl Machine {
             has_bulk_copies: false,
             overlaps_launches: false,
             has_matrix_loads: false,
+            has_column_loads: false,
+            has_direct_loads: false,
             has_buffer_loads: true,
             interleaves_accesses: true,
         }
@@ -167,14 +173,16 @@ impl Machine {
                 "mfma_32x32x16_bf16",
                 "mfma_32x32x64_f8e4m3",
                 "mfma_32x32x64_f8e5m2",
-                "mfma_scale_32x32x64_f8e4m3",
-                "mfma_scale_32x32x64_f8e5m2",
-                "mfma_scale_32x32x64_f4e2m1",
                 "mfma_16x16x32_f8e4m3",
                 "mfma_16x16x32_f8e5m2",
                 "mfma_16x16x64_i8",
                 "mfma_16x16x32_i8",
-            ]),
+            ])
+            .into_iter()
+            .chain(instructions(&["mfma_scale"]))
+            .collect(),
+            has_column_loads: true,
+            has_direct_loads: true,
             ..Self::gfx942()
         }
     }
@@ -243,6 +251,8 @@ impl Machine {
             has_bulk_copies: false,
             overlaps_launches: false,
             has_matrix_loads: true,
+            has_column_loads: false,
+            has_direct_loads: false,
             has_buffer_loads: false,
             interleaves_accesses: false,
         }

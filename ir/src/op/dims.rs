@@ -63,11 +63,14 @@ pub struct Loop {
     pub stages: Option<u32>,
     /// Whether the pipeline is to fill LDS by asynchronous copies.
     pub is_async: bool,
+    /// Whether the two halves of the waves are to take turns, so that one moves data while the other multiplies. Pipelining sets the
+    /// two apart with barriers, and CDNA then runs one half a barrier behind the other. It changes no result.
+    pub is_ping_pong: bool,
 }
 
 impl From<Dim> for Loop {
     /// The loop over all of a dimension.
     fn from(dim: Dim) -> Self {
-        Self { dim, has_bounds: [false; 2], is_conditional: false, stages: None, is_async: false }
+        Self { dim, has_bounds: [false; 2], is_conditional: false, stages: None, is_async: false, is_ping_pong: false }
     }
 }

@@ -81,6 +81,8 @@ pub struct MatrixInstruction {
     pub name: &'static str,
     /// The type of the factors. The sum has the type of [their products](Scalar::sum_of_products).
     pub input: Scalar,
+    /// That of `b`. Only with scales may it be another.
+    pub second_input: Scalar,
     /// The layouts of `a`, `b` and `c`.
     pub fragments: [Fragment; 3],
     /// Whether it reads `a` and `b` from LDS by itself, and runs in the background. Their fragments then only give it a meaning.
@@ -183,11 +185,19 @@ const FMA: [Fragment; 3] = layouts([[&[], &[]]; 3]);
 
 impl MatrixInstruction {
     const fn new(name: &'static str, input: Scalar, fragments: [Fragment; 3]) -> Self {
-        Self { name, input, fragments, reads_lds: false, scales: None, coarse_bits: None }
+        Self { name, input, second_input: input, fragments, reads_lds: false, scales: None, coarse_bits: None }
     }
 
-    const fn with_scales(self, scales: [Fragment; 2]) -> Self {
-        Self { scales: Some(scales), ..self }
+    const fn with_scales(name: &'static str, input: Scalar, second_input: Scalar) -> Self {
+        const fn fragment(input: Scalar, side: usize) -> Fragment {
+            if matches!(input, Scalar::F8E4M3 | Scalar::F8E5M2) {
+                MFMA_32X32X64[side]
+            } else {
+                MFMA_32X32X64_PACKED[side]
+            }
+        }
+        let fragments = [fragment(input, 0), fragment(second_input, 1), MFMA_32X32X64[2]];
+        Self { second_input, scales: Some(SCALES_32X32X64), ..Self::new(name, input, fragments) }
     }
 
     /// The elements along `k` that share a scale.
@@ -216,9 +226,31 @@ impl MatrixInstruction {
         Self::new("mfma_16x16x16_bf16", Scalar::Bf16, MFMA_16X16X16),
         Self::new("mfma_32x32x64_f8e4m3", Scalar::F8E4M3, MFMA_32X32X64),
         Self::new("mfma_32x32x64_f8e5m2", Scalar::F8E5M2, MFMA_32X32X64),
-        Self::new("mfma_scale_32x32x64_f8e4m3", Scalar::F8E4M3, MFMA_32X32X64).with_scales(SCALES_32X32X64),
-        Self::new("mfma_scale_32x32x64_f8e5m2", Scalar::F8E5M2, MFMA_32X32X64).with_scales(SCALES_32X32X64),
-        Self::new("mfma_scale_32x32x64_f4e2m1", Scalar::F4E2M1, MFMA_32X32X64_PACKED).with_scales(SCALES_32X32X64),
+        Self::with_scales("mfma_scale_32x32x64_f8e4m3", Scalar::F8E4M3, Scalar::F8E4M3),
+        Self::with_scales("mfma_scale_32x32x64_f8e4m3_f8e5m2", Scalar::F8E4M3, Scalar::F8E5M2),
+        Self::with_scales("mfma_scale_32x32x64_f8e4m3_f6e2m3", Scalar::F8E4M3, Scalar::F6E2M3),
+        Self::with_scales("mfma_scale_32x32x64_f8e4m3_f6e3m2", Scalar::F8E4M3, Scalar::F6E3M2),
+        Self::with_scales("mfma_scale_32x32x64_f8e4m3_f4e2m1", Scalar::F8E4M3, Scalar::F4E2M1),
+        Self::with_scales("mfma_scale_32x32x64_f8e5m2_f8e4m3", Scalar::F8E5M2, Scalar::F8E4M3),
+        Self::with_scales("mfma_scale_32x32x64_f8e5m2", Scalar::F8E5M2, Scalar::F8E5M2),
+        Self::with_scales("mfma_scale_32x32x64_f8e5m2_f6e2m3", Scalar::F8E5M2, Scalar::F6E2M3),
+        Self::with_scales("mfma_scale_32x32x64_f8e5m2_f6e3m2", Scalar::F8E5M2, Scalar::F6E3M2),
+        Self::with_scales("mfma_scale_32x32x64_f8e5m2_f4e2m1", Scalar::F8E5M2, Scalar::F4E2M1),
+        Self::with_scales("mfma_scale_32x32x64_f6e2m3_f8e4m3", Scalar::F6E2M3, Scalar::F8E4M3),
+        Self::with_scales("mfma_scale_32x32x64_f6e2m3_f8e5m2", Scalar::F6E2M3, Scalar::F8E5M2),
+        Self::with_scales("mfma_scale_32x32x64_f6e2m3", Scalar::F6E2M3, Scalar::F6E2M3),
+        Self::with_scales("mfma_scale_32x32x64_f6e2m3_f6e3m2", Scalar::F6E2M3, Scalar::F6E3M2),
+        Self::with_scales("mfma_scale_32x32x64_f6e2m3_f4e2m1", Scalar::F6E2M3, Scalar::F4E2M1),
+        Self::with_scales("mfma_scale_32x32x64_f6e3m2_f8e4m3", Scalar::F6E3M2, Scalar::F8E4M3),
+        Self::with_scales("mfma_scale_32x32x64_f6e3m2_f8e5m2", Scalar::F6E3M2, Scalar::F8E5M2),
+        Self::with_scales("mfma_scale_32x32x64_f6e3m2_f6e2m3", Scalar::F6E3M2, Scalar::F6E2M3),
+        Self::with_scales("mfma_scale_32x32x64_f6e3m2", Scalar::F6E3M2, Scalar::F6E3M2),
+        Self::with_scales("mfma_scale_32x32x64_f6e3m2_f4e2m1", Scalar::F6E3M2, Scalar::F4E2M1),
+        Self::with_scales("mfma_scale_32x32x64_f4e2m1_f8e4m3", Scalar::F4E2M1, Scalar::F8E4M3),
+        Self::with_scales("mfma_scale_32x32x64_f4e2m1_f8e5m2", Scalar::F4E2M1, Scalar::F8E5M2),
+        Self::with_scales("mfma_scale_32x32x64_f4e2m1_f6e2m3", Scalar::F4E2M1, Scalar::F6E2M3),
+        Self::with_scales("mfma_scale_32x32x64_f4e2m1_f6e3m2", Scalar::F4E2M1, Scalar::F6E3M2),
+        Self::with_scales("mfma_scale_32x32x64_f4e2m1", Scalar::F4E2M1, Scalar::F4E2M1),
         Self::new("mfma_16x16x32_f8e4m3", Scalar::F8E4M3, MFMA_16X16X32),
         Self::new("mfma_16x16x32_f8e5m2", Scalar::F8E5M2, MFMA_16X16X32),
         Self::new("mfma_16x16x32_f8e4m3fnuz", Scalar::F8E4M3Fnuz, MFMA_16X16X32),
@@ -256,14 +288,20 @@ impl MatrixInstruction {
         1 << self.fragments[2].lanes.len()
     }
 
-    /// The factors in one element of an operand. If there are two, that is a `u8`, with the first in its low bits.
-    pub fn packing(&self) -> usize {
-        if self.input.bits() == 4 { 2 } else { 1 }
+    /// The types of `a` and `b`.
+    pub fn inputs(&self) -> [Scalar; 2] {
+        [self.input, self.second_input]
     }
 
-    /// The type of an operand's elements.
-    pub fn carrier(&self) -> Scalar {
-        if self.packing() > 1 { Scalar::U8 } else { self.input }
+    /// Whether the factors of one side come as `u8`s that hold them end to end, from the low bits.
+    pub fn is_packed(&self, side: usize) -> bool {
+        self.inputs()[side].bits() < 8
+    }
+
+    /// The type and the count of the elements that hold so many factors of one side.
+    pub fn carrier(&self, side: usize, factors: usize) -> (Scalar, usize) {
+        let input = self.inputs()[side];
+        if self.is_packed(side) { (Scalar::U8, factors * input.bits() as usize / 8) } else { (input, factors) }
     }
 
     /// The sizes of `m`, `n` and `k`.
@@ -290,7 +328,7 @@ impl std::str::FromStr for &'static MatrixInstruction {
 /// A block of matrix instructions: `c[i, j] += a[i, s] * b[j, s]` for each `s` in turn.
 ///
 /// Each of those is a whole fragment, and the three operands hold theirs in row-major order. Two more hold the
-/// [scales](MatrixInstruction::scales) of `a` and `b`, if the instruction has any.
+/// [scales](MatrixInstruction::scales) of `a` and `b`, if the instruction has any, with `s` slowest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Mma {
     /// The instruction.
@@ -369,4 +407,8 @@ pub struct ContractHints {
     /// The workgroups of a [cluster](crate::Kernel::cluster) along the rows and the columns. One of the two is 1, and they share the
     /// loads of that side's operand.
     pub cluster: Option<[u32; 2]>,
+    /// See [`Loop::is_async`](crate::Loop::is_async). It is the default on NVIDIA.
+    pub is_async: bool,
+    /// See [`Loop::is_ping_pong`](crate::Loop::is_ping_pong).
+    pub is_ping_pong: bool,
 }

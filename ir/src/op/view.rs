@@ -39,7 +39,10 @@ pub enum AccessMode {
     Matrices,
     /// The same, with each matrix transposed.
     TransposedMatrices,
-    /// A load from a packed input of 4-bit elements. It gives the `u8` in which each lies.
+    /// A load of elements of 8 or 16 bits, 8 bytes at a time. Those of each 16 lanes, end to end, are a matrix with rows of 16
+    /// elements, and lane `c` gets its column `c`.
+    Columns,
+    /// A load from an input of packed elements. It gives the `u8` in which each starts.
     Bytes,
     /// Where each fragment of an [`LdsMma`](crate::OpKind::LdsMma)'s operand starts, in [`Panel`](crate::Panel)s whose rows run along
     /// `k`. All the instruction's lanes name the same element. Its row is a multiple of 8, and its column of the instruction's depth.
@@ -66,11 +69,12 @@ pub enum AccessMode {
 }
 
 impl AccessMode {
-    pub(crate) const KEYWORDS: [(Self, &'static str); 11] = [
+    pub(crate) const KEYWORDS: [(Self, &'static str); 12] = [
         (Self::Scatter, "scatter"),
         (Self::Async, "async"),
         (Self::Matrices, "matrices"),
         (Self::TransposedMatrices, "matrices.transposed"),
+        (Self::Columns, "columns"),
         (Self::Bytes, "bytes"),
         (Self::Panels, "panels"),
         (Self::TransposedPanels, "panels.transposed"),
@@ -95,9 +99,14 @@ impl AccessMode {
         matches!(self, Self::Panels | Self::TransposedPanels | Self::Multicast)
     }
 
-    /// Whether it loads matrices, transposed or not.
+    /// Whether it loads matrices, which lanes then share out.
     pub fn loads_matrices(self) -> bool {
-        matches!(self, Self::Matrices | Self::TransposedMatrices)
+        matches!(self, Self::Matrices | Self::TransposedMatrices | Self::Columns)
+    }
+
+    /// For such a load, the neighbours that each lane names at a time.
+    pub fn row_elements(self, scalar: crate::Scalar) -> usize {
+        if self == Self::Columns { (8 / scalar.bytes()).max(1) } else { 8 }
     }
 }
 

@@ -92,10 +92,10 @@ fn check_width(width: u32, most: usize, what: &str) -> Result<(), String> {
 
 fn mma_type(Mma { instruction, steps }: Mma, operands: &[Type]) -> Result<Type, String> {
     let mut fragments = [0; 2];
-    for ((count, operand), fragment) in fragments.iter_mut().zip(operands).zip(instruction.fragments) {
-        let each = (fragment.elements() / instruction.packing()).saturating_mul(steps);
-        if operand.scalar != instruction.carrier() || !operand.count.is_multiple_of(each) {
-            let (name, input) = (instruction.name, instruction.carrier());
+    for (side, (count, operand)) in fragments.iter_mut().zip(operands).enumerate() {
+        let (input, each) = instruction.carrier(side, instruction.fragments[side].elements());
+        let (name, each) = (instruction.name, each.saturating_mul(steps));
+        if operand.scalar != input || !operand.count.is_multiple_of(each) {
             return Err(format!("{steps} steps of `{name}` take a multiple of {input} x {each}, not {operand}"));
         }
         *count = operand.count / each;

@@ -262,15 +262,17 @@ impl<'a> Workgroup<'a> {
                 if view.mode != AccessMode::Bytes {
                     return self.read(target, view);
                 }
-                let [low, high] =
-                    [0, 1].map(|half| self.read(Target { index: target.index & !1 | half, ..target }, view));
-                Ok(super::element::exact(crate::Scalar::U8, low?[0].bits | high?[0].bits << 4))
+                let bits = self.program.buffer(view.buffer).scalar.bits() as usize;
+                let start = target.index * bits / 8 * 8;
+                let [low, high] = [0, 1].map(|next| self.read(Target { index: start / bits + next, ..target }, view));
+                let both = low?[0].bits | high?[0].bits << bits;
+                Ok(super::element::exact(crate::Scalar::U8, both >> (start % bits) & 0xff))
             };
             let element = target.map(read).transpose()?;
             self.give(op, &slot, element.unwrap_or_default());
         }
         if view.mode.loads_matrices() {
-            self.deal_matrices(op, view.mode == AccessMode::TransposedMatrices);
+            self.deal_matrices(op, view.mode);
         }
         Ok(())
     }
@@ -337,6 +339,7 @@ impl<'a> Workgroup<'a> {
                 | AccessMode::Atomic(_)
                 | AccessMode::Matrices
                 | AccessMode::TransposedMatrices
+                | AccessMode::Columns
                 | AccessMode::Bytes
                 | AccessMode::Bulk
                 | AccessMode::Multicast

@@ -4,7 +4,7 @@ use super::kernel::Workgroup;
 use super::memory::Array;
 use super::products::{Factor, Summation};
 use super::{Outcome, element, elementwise};
-use crate::{Arithmetic, Fragment, MatrixInstruction, Mma, Op, OpKind, Scalar, View};
+use crate::{AccessMode, Arithmetic, Fragment, MatrixInstruction, Mma, Op, OpKind, Scalar, View};
 use rustc_hash::FxHashMap;
 
 /// The fragments of `a` or `b` that one fragment of the result sums over, as one matrix. Each workitem holds `count` elements.
@@ -46,32 +46,41 @@ impl<'a> Workgroup<'a> {
             return self.plain_mma(op, mma, active);
         }
         let factors = [0, 1].map(|side| match mma.instruction.scales {
-            Some(scales) => self.scaled(op, mma.instruction, (side, scales[side])),
+            Some(scales) => self.scaled(op, mma, (side, scales[side])),
             None => self.own.values[op.operands[side].index()].clone(),
         });
         self.add_product(op, mma, &factors, active);
     }
 
     /// One operand's factors, unpacked and times their scales. Those products are exact in `f64`.
-    fn scaled(&self, op: &Op, instruction: &MatrixInstruction, (side, scales): (usize, Fragment)) -> Array {
-        let (fragment, packing) = (instruction.fragments[side], instruction.packing());
-        let count = self.kernel.type_of(op.operands[side]).count * packing;
+    fn scaled(&self, op: &Op, Mma { instruction, steps }: Mma, (side, scales): (usize, Fragment)) -> Array {
+        let (fragment, input) = (instruction.fragments[side], instruction.inputs()[side]);
+        let bits = input.bits() as usize;
+        let count = self.kernel.type_of(op.operands[side]).count * 8 / bits;
         let compute = |kind: OpKind, types: [Scalar; 2], x| elementwise::compute(&kind, types, [x; 3]).unwrap_or(x);
         let widened = |from: Scalar, x| compute(OpKind::Convert(Scalar::F64), [from, Scalar::F64], x);
         let block = |point: [usize; 3]| (point[side], point[2] as u64 / MatrixInstruction::BLOCK);
         let holders = FxHashMap::from_iter(points(scales).map(|(lane, _, point)| (block(point), lane)));
         let mut factors = Array::zeros(Scalar::F64, count * self.kernel.workitems());
         for (workitem, place) in (0..factors.len()).map(|slot| (slot / count, slot % count)) {
-            let mut x = self.held(op.operands[side], workitem, place / packing);
-            if packing > 1 {
-                let shift = element::exact(Scalar::U8, (4 * (place % packing)) as u128);
-                x = elementwise::combine(Arithmetic::Shr, Scalar::U8, x, shift);
-                x = compute(OpKind::Bitcast(instruction.input), [Scalar::U8, instruction.input], x);
+            let byte = |bit: usize| self.held(op.operands[side], workitem, bit / 8);
+            let (first, mut x) = (place * bits, byte(place * bits));
+            if instruction.is_packed(side) {
+                let shifted = |op: Arithmetic, x, by: usize| {
+                    elementwise::combine(op, Scalar::U8, x, element::exact(Scalar::U8, by as u128))
+                };
+                let high = shifted(Arithmetic::Shl, byte(first + bits - 1), 8 - first % 8);
+                x = elementwise::combine(Arithmetic::Or, Scalar::U8, shifted(Arithmetic::Shr, x, first % 8), high);
+                x = compute(OpKind::Bitcast(input), [Scalar::U8, input], x);
             }
             let lane = workitem % instruction.lanes();
             let holder = workitem - lane + holders[&block(fragment.point(lane, place % fragment.elements()))];
-            let scale = widened(Scalar::E8M0, self.held(op.operands[3 + side], holder, place / fragment.elements()));
-            let product = elementwise::combine(Arithmetic::Mul, Scalar::F64, widened(instruction.input, x), scale);
+            let (number, fragments) = (place / fragment.elements(), count / fragment.elements() / steps);
+            let scale = widened(
+                Scalar::E8M0,
+                self.held(op.operands[3 + side], holder, number % steps * fragments + number / steps),
+            );
+            let product = elementwise::combine(Arithmetic::Mul, Scalar::F64, widened(input, x), scale);
             factors.set(workitem * count + place, product);
         }
         factors
@@ -118,14 +127,19 @@ impl<'a> Workgroup<'a> {
     }
 
     /// Turns the rows that a load of matrices has fetched into their fragments.
-    pub(super) fn deal_matrices(&mut self, op: &Op, is_transposed: bool) {
+    pub(super) fn deal_matrices(&mut self, op: &Op, mode: AccessMode) {
         let count = self.kernel.type_of(op.results[0]).count;
         let rows = &self.own.values[op.results[0].index()];
         let element = |slot: usize| {
             let (workitem, place) = (slot / count, slot % count);
+            if mode == AccessMode::Columns {
+                let each = mode.row_elements(rows.scalar);
+                let within = place % each * 16 + workitem % 16;
+                return rows.get((workitem / 16 * 16 + within / each) * count + place / each * each + within % each);
+            }
             let (lane, matrix) = (workitem % 32, place % 8 / 2);
             let (row, column) = (lane / 4, lane % 4 * 2 + place % 2);
-            let (row, column) = if is_transposed { (column, row) } else { (row, column) };
+            let (row, column) = if mode == AccessMode::TransposedMatrices { (column, row) } else { (row, column) };
             rows.get((workitem - lane + 8 * matrix + row) * count + place / 8 * 8 + column)
         };
         self.own.values[op.results[0].index()] = Array::new(rows.scalar, (0..rows.len()).map(element));

@@ -439,6 +439,7 @@ impl KernelParser<'_, '_> {
         }
         head.stages = self.cursor.eat("stages").then(|| self.cursor.natural()).transpose()?;
         head.is_async = self.cursor.eat("async");
+        head.is_ping_pong = self.cursor.eat("pingpong");
         let (mut names, mut initial) = (Vec::new(), Vec::new());
         while self.cursor.eat(if names.is_empty() { "carry" } else { "," }) {
             names.push(self.new_name(&names)?);

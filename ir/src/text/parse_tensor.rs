@@ -65,9 +65,25 @@ pub(super) fn hints(cursor: &mut Cursor<'_>, program: &mut Program) -> Parsed<Co
             hints.workgroups = Some(cursor.natural()?);
         } else if hints.cluster.is_none() && cursor.eat("cluster") {
             hints.cluster = Some(sizes(cursor)?);
-        } else if ["cluster", "tile", "waves", "stages", "instruction", "group", "dies", "split", "workgroups"]
-            .iter()
-            .any(|hint| cursor.at(hint))
+        } else if !hints.is_async && cursor.eat("async") {
+            hints.is_async = true;
+        } else if !hints.is_ping_pong && cursor.eat("pingpong") {
+            hints.is_ping_pong = true;
+        } else if [
+            "async",
+            "pingpong",
+            "cluster",
+            "tile",
+            "waves",
+            "stages",
+            "instruction",
+            "group",
+            "dies",
+            "split",
+            "workgroups",
+        ]
+        .iter()
+        .any(|hint| cursor.at(hint))
         {
             return cursor.expected("each hint at most once");
         } else {

@@ -116,6 +116,8 @@ impl Program {
             hints.tile.map(|tile| format!(" tile ({})", commas(tile))),
             hints.waves.map(|waves| format!(" waves ({})", commas(waves))),
             hints.stages.map(|stages| format!(" stages {stages}")),
+            hints.is_async.then(|| " async".to_owned()),
+            hints.is_ping_pong.then(|| " pingpong".to_owned()),
             hints.instruction.map(|instruction| format!(" instruction {}", instruction.name)),
             hints.group.map(|group| format!(" group {}", self.sizes(&[group]))),
             hints.dies.map(|dies| format!(" dies {dies}")),
@@ -172,6 +174,7 @@ impl Program {
             end.map(|end| format!(" to {}", name(end))),
             head.stages.map(|stages| format!(" stages {stages}")),
             head.is_async.then(|| " async".to_owned()),
+            head.is_ping_pong.then(|| " pingpong".to_owned()),
             (!carried.is_empty()).then(|| format!(" carry {carried}")),
         ];
         parts.into_iter().flatten().collect()

@@ -158,9 +158,9 @@ impl Scope<'_> {
         }
         if let info = self.program.buffer(view.buffer)
             && view.mode == AccessMode::Bytes
-            && !(matches!(op.kind, OpKind::Load(_)) && info.role == BufferRole::Input && info.element_bits() == 4)
+            && !(matches!(op.kind, OpKind::Load(_)) && info.role == BufferRole::Input && info.is_packed())
         {
-            self.findings.report(&op.origin, "`bytes` are loaded from an input of 4-bit elements");
+            self.findings.report(&op.origin, "`bytes` are loaded from an input of 4-bit or 6-bit elements");
         }
         if view.mode == AccessMode::Bulk {
             self.findings.report(&op.origin, "only a `copy` can be `bulk`");
@@ -168,7 +168,18 @@ impl Scope<'_> {
         if view.mode.names_panels() {
             self.findings.report(&op.origin, "only an `mma` and a `bulk` copy name `panels`");
         }
-        if view.mode.loads_matrices() {
+        if view.mode == AccessMode::Columns {
+            self.check_lanes(&op.origin, "columns", 64);
+            let is_fit = |ty: crate::Type| {
+                [8, 16].contains(&ty.scalar.bits()) && (ty.count * ty.scalar.bytes()).is_multiple_of(8)
+            };
+            if !is_lds || !loaded.is_some_and(is_fit) {
+                self.findings.report(
+                    &op.origin,
+                    "`columns` are loaded from LDS, as a multiple of 8 bytes of 8-bit or 16-bit elements",
+                );
+            }
+        } else if view.mode.loads_matrices() {
             self.check_lanes(&op.origin, "matrices", 32);
             if !is_lds || !loaded.is_some_and(|ty| ty.scalar.bits() == 16 && ty.count.is_multiple_of(8)) {
                 self.findings

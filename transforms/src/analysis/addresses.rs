@@ -145,6 +145,21 @@ impl<'p> Addresses<'p> {
         Ok(Strides(steps.map(|(dim, step)| (dim, step.unsigned_abs() as u64)).collect()))
     }
 
+    /// How far the address may move from the origin of the view's path, when `dim` goes from 0 to `index`.
+    pub fn distance(&mut self, view: &View, dim: Dim, index: u64) -> Result<u128, MapError> {
+        let address = self.of(view)?.0.build(&mut self.exprs);
+        let [first, own] = [0, index].map(|index| {
+            let at =
+                |&start: &Dim| (self.variable(start), self.exprs.constant(if start == dim { index.into() } else { 0 }));
+            let point = Vec::from_iter(view.path.from.iter().map(at));
+            self.exprs.substitute(&[address], &point)[0]
+        });
+        let gap = (self.exprs.terms().of(own) - first).expr();
+        let gap = Normalizer::new(&mut self.exprs).normalize(gap);
+        let range = self.exprs.range(gap);
+        Ok(range.lo.unsigned_abs().max(range.hi.unsigned_abs()))
+    }
+
     /// The greatest power of two, up to `widest`, such that runs of that many along `dim` look adjacent, aligned and under
     /// one guard. Only the ends of a run are compared, since lowering decides for itself what is a vector.
     pub fn aligned_run(&mut self, view: &View, dim: Dim, widest: u64) -> Result<u64, MapError> {

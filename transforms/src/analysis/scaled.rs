@@ -65,7 +65,7 @@ impl<'k> ScaledLoads<'k> {
         let info = program.buffer(elements.buffer);
         let is_packed_input = info.is_packed() && info.role == ordinate_ir::BufferRole::Input;
         Ok(program.exprs().facts(program[k].size).divisor.is_multiple_of(MatrixInstruction::BLOCK.into())
-            && (info.scalar.bits() == 8 || is_packed_input && has_runs(elements, 2, 1)?)
+            && (info.scalar.bits() == 8 || is_packed_input && has_runs(elements, info.scalar.byte_group().into(), 1)?)
             && scales.map_or(Ok(true), |view| has_runs(view, MatrixInstruction::BLOCK, 0))?)
     }
 }

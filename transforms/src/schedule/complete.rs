@@ -29,6 +29,7 @@ impl Completion<'_> {
         }
         let head = head.filter(|&head| !self.heads[head].has_bounds[0] && !self.heads[head].is_conditional);
         let (mut tilings, mut stages) = (Vec::new(), head.and_then(|head| self.heads[head].stages));
+        let (mut is_async, mut is_ping_pong) = (false, false);
         for op in &block.ops {
             if let OpKind::For(own, body) = &op.kind {
                 self.heads.push(*own);
@@ -37,14 +38,19 @@ impl Completion<'_> {
                 let tiling = MatrixTiling::in_tile(product, Some(self.workitems), head.is_some(), self.machine)?;
                 self.hints.insert(op.results[0], product.hints_for(&tiling));
                 stages = stages.or(product.hints.stages);
+                (is_async, is_ping_pong) =
+                    (is_async || product.hints.is_async, is_ping_pong || product.hints.is_ping_pong);
                 tilings.push(tiling);
             }
         }
         if let Some(head) = head.filter(|_| !tilings.is_empty()).map(|head| &mut self.heads[head]) {
             let stages = stages.unwrap_or_else(|| MatrixTiling::stages_for(&tilings, self.machine) as u32);
-            (head.stages, head.is_async) = (Some(stages), stages > 1 && tilings.iter().all(|tiling| tiling.is_async));
+            let is_usual = stages > 1 && tilings.iter().all(|tiling| tiling.is_async);
+            let is_direct = stages > 1 && self.machine.has_direct_loads && (is_async || head.is_async);
+            (head.stages, head.is_async) = (Some(stages), is_usual || is_direct);
+            head.is_ping_pong = (is_ping_pong || head.is_ping_pong) && self.machine.interleaves_accesses;
             for tiling in &mut tilings {
-                (tiling.stages, tiling.is_async) = (stages.into(), head.is_async);
+                (tiling.stages, tiling.is_async) = (stages.into(), is_usual);
             }
         }
         self.resident = tilings.iter().map(|tiling| tiling.resident(self.machine)).chain(self.resident).min();

@@ -2,7 +2,7 @@
 
 use super::{PIECE_BLOCK, Product, TileError, greatest_points};
 use crate::Machine;
-use ordinate_ir::{ContractHints, MatrixInstruction, Panel, Program, Scalar, SumSplit, limits};
+use ordinate_ir::{ContractHints, IndexBit, MatrixInstruction, Panel, Program, Scalar, SumSplit, limits};
 
 /// Whether each wave's part of any tile that the hints name holds the instruction.
 pub(super) fn has_room(instruction: &MatrixInstruction, hints: &ContractHints) -> bool {
@@ -64,11 +64,15 @@ pub(crate) struct MatrixTiling {
     pub is_async: bool,
     /// Whether a producer is likely to copy them in bulk.
     pub is_bulk: bool,
+    /// Whether its waves take turns, and so read no fragments ahead.
+    pub is_ping_pong: bool,
     /// Whether fragments come from LDS as matrices.
     pub loads_matrices: bool,
     /// The instructions along `k` that one read of LDS serves.
     pub steps: u64,
     pub element_bytes: u64,
+    /// The most fragments along `m` and `n` whose elements in a lane are neighbours.
+    pub neighbours: [u64; 2],
     /// The most elements that one access moves.
     pub widest_vector: u64,
     /// How many products a kernel has of this shape, and how many distinct operands on each side.
@@ -146,6 +150,9 @@ fn usual_waves(
         // With more sums than 32 for each workitem, its registers overflow.
         return split_among_waves(tile, least, Some((tile[0] * tile[1] / 1024).min(MOST_WAVES)), (0, 0));
     }
+    if is_interleaved(product.instruction, machine) && product.hints.is_ping_pong {
+        return split_among_waves(tile, least, count, (0, MOST_WAVES));
+    }
     if is_interleaved(product.instruction, machine) {
         // Larger tiles read less of LDS for their work.
         let sums = accumulators * tile[0] * tile[1] * product.instruction.input.bytes().div_ceil(4) as u64;
@@ -170,6 +177,24 @@ fn loads_words(product: &Product) -> bool {
 fn can_be_async(product: &Product, machine: &Machine) -> bool {
     let is_copyable = product.operands.iter().all(|operand| operand.is_copyable);
     machine.has_async_copies && is_copyable && product.hints.stages != Some(1)
+}
+
+/// Whole ones, of the wider type.
+fn factors_in_byte(instruction: &MatrixInstruction) -> u64 {
+    (8 / instruction.input.bits().max(instruction.second_input.bits())).max(1).into()
+}
+
+/// Which row of an operand is which row of a fragment is a free choice. Where lanes run along `n`, neighbouring rows go to one lane's
+/// fragments. A lane then stores vectors, a wave whole lines, and the rows that a wave reads together lie far apart in LDS.
+fn neighbours(product: &Product, side: usize, machine: &Machine) -> u64 {
+    match product.instruction.fragments[2].lanes.first() {
+        None => machine.vector_elements(product.scalar.bytes()) as u64,
+        Some(IndexBit::N(0)) if side == 0 && product.operands[0].is_k_contiguous => 8,
+        Some(IndexBit::N(0)) if side == 1 && !product.operands[1].is_read_across => {
+            machine.vector_elements(product.stored_bytes.max(2) as usize) as u64
+        }
+        Some(_) => 1,
+    }
 }
 
 fn usual_stages(is_async: bool) -> u64 {
@@ -200,15 +225,17 @@ impl MatrixTiling {
             stages: product.hints.stages.map_or(usual_stages(is_async) + u64::from(instruction.reads_lds), u64::from),
             is_async,
             is_bulk: is_async && instruction.reads_lds && product.operands.iter().all(|own| own.is_boxed),
+            is_ping_pong: product.hints.is_ping_pong && is_interleaved(instruction, machine),
             loads_matrices,
             steps: if instruction.reads_lds {
                 instruction.coarse_bits.map_or(depth, |_| depth.min(MatrixInstruction::COARSE_TERMS))
                     / instruction.shape()[2] as u64
             } else {
                 // Fewer reads leave more of the loop's time for its loads.
-                widest.max(instruction.packing() as u64).min(depth / least[2] / 2).max(1)
+                widest.max(factors_in_byte(instruction)).min(depth / least[2] / 2).max(1)
             },
             element_bytes,
+            neighbours: [0, 1].map(|side| neighbours(product, side, machine)),
             widest_vector: machine.vector_elements(product.scalar.bytes()) as u64,
             accumulators: 1,
             operands: [1, 1],
@@ -234,13 +261,13 @@ impl MatrixTiling {
     /// The LDS that one stage takes without padding.
     fn stage_bytes(&self) -> u64 {
         let scales = if self.instruction.scales.is_some() { self.tile[2] / MatrixInstruction::BLOCK } else { 0 };
-        (self.operands[0] * self.tile[0] + self.operands[1] * self.tile[1]) * (self.row_bytes() + scales)
+        (0..2).map(|side| self.operands[side] * self.tile[side] * (self.row_bytes(side) + scales)).sum()
     }
 
     /// That of several products together. An operand that they share is there once.
     pub fn shared_stage_bytes<'p>(all: impl Iterator<Item = (&'p Product, &'p Self)>) -> u64 {
         let tiles = all.flat_map(|(product, own)| {
-            [0, 1].map(|side| (product.operands[side].value, own.tile[side] * own.row_bytes()))
+            [0, 1].map(|side| (product.operands[side].value, own.tile[side] * own.row_bytes(side)))
         });
         indexmap::IndexSet::<_>::from_iter(tiles).iter().map(|tile| tile.1).sum()
     }
@@ -250,8 +277,8 @@ impl MatrixTiling {
         u64::from(machine.lds_bytes / resident).saturating_sub(1024)
     }
 
-    fn row_bytes(&self) -> u64 {
-        self.tile[2] * self.element_bytes / self.instruction.packing() as u64
+    fn row_bytes(&self, side: usize) -> u64 {
+        self.element_bytes * self.instruction.carrier(side, self.tile[2] as usize).1 as u64
     }
 
     fn accumulator_registers(&self) -> u64 {
@@ -266,7 +293,12 @@ impl MatrixTiling {
         let fragments = if self.instruction.reads_lds {
             0
         } else {
-            2 * (read(0) + read(1)) * u64::from(self.instruction.input.bits()) / 8
+            (0..2)
+                .map(|side| {
+                    (2 - u64::from(self.is_ping_pong)) * read(side) * u64::from(self.instruction.inputs()[side].bits())
+                        / 8
+                })
+                .sum()
         };
         self.accumulator_registers() + (fragments + staged) / 4 + OTHER_REGISTERS * (1 + 2 * u64::from(self.is_bulk))
     }
@@ -295,7 +327,7 @@ impl MatrixTiling {
             (self.stages * self.stage_bytes(), "bytes of LDS", machine.lds_bytes.into()),
             (self.accumulator_registers(), "registers for each workitem's accumulator", self.register_limit(machine)),
             (
-                rows.max(columns) * depth / self.instruction.packing() as u64 / workitems,
+                rows.max(columns) * depth / factors_in_byte(self.instruction) / workitems,
                 "elements of an operand in each workitem",
                 most_held,
             ),
@@ -338,7 +370,7 @@ impl MatrixTiling {
         let vectors = waves[0] * waves[1] * u64::from(machine.wave_size * machine.vector_bytes) / rows.min(columns);
         let is_narrow = product.instruction.lanes() > 1 && rows.min(columns) == 32;
         let row_bytes = if is_narrow { vectors.max(row_bytes) } else { row_bytes };
-        let elements = row_bytes * product.instruction.packing() as u64 / product.scalar.bytes() as u64;
+        let elements = row_bytes * factors_in_byte(product.instruction) / product.scalar.bytes() as u64;
         let depth = hints.tile.map_or(elements.min(sizes[2]), |tile| tile[2].into());
         let tiling = Self::new(product, [rows, columns, depth], waves, is_async, machine);
         if hints.tile.is_none() || tiling.tile == [rows, columns, depth] {
@@ -411,11 +443,20 @@ impl MatrixTiling {
         }
         let (room, lag) = (u64::from(machine.lds_bytes), u64::from(self.instruction.reads_lds));
         if is_interleaved(self.instruction, machine) {
-            // A second tile waits in registers. So LDS needs one stage, whose addresses are then constants.
-            self.stages = if product.hints.tile.is_some() { (room / self.stage_bytes()).clamp(1, 2) } else { 1 };
+            // A second tile waits in registers. So LDS needs one stage, whose addresses are then constants. But a workgroup that is alone
+            // on its unit needs all of its loop to issue loads in, and a second stage lets its stores to LDS start at once.
+            let hints = product.hints;
+            // Swizzled columns would need many addresses to be computed again for each stage.
+            let is_alone =
+                self.tile[0] * self.tile[1] >= 128 * 256 && product.operands.iter().all(|own| !own.is_read_across);
+            self.stages = if is_alone || hints.tile.is_some() || hints.is_async || hints.is_ping_pong {
+                (room / self.stage_bytes()).clamp(1, 2)
+            } else {
+                1
+            };
             while product.hints.tile.is_none()
                 && loads_words(product)
-                && 2 * sharing * self.stage_bytes() <= BYTES_IN_FLIGHT.min(room)
+                && 2 * sharing * self.stage_bytes() <= BYTES_IN_FLIGHT.min(room / self.stages)
                 && 8 * self.tile[2] <= depth
             {
                 self.tile[2] *= 2;

@@ -27,7 +27,7 @@ mod transpose;
 pub(crate) use complete::complete;
 pub(crate) use cost::{LAUNCH, Stream, Workload, open_ended_time};
 pub(crate) use matrix::MatrixTiling;
-pub(crate) use product::{LEAST_REPACKED, Operand, Product, operands_to_repack};
+pub(crate) use product::{LEAST_REPACKED, Operand, Product, operands_to_repack, scales_to_repack};
 pub(crate) use radices::{is_direct, prime_factors};
 pub(crate) use reduction::{WHOLE_BYTES, WORKGROUPS_FOR_A_UNIT, pieces_of};
 pub(crate) use slices::{MapAnalysis, check_relabels, dfts};

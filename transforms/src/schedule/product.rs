@@ -10,8 +10,7 @@ use crate::analysis::{
 };
 use indexmap::IndexSet;
 use ordinate_ir::{
-    ContractHints, Dim, Domains, IndexBit, Kernel, MapError, MatrixInstruction, Op, OpKind, Panel, Program, Scalar,
-    Value, View,
+    ContractHints, Dim, Domains, Kernel, MapError, MatrixInstruction, Op, OpKind, Panel, Program, Scalar, Value, View,
 };
 
 /// What a run-time size is taken to be, if its range allows.
@@ -33,6 +32,8 @@ pub(crate) struct Operand {
     pub is_copyable: bool,
     /// Whether a bulk copy is likely to be able to fetch its tiles.
     pub is_boxed: bool,
+    /// Whether it lies in LDS as in memory, and is read [as columns](ordinate_ir::AccessMode::Columns).
+    pub is_read_across: bool,
     /// The bytes from one of its rows in memory to the next.
     pub pitch: u64,
     /// The views that an instruction with scales loads by itself: those, and the elements if they are packed.
@@ -46,6 +47,8 @@ pub(crate) struct Product {
     pub operands: [Operand; 2],
     /// Whether those are the contraction's second and first.
     pub is_swapped: bool,
+    /// Whether the result is stored with the contraction's first operand's dimensions fastest.
+    pub are_rows_fastest: bool,
     /// Slowest first.
     pub summed: Vec<Dim>,
     pub scalar: Scalar,
@@ -54,11 +57,6 @@ pub(crate) struct Product {
     pub instruction: &'static MatrixInstruction,
     /// Its sizes are in the instruction's order too.
     pub hints: ContractHints,
-}
-
-/// Whether a store of the instruction's accumulator is better if neighbours in memory differ in `m` than in `n`.
-fn prefers_rows(instruction: &MatrixInstruction) -> bool {
-    instruction.fragments[2].registers.first() == Some(&IndexBit::M(0))
 }
 
 fn strides_of(addresses: &mut Addresses<'_>, view: Option<&View>) -> Result<Strides, MapError> {
@@ -84,11 +82,16 @@ fn with_scales<'k>(
     let [Some(a), Some(b)] = [0, 1].map(|side| ScaledLoads::of(body, definitions, op.operands[side])) else {
         return Ok(None);
     };
+    let types = [a, b].map(|loads| body.type_of(loads.elements.results[0]).scalar);
+    let is_needed = types[0] != types[1] || types[0].bits() < 8 || a.scales.or(b.scales).is_some();
+    // A hint may name the factors in either order.
+    let is_named = |wanted: &MatrixInstruction| {
+        wanted.scales.is_some() && [types, [types[1], types[0]]].contains(&wanted.inputs())
+    };
     let suits = |own: &&MatrixInstruction| {
-        let is_needed = own.packing() > 1 || a.scales.or(b.scales).is_some();
         own.scales.is_some()
-            && [a, b].iter().all(|loads| body.type_of(loads.elements.results[0]).scalar == own.input)
-            && hints.instruction.map_or(is_needed && matrix::has_room(own, hints), |wanted| wanted == *own)
+            && own.inputs() == types
+            && hints.instruction.map_or(is_needed && matrix::has_room(own, hints), is_named)
     };
     let Some(instruction) = machine.matrix_instructions.iter().copied().find(suits) else { return Ok(None) };
     let (program, summed) = (addresses.program, summed_dims(addresses.program, op));
@@ -162,7 +165,7 @@ impl Product {
                 });
             let pitch = within.map_or(0, |[row, _]| strides[side].of(row).wrapping_mul(scalar.bytes() as u64));
             let scales = scaled.and_then(|own| own.1[side].scales?.kind.view()).cloned();
-            let packed = views[side].filter(|_| scaled.is_some_and(|own| own.0.packing() > 1)).cloned();
+            let packed = views[side].filter(|_| scaled.is_some_and(|own| own.0.is_packed(side))).cloned();
             Ok::<_, MapError>(Operand {
                 value,
                 own,
@@ -170,6 +173,7 @@ impl Product {
                 vector,
                 is_copyable,
                 is_boxed,
+                is_read_across: false,
                 pitch,
                 scales,
                 packed,
@@ -190,16 +194,30 @@ impl Product {
         // Only 16-bit panels can be read transposed.
         let fills_panels = [&own[0][..], &own[1], &summed].into_iter().enumerate().all(fills)
             && (scalar.bytes() == 2 || operands.iter().all(|own| own.is_k_contiguous));
-        let instruction =
+        let mut instruction =
             scaled.map_or_else(|| matrix::instruction(scalar, (&hints, fills_panels), machine), |own| Ok(own.0))?;
-        let is_swapped = (stored.least(&own[0]) < stored.least(&own[1])) != prefers_rows(instruction);
+        for own in operands.iter_mut().filter(|_| machine.has_column_loads && instruction.lanes() > 1) {
+            own.is_read_across = !own.is_k_contiguous && scalar.bytes() <= 2 && own.vector * scalar.bytes() as u64 >= 8;
+        }
+        // A lane gets neighbours in the result from the fragments of `b`. Where those cannot be neighbours, it does from the rows of `a`.
+        let are_rows_fastest = stored.least(&own[0]) < stored.least(&own[1]);
+        let is_swapped = are_rows_fastest != operands[usize::from(!are_rows_fastest)].is_read_across;
         if is_swapped {
+            let is_mirror = |own: &&MatrixInstruction| own.inputs() == [instruction.second_input, instruction.input];
+            if instruction.input != instruction.second_input {
+                instruction = machine
+                    .matrix_instructions
+                    .iter()
+                    .copied()
+                    .find(is_mirror)
+                    .ok_or(TileError::NotScaled(instruction.name))?;
+            }
             operands.swap(0, 1);
             hints.tile.iter_mut().for_each(|tile| tile.swap(0, 1));
             hints.waves.iter_mut().chain(&mut hints.cluster).for_each(|pair| pair.swap(0, 1));
         }
         let stored_bytes = first_store(body).map_or(4, |view| program.buffer(view.buffer).scalar.bytes() as u64);
-        Ok(Self { operands, is_swapped, summed, scalar, stored_bytes, instruction, hints })
+        Ok(Self { operands, is_swapped, are_rows_fastest, summed, scalar, stored_bytes, instruction, hints })
     }
 
     /// Reads a contraction of a tile kernel. Its tile is that of its dimensions, rounded up to what the instruction needs.
@@ -237,11 +255,6 @@ impl Product {
     /// The dimensions along the instruction's `m`, `n` and `k`.
     pub fn dims(&self) -> [&[Dim]; 3] {
         [&self.operands[0].own, &self.operands[1].own, &self.summed]
-    }
-
-    /// Whether the result is stored with the first operand's dimensions fastest.
-    pub(super) fn are_rows_fastest(&self) -> bool {
-        self.is_swapped != prefers_rows(self.instruction)
     }
 
     /// A pair that is in the instruction's order, in the contraction's.
@@ -322,11 +335,16 @@ impl Products {
     }
 }
 
+fn products_of(program: &Program, body: &Kernel, machine: &Machine) -> Vec<Product> {
+    let domains = Domains::new(program, body);
+    let domain = store_domains(program, body, &domains).concat();
+    Products::new(program, body, &domains, &domain, machine).map_or(Vec::new(), |own| own.all)
+}
+
 /// The operands of a map's products that are worth copying into aligned rows, each with the dimension that those run along.
 pub(crate) fn operands_to_repack(program: &Program, body: &Kernel, machine: &Machine) -> Vec<(Value, Dim)> {
     let (domains, definitions) = (Domains::new(program, body), Definitions::new(&body.body));
-    let domain = store_domains(program, body, &domains).concat();
-    let products = Products::new(program, body, &domains, &domain, machine).map_or(Vec::new(), |own| own.all);
+    let products = products_of(program, body, machine);
     // Only a load is zero in the padding.
     let is_load =
         |own: &Operand| definitions.of(own.value).is_some_and(|op| op.kind.view().is_some() && op.operands.is_empty());
@@ -348,6 +366,24 @@ pub(crate) fn operands_to_repack(program: &Program, body: &Kernel, machine: &Mac
                 && least.iter().all(|&size| size >= LEAST_REPACKED)
             {
                 found.push((operand.value, if operand.is_k_contiguous { summed } else { own }));
+            }
+        }
+    }
+    found
+}
+
+/// The scales of a map's large products of which a tile would use a few bytes of each line, with the dimensions of their rows and of the sum.
+pub(crate) fn scales_to_repack(program: &Program, body: &Kernel, machine: &Machine) -> Vec<(View, [Dim; 2])> {
+    const LEAST_SIZE: u64 = 4 * LEAST_REPACKED;
+    let mut found = Vec::new();
+    for product in products_of(program, body, machine) {
+        let is_large = product.dims().iter().all(|dims| points_between(program, dims)[0] >= LEAST_SIZE);
+        for operand in product.operands.iter().filter(|_| is_large) {
+            if let (Some(view), &[rows], &[k]) = (&operand.scales, &operand.own[..], &product.summed[..])
+                && view.path.from.iter().all(|dim| [rows, k].contains(dim))
+                && Addresses::new(program).distance(view, rows, 1).is_ok_and(|pitch| pitch >= 64)
+            {
+                found.push((view.clone(), [rows, k]));
             }
         }
     }
@@ -387,6 +423,7 @@ pub(super) fn schedule(
     let persistent = tiling.is_bulk.then(|| machine.compute_units * tiling.resident(machine));
     hints.workgroups = lead.hints.workgroups.or(persistent);
     hints.cluster = Some(lead.unswapped(tiling.cluster.map(|size| size as u32)));
+    (hints.is_async, hints.is_ping_pong) = (lead.hints.is_async, lead.hints.is_ping_pong);
     let bound = match &loops[..] {
         [only] => tiles_to_sum(program, body, (&batch, &only.members), only.extent)?,
         _ => None,

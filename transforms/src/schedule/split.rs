@@ -116,7 +116,8 @@ impl Chooser<'_> {
         let (mut hints, workgroups) = (lead.hints_for(tiling), workgroups as u32);
         (hints.tile, hints.stages, hints.split, hints.workgroups) =
             (Some(tile), Some(tiling.stages as u32), Some(SumSplit::NONE), Some(workgroups));
-        (StreamPlan { dims, tile, workgroups, hints, are_rows_fastest: lead.are_rows_fastest(), rows }, cycles)
+        (hints.is_async, hints.is_ping_pong) = (lead.hints.is_async, lead.hints.is_ping_pong);
+        (StreamPlan { dims, tile, workgroups, hints, are_rows_fastest: lead.are_rows_fastest, rows }, cycles)
     }
 }
 

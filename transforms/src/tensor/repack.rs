@@ -2,12 +2,14 @@
 //!
 //! A row of 4,095 halves can only be loaded two bytes at a time, and a product loads it for each tile of the other side. One copy into
 //! rows of 4,096 costs less. The product then runs over the padding too, which is zero in the operands and is not stored.
+//!
+//! Block scales are copied too, so that those of one tile lie together.
 
 use crate::Machine;
 use crate::analysis::{Addresses, DimSubstitution};
-use crate::schedule::operands_to_repack;
+use crate::schedule::{operands_to_repack, scales_to_repack};
 use indexmap::IndexMap;
-use ordinate_ir::{Dim, Domains, MapError, Op, Program, Strategy, TensorMap};
+use ordinate_ir::{Dim, Domains, MapError, MatrixInstruction, Op, Program, Strategy, TensorMap, View};
 use rustc_hash::FxHashMap;
 
 /// Rows are padded to a multiple of this many elements.
@@ -15,8 +17,49 @@ const ROW: u64 = 64;
 
 /// Appends the copies, and returns the map that reads them.
 pub(super) fn repacked(program: &mut Program, map: TensorMap, machine: &Machine) -> Result<TensorMap, MapError> {
+    if program.strategy() == Strategy::MinBuffer {
+        return Ok(map);
+    }
+    let map = with_gathered_scales(program, map, machine)?;
+    with_aligned_rows(program, map, machine)
+}
+
+fn with_gathered_scales(program: &mut Program, map: TensorMap, machine: &Machine) -> Result<TensorMap, MapError> {
+    let (mut copies, mut moves) = (FxHashMap::<View, View>::default(), Vec::new());
+    for (view, [rows, k]) in scales_to_repack(program, map.body(), machine) {
+        let (depth, [row, point]) = (program[k].size, [rows, k].map(|dim| program.index(dim)));
+        let [count, block] =
+            [depth, point].map(|own| (program.exprs_mut().terms().of(own) / MatrixInstruction::BLOCK).expr());
+        let (blocks, first, info) =
+            (program.dim("block", count), program.dim_like(k), program.buffer(view.buffer).clone());
+        program.join([blocks], first, [MatrixInstruction::BLOCK], 0);
+        let shape = [count, program[rows].size];
+        let temp = program.temp(&format!("{}.gathered", info.name), info.scalar, shape);
+        let at_firsts =
+            DimSubstitution { dims: [(k, first)].into_iter().collect(), starts: vec![blocks], ..Default::default() };
+        moves.push((info.name, at_firsts.view(program, &view)?, program.separate_view(temp, [blocks, rows])));
+        copies.insert(view, program.indexed(temp, &[rows, k], &[block, row], false));
+    }
+    if moves.is_empty() {
+        return Ok(map);
+    }
+    for (name, from, to) in moves {
+        program.tensor_map(&format!("{name}.gathered"), |builder| {
+            let scales = builder.load(from);
+            builder.store(to, scales);
+        });
+    }
+    program.build_map(map.name(), |builder| {
+        DimSubstitution::default().place_all(builder, &map, |builder, op, _| {
+            let copy = op.kind.view().and_then(|view| copies.get(view)).filter(|_| !op.results.is_empty());
+            Ok(copy.map(|copy| Some(builder.load(copy.clone()))))
+        })
+    })
+}
+
+fn with_aligned_rows(program: &mut Program, map: TensorMap, machine: &Machine) -> Result<TensorMap, MapError> {
     let operands = operands_to_repack(program, map.body(), machine);
-    if operands.is_empty() || program.strategy() == Strategy::MinBuffer {
+    if operands.is_empty() {
         return Ok(map);
     }
     // For each dimension that is padded, the longer one and what it leads to.

@@ -307,7 +307,9 @@ impl Cutter<'_> {
         outer: &Scope,
     ) -> Result<Vec<Value>, MapError> {
         let (place, (mut head, mut scope)) = (self.loops[axis].place, self.open(builder, axis, outer));
-        head.stages = self.schedule.hints.stages;
+        let hints = self.schedule.hints;
+        (head.stages, head.is_async, head.is_ping_pong) =
+            (hints.stages, hints.is_async && hints.stages > Some(1), hints.is_ping_pong);
         let outer_position = builder.program_mut().origin_mut().position;
         let combining = |op: &Op| if let OpKind::ReduceOver(combine, _) = op.kind { Some(combine) } else { None };
         let scalars: Vec<Scalar> = ops.iter().map(|op| self.scalar_of(op)).collect();

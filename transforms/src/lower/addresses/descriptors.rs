@@ -7,8 +7,9 @@
 //! The shared part has 64 bits, so a buffer may have any size. Only a lane's own part must be small.
 
 use super::{Input, LoweredKernel, Transfer};
+use crate::Machine;
 use crate::simplify::Normalizer;
-use ordinate_ir::{BinaryOp, Buffer, BufferRole, Expr, Exprs, Node, OpKind, Stage};
+use ordinate_ir::{AccessMode, Axis, BinaryOp, Buffer, BufferRole, Expr, Exprs, Interval, Node, Op, OpKind, Stage};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// The bound on a lane's own part, and on a constant offset. Their sum is below [`Transfer::DESCRIPTOR_BYTES`].
@@ -81,5 +82,54 @@ impl LoweredKernel<'_> {
                 (transfer.base, transfer.offset) = ((terms.of(own) - least).expr(), kept as i64);
             }
         }
+    }
+
+    /// A wave loads straight to LDS through a descriptor, and names only the place of its first lane's vector.
+    pub(super) fn find_direct_copies(&mut self, machine: &Machine, normalizer: &mut Normalizer<'_>) {
+        let (Some(id), size) = (self.variable_of(Input::Workitem(Axis::X)), machine.wave_size) else { return };
+        let (kernel, waves) = (self.kernel, self.kernel.block[0] / size);
+        if kernel.workitems() != (waves * size) as usize {
+            return;
+        }
+        let [wave, lane] = [("wave id", waves), ("lane id", size)]
+            .map(|(name, count)| normalizer.exprs.variable(name, Interval::new(0, i128::from(count) - 1)));
+        for op in kernel.body.all_ops() {
+            let OpKind::AsyncCopy(views) = &op.kind else { continue };
+            let ([from, to], bytes) = (
+                views.each_ref().map(|view| self.transfers(op, view)),
+                self.program.buffer(views[1].buffer).scalar.bytes(),
+            );
+            let is_direct = |(from, to): (&Transfer, &Transfer)| {
+                let first = normalizer.exprs.terms().of(wave) * size;
+                let [first, own] = [first.expr(), (first + lane).expr()]
+                    .map(|at| normalizer.exprs.substitute(&[to.base], &[(id, at)])[0]);
+                let terms = normalizer.exprs.terms();
+                let gap = (terms.of(own) - first - terms.of(lane) * machine.vector_bytes).expr();
+                let gap = normalizer.normalize(gap);
+                from.shared.is_some()
+                    && from.elements == to.elements
+                    && to.elements.len() * bytes == machine.vector_bytes as usize
+                    && [gap, to.guard].map(|expr| normalizer.exprs.value(expr)) == [Some(0), Some(1)]
+            };
+            if from.len() == to.len() && self.fields(op, &views[0]).is_none() && from.iter().zip(to).all(is_direct) {
+                self.direct_copies.push(op);
+            }
+        }
+    }
+
+    /// Whether an asynchronous copy is made of loads straight to LDS.
+    pub fn is_direct(&self, op: &Op) -> bool {
+        self.direct_copies.iter().any(|&own| std::ptr::eq(own, op))
+    }
+
+    /// How many of those loads any one copy has at least, if there are any.
+    pub fn least_direct_loads(&self) -> Option<u32> {
+        let loads = |op: &Op| match &op.kind {
+            OpKind::AsyncCopy(views) => {
+                Some(if self.is_direct(op) { self.transfers(op, &views[1]).len() as u32 } else { 0 })
+            }
+            other => other.view().filter(|view| view.mode == AccessMode::Async).map(|_| 0),
+        };
+        self.kernel.body.all_ops().filter_map(loads).min().filter(|_| !self.direct_copies.is_empty())
     }
 }

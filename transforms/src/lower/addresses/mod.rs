@@ -102,6 +102,8 @@ impl Transfer {
 pub struct LoweredKernel<'p> {
     program: &'p Program,
     kernel: &'p Kernel,
+    /// The asynchronous copies that are loads straight to LDS.
+    direct_copies: Vec<&'p Op>,
     symbol: String,
     exprs: Exprs,
     inputs: IndexMap<Input, Expr>,
@@ -194,6 +196,7 @@ impl<'p> LoweredKernel<'p> {
         most_arguments: usize,
     ) -> Result<Self, Diagnostic> {
         let mut lowered = Self {
+            direct_copies: Vec::new(),
             program,
             kernel,
             symbol,
@@ -237,6 +240,11 @@ impl<'p> LoweredKernel<'p> {
                 OpKind::Mma(Mma { instruction, .. }) if instruction.reads_lds => {
                     return Err(fail(format!("`{}` takes `panels` of LDS, and no values", instruction.name)));
                 }
+                OpKind::Load(ref view) if view.mode == AccessMode::Columns => {
+                    if !machine.has_column_loads {
+                        return Err(fail("the target cannot load `columns`".to_owned()));
+                    }
+                }
                 OpKind::Load(ref view) if view.mode.loads_matrices() && !machine.has_matrix_loads => {
                     return Err(fail("the target cannot load `matrices`".to_owned()));
                 }
@@ -250,6 +258,9 @@ impl<'p> LoweredKernel<'p> {
         }
         if machine.has_buffer_loads {
             lowered.use_descriptors(&invariant_buffers(program, step), &mut normalizer);
+        }
+        if machine.has_direct_loads {
+            lowered.find_direct_copies(machine, &mut normalizer);
         }
         lowered.lower_shuffles(normalizer.exprs)?;
         let mut roots = lowered.simplify(simplifier, &mut normalizer);
@@ -333,14 +344,18 @@ impl<'p> LoweredKernel<'p> {
                     self.fields.insert(key.clone(), fields);
                 }
             }
+            let row = view.mode.row_elements(self.program.buffer(view.buffer).scalar);
+            let widest = if view.mode.loads_matrices() { widest.min(row) } else { widest };
             let transfers = vectorize::transfers(&elements, bytes, widest, normalizer);
             let is_row = |(transfer, first): (&Transfer, usize)| {
-                transfer.elements.iter().copied().eq(first..first + 8)
+                transfer.elements.iter().copied().eq(first..first + row)
                     && normalizer.exprs.value(transfer.guard) == Some(1)
             };
-            let rows = transfers.iter().zip((0..).step_by(8)).take_while(|&row| is_row(row)).count();
-            if view.mode.loads_matrices() && rows * 8 != elements.len() {
-                return Err("each row of `matrices` must be eight adjacent, aligned and valid elements".to_owned());
+            let rows = transfers.iter().zip((0..).step_by(row)).take_while(|&own| is_row(own)).count();
+            if view.mode.loads_matrices() && rows * row != elements.len() {
+                return Err(format!(
+                    "each row of `matrices` or `columns` must be {row} adjacent, aligned and valid elements"
+                ));
             }
             let is_valid = |element: &Element| normalizer.exprs.value(element.valid) == Some(1);
             if view.mode.names_panels() && !elements.iter().all(is_valid) {

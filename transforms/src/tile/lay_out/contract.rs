@@ -4,12 +4,12 @@
 //! few steps of `k` at a time. In a loop, `pipeline-loops` then moves the first half of that into earlier iterations.
 
 use super::fragments::{self, K, READ};
-use super::grouped::{self, Loaded};
+use super::grouped::{self, Group, Loaded};
 use super::layouts::{LayoutId, Layouts, shape};
 use crate::schedule::{MatrixTiling, Product};
 use ordinate_ir::{
-    AccessMode, Deal, Dim, Fragment, Holders, KernelBuilder, Layout, LayoutAxis, MapError, MatrixInstruction, Means,
-    Mma, Program, Scalar, Value,
+    AccessMode, Deal, Dim, Fragment, Holders, KernelBuilder, Layout, LayoutAxis, MapError, Means, Mma, Program, Scalar,
+    Value,
 };
 
 pub(super) struct Contraction {
@@ -93,17 +93,17 @@ impl Contraction {
         })
     }
 
-    /// The fragments of a tile for one `read` of LDS. The tile has an element for each `group` along `k`.
+    /// The fragments of a tile for one `read` of LDS. Along `k`, the tile has the elements that hold each `group`.
     fn read(
         &self,
         builder: &mut KernelBuilder<'_>,
         layouts: &mut Layouts<'_>,
-        (loaded, group): (&Loaded, u64),
+        (loaded, group): (&Loaded, Group),
         (side, fragment): (usize, Fragment),
         read: u64,
     ) -> Result<Value, MapError> {
         let (tiling, program, [own, summed]) = (&self.tiling, builder.program_mut(), &loaded.dims);
-        let axes = [(side, tiling.tile[side], &own[..]), (K, tiling.tile[K] / group, &summed[..])];
+        let axes = [(side, tiling.tile[side], &own[..]), (K, group.held_of(tiling.tile[K]), &summed[..])];
         let target = on_dims(program, &fragments::in_groups(tiling, (side, fragment), group), axes);
         let mut dims = loaded.dims.concat();
         dims.sort_unstable();
@@ -126,24 +126,24 @@ impl Contraction {
         mut sum: Value,
     ) -> Result<Value, MapError> {
         let (tiling, summed, instruction) = (&self.tiling, &self.product.summed, self.tiling.instruction);
-        let (packing, block) = (instruction.packing() as u64, MatrixInstruction::BLOCK);
+        let (packing, block) = ([0, 1].map(|side| Group::of_factors(instruction, side)), Group::SCALE);
         let (mut factors, mut scales) = (Vec::new(), Vec::new());
         for (side, operand) in self.product.operands.iter().enumerate() {
-            let mut load = |view: &_, group: u64| {
+            let mut load = |view: &_, group: Group| {
                 grouped::load(builder, layouts, view, (&operand.own, summed[0]), (group, tiling.widest_vector))
             };
             let dims = [operand.own.clone(), summed.clone()];
             factors.extend(operands[side].map(|value| Loaded { value, layout: self.inputs[side], dims }));
             if let Some(mut view) = operand.packed.clone() {
                 view.mode = AccessMode::Bytes;
-                factors.push(load(&view, packing)?);
+                factors.push(load(&view, packing[side])?);
             }
             scales.push(operand.scales.as_ref().map(|view| load(view, block)).transpose()?);
         }
         let mma = Mma { instruction, steps: tiling.steps as usize };
         for read in 0..tiling.tile[K] / tiling.read_depth() {
             let [a, b] = [0, 1].map(|side| {
-                self.read(builder, layouts, (&factors[side], packing), (side, instruction.fragments[side]), read)
+                self.read(builder, layouts, (&factors[side], packing[side]), (side, instruction.fragments[side]), read)
             });
             let Some(fragments) = instruction.scales else {
                 let [a, b] = [a?, b?].map(|fragment| builder.converted(instruction.input, fragment));

@@ -3,6 +3,7 @@
 //! They are over the abstract axes `M`, `N` and `K`. Each is built from what the bits of a workitem's id and of a register's
 //! number stand for, lowest first.
 
+use super::grouped::Group;
 use crate::schedule::{MatrixTiling, Operand};
 use ordinate_ir::LayoutAxis::{Abstract, Register, Workitem};
 use ordinate_ir::{Digit, Fragment, IndexBit, Layout, LayoutAxis};
@@ -41,10 +42,25 @@ fn outer_bits(tiling: &MatrixTiling, axis: usize) -> [Bits; 3] {
         let unit = |digit: Option<Digit>| digit.map(|own| own.axis.digit(own.stride * first, own.size));
         digits(axis, 1, count).into_iter().map(unit).collect()
     };
-    // Where a lane is a unit of its own, it takes neighbours, which one access moves.
-    let neighbours = if tiling.instruction.lanes() == 1 { tiling.fragments(axis).min(tiling.widest_vector) } else { 1 };
+    // Lanes that are units of their own come above the neighbours. So do an instruction's, in `spread`.
+    let neighbours = tiling.fragments(axis).min(tiling.neighbours[axis]);
     let (near, units) = (take(neighbours), take(tiling.units[axis]));
     [[near, take(tiling.fragments(axis) / neighbours)].concat(), units, take(tiling.waves[axis])]
+}
+
+/// Moves the bits that number neighbouring fragments below the instruction's own.
+fn spread(tiling: &MatrixTiling, bits: Bits) -> Bits {
+    let moved = |bit: Digit| {
+        let Abstract(axis @ ..K) = bit.axis else { return bit };
+        let (own, neighbours) =
+            (tiling.instruction.shape()[axis] as u64, tiling.fragments(axis).min(tiling.neighbours[axis]));
+        match bit.stride {
+            stride if stride < own => bit.axis.digit(stride * neighbours, bit.size),
+            stride if stride < own * neighbours => bit.axis.digit(stride / own, bit.size),
+            _ => bit,
+        }
+    };
+    bits.into_iter().map(|bit| bit.map(moved)).collect()
 }
 
 /// The bits of a workitem's id above the instruction's lanes. Neighbouring units differ in `n` and `m` by
@@ -60,21 +76,21 @@ pub(super) fn accumulator(tiling: &MatrixTiling) -> Layout {
     let [[rows, ..], [columns, ..]] = [0, 1].map(|axis| outer_bits(tiling, axis));
     let workitem: Bits = own_bits(fragment.lanes).chain(unit_bits(tiling)).collect();
     Layout::from_digits([
-        (Workitem, workitem),
-        (Register, own_bits(fragment.registers).chain(columns).chain(rows).collect()),
+        (Workitem, spread(tiling, workitem)),
+        (Register, spread(tiling, own_bits(fragment.registers).chain(columns).chain(rows).collect())),
     ])
 }
 
 /// The fragments of one operand, for each [`READ`].
 pub(super) fn operand(tiling: &MatrixTiling, side: usize) -> Layout {
-    in_groups(tiling, (side, tiling.instruction.fragments[side]), 1)
+    in_groups(tiling, (side, tiling.instruction.fragments[side]), Group::ONE)
 }
 
-/// The same for a `fragment` of which only one element is held for each `group` along `k`. That axis then counts the groups.
+/// The same for a `fragment` of which only some elements are held for each `group` along `k`. That axis then counts those.
 ///
 /// A sum may be taken in any order, if both operands agree on it. So unless the hardware reads matrices or blocks have scales, the bits of `k`
 /// are renumbered to make a lane's elements neighbours.
-pub(super) fn in_groups(tiling: &MatrixTiling, (side, fragment): (usize, Fragment), group: u64) -> Layout {
+pub(super) fn in_groups(tiling: &MatrixTiling, (side, fragment): (usize, Fragment), group: Group) -> Layout {
     let (first, keeps_order) = (
         tiling.instruction.fragments[0],
         tiling.loads_matrices || tiling.instruction.reads_lds || tiling.instruction.scales.is_some(),
@@ -89,15 +105,21 @@ pub(super) fn in_groups(tiling: &MatrixTiling, (side, fragment): (usize, Fragmen
     let units = unit_bits(tiling).into_iter().map(|bit| bit.filter(|_| is_along(&bit, side)));
     let [fragments, ..] = outer_bits(tiling, side);
     let grouped = |bit: Option<Digit>| match bit {
-        Some(own) if is_along(&bit, K) => (own.stride >= group).then(|| Some(own.axis.digit(own.stride / group, 2))),
+        Some(own) if is_along(&bit, K) => match own.stride {
+            stride if stride >= group.points => Some(Some(own.axis.digit(group.held_of(stride), 2))),
+            1 if group.held > 1 => Some(Some(own.axis.digit(1, group.held))),
+            _ => None,
+        },
         _ => Some(bit),
     };
+    let steps: Bits = own_bits(fragment.registers).chain(steps).map(renumbered).collect();
+    let registers = if group == Group::SCALE { [fragments, steps] } else { [steps, fragments] };
     let all: [(LayoutAxis, Bits); 3] = [
         (Workitem, own_bits(fragment.lanes).map(renumbered).chain(units).collect()),
-        (Register, own_bits(fragment.registers).chain(steps).map(renumbered).chain(fragments).collect()),
+        (Register, registers.concat()),
         (READ, bits(K, tiling.read_depth().ilog2()..tiling.tile[K].ilog2())),
     ];
-    Layout::from_digits(all.map(|(axis, bits)| (axis, bits.into_iter().filter_map(grouped))))
+    Layout::from_digits(all.map(|(axis, bits)| (axis, spread(tiling, bits).into_iter().filter_map(grouped))))
 }
 
 /// How a tile of one operand is fetched from memory.
@@ -105,6 +127,7 @@ pub(super) fn fetch(tiling: &MatrixTiling, side: usize, own: &Operand) -> Layout
     let axes = if own.is_k_contiguous { [K, side] } else { [side, K] };
     // The axis that LDS will run along. `cp.async` transposes only element by element, which pays for FMAs, whose reads are many.
     let loads_matrices = tiling.instruction.reads_lds && tiling.element_bytes == 2
+        || own.is_read_across
         || tiling.loads_matrices && operand(tiling, side).registers() >= 8;
     let lds_axis = match (tiling.instruction.lanes(), tiling.is_async) {
         (1, is_async) if !is_async || tiling.element_bytes >= 4 => side,

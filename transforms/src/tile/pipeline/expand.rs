@@ -37,6 +37,12 @@ struct Pipeline<'l> {
     products: Vec<(&'l Op, [(PanelOperand, usize); 2])>,
     /// 1 if those go on while the next iteration starts. They then hold a stage for that much longer.
     lag: u64,
+    /// Whether barriers set each run's accesses apart from its arithmetic.
+    is_ping_pong: bool,
+    /// Where a back end spreads accesses over the loop, it needs them to start early. So many tiles are written before the last run
+    /// is read, and copies refill a stage as soon as a barrier has freed it.
+    written_early: usize,
+    copies_at_once: bool,
 }
 
 /// The values of a body that an earlier iteration could compute: they come only from memory that the kernel never writes.
@@ -93,13 +99,14 @@ impl<'l> Pipeline<'l> {
             (name, builder.type_of(value).scalar)
         };
         let mut staged = Vec::new();
-        for (group, size) in groups.iter().zip(sizes) {
+        for (group, &size) in groups.iter().zip(&sizes) {
             let (value, exchanges) = (group[0].0.operands[0], Vec::from_iter(group.iter().map(|own| own.1)));
             // Padding may take only the LDS that no further workgroup could use.
             let ((name, scalar), budget) = (describe(builder, value), all / (all / dense).min(4) * size / dense);
             let ring =
                 Ring::new(builder, &exchanges, (&name, scalar), (stages, budget, copied(value).is_some()), machine)?;
-            staged.push(Staged { value, exchange: exchanges[0].clone(), ring, copied: copied(value) });
+            let copied = copied(value).filter(|_| ring.is_written_in_order || !machine.has_direct_loads);
+            staged.push(Staged { value, exchange: exchanges[0].clone(), ring, copied });
         }
         let mut firsts: Vec<PanelOperand> = Vec::new();
         let mut number = |operand: PanelOperand| {
@@ -129,7 +136,7 @@ impl<'l> Pipeline<'l> {
         };
         let later: Vec<_> =
             body.ops.iter().filter(|op| !op.results.first().is_some_and(|own| early.contains(own))).map(read).collect();
-        let reads = later
+        let reads: Vec<_> = later
             .split(Option::is_none)
             .filter(|run| !run.is_empty())
             .map(|run| run.iter().flatten().copied().collect())
@@ -145,7 +152,25 @@ impl<'l> Pipeline<'l> {
             .filter(|op| is_load(op))
             .map(|op| op.results[0])
             .collect();
-        Ok(Self { counter: head.dim, stages, body, definitions, staged, reads, prefetched, products, lag })
+        let is_ping_pong = head.is_ping_pong && !groups.is_empty();
+        let is_spread = machine.interleaves_accesses && stages > 1;
+        let is_half = |&count: &usize| 2 * stages * sizes[..count].iter().sum::<u64>() <= dense;
+        let written_early = (1..sizes.len()).take_while(|count| is_spread && reads.len() > 1 && is_half(count)).count();
+        let copies_at_once = is_spread && !is_ping_pong;
+        Ok(Self {
+            counter: head.dim,
+            stages,
+            body,
+            definitions,
+            staged,
+            reads,
+            prefetched,
+            products,
+            lag,
+            is_ping_pong,
+            written_early,
+            copies_at_once,
+        })
     }
 
     /// `path` in another iteration. Past the last it is the last one's again, which needs no guard.
@@ -205,6 +230,24 @@ impl<'l> Pipeline<'l> {
         Ok(())
     }
 
+    /// Writes some of an iteration's tiles, unless they are copied.
+    fn write(
+        &self,
+        builder: &mut KernelBuilder<'_>,
+        tiles: &[Staged<'_>],
+        at: Iteration,
+        fetched: &[Value],
+    ) -> Result<(), MapError> {
+        let computed = Vec::from_iter(tiles.iter().filter(|own| own.copied.is_none()));
+        let known = self.prefetched.iter().copied().zip(fetched.iter().copied()).collect();
+        let values = self.replay(builder, &Vec::from_iter(computed.iter().map(|own| own.value)), at, known)?;
+        for (own, value) in computed.into_iter().zip(values) {
+            let view = own.ring.written(builder.program_mut(), &own.exchange, at);
+            builder.store(view, value);
+        }
+        Ok(())
+    }
+
     /// Makes an iteration's tiles ready in LDS, from its `fetched` loads. Returns those of the next iteration.
     fn publish(
         &self,
@@ -212,20 +255,19 @@ impl<'l> Pipeline<'l> {
         at: Iteration,
         fetched: &[Value],
     ) -> Result<Vec<Value>, MapError> {
-        let computed: Vec<&Staged<'_>> = self.staged.iter().filter(|own| own.copied.is_none()).collect();
-        let known = self.prefetched.iter().copied().zip(fetched.iter().copied()).collect();
-        let tiles = self.replay(builder, &Vec::from_iter(computed.iter().map(|own| own.value)), at, known)?;
-        if self.copies() > 0 {
-            builder.op(OpKind::Await((self.copies() * (self.distance() - 1)) as u32), &[]);
-        } else if self.stages == 1 && at.counter.is_some() {
+        if self.stages == 1 && at.counter.is_some() && !self.is_ping_pong {
             builder.barrier();
         }
-        for (own, tile) in computed.into_iter().zip(tiles) {
-            let view = own.ring.written(builder.program_mut(), &own.exchange, at);
-            builder.store(view, tile);
+        self.write(builder, &self.staged[at.counter.map_or(0, |_| self.written_early)..], at, fetched)?;
+        if self.copies() > 0 {
+            builder.op(OpKind::Await((self.copies() * (self.distance() - 1)) as u32), &[]);
         }
+        let early = self.is_ping_pong.then(|| self.fetch(builder, at.plus(1)));
         builder.barrier();
-        self.fetch(builder, at.plus(1))
+        if self.copies_at_once {
+            self.copy(builder, at.plus(self.distance()))?;
+        }
+        early.unwrap_or_else(|| self.fetch(builder, at.plus(1)))
     }
 
     fn read(&self, builder: &mut KernelBuilder<'_>, run: usize, at: Iteration) -> Result<Vec<Value>, MapError> {
@@ -251,7 +293,7 @@ impl<'l> Pipeline<'l> {
             builder.try_for_range(fill, [None; 2], &[], |builder, _| self.copy(builder, at).map(|()| Vec::new()))?;
         }
         let fetched = self.publish(builder, Iteration::FIRST, &fetched)?;
-        Ok([self.read(builder, 0, Iteration::FIRST)?, fetched])
+        Ok([if self.is_ping_pong { Vec::new() } else { self.read(builder, 0, Iteration::FIRST)? }, fetched])
     }
 
     /// Starts one of the `products`. The copies start after the first, which hides the time that they take to issue.
@@ -281,7 +323,7 @@ impl<'l> Pipeline<'l> {
         carried: &[Value],
     ) -> Result<Vec<Value>, MapError> {
         let (own, ahead) = carried.split_at(self.body.parameters.len());
-        let (read, fetched) = ahead.split_at(self.reads.first().map_or(0, Vec::len));
+        let (read, fetched) = ahead.split_at(ahead.len() - self.prefetched.len());
         let (mut read, mut fetched, now) =
             (read.to_vec(), fetched.to_vec(), Iteration { counter: Some(self.counter), ahead: 0 });
         let mut renamed: Renamed = self.body.parameters.iter().copied().zip(own.iter().copied()).collect();
@@ -308,11 +350,28 @@ impl<'l> Pipeline<'l> {
             .map(|op| op.results[0])
             .collect();
         for op in &self.body.ops {
-            if let Some(run) = self.reads.iter().position(|run| std::ptr::eq(run[0].0, op)) {
+            let run = self.reads.iter().position(|run| std::ptr::eq(run[0].0, op));
+            if self.is_ping_pong && run > Some(0) {
+                builder.barrier();
+            }
+            if run.is_some_and(|run| run + 2 == self.reads.len()) {
+                self.write(builder, &self.staged[..self.written_early], now.plus(1), &fetched)?;
+            }
+            if let Some(run) = run.filter(|_| self.is_ping_pong) {
+                renamed.extend(self.reads[run].iter().map(|own| own.0.results[0]).zip(self.read(builder, run, now)?));
+                if run == 0 {
+                    self.copy(builder, now.plus(self.distance()))?;
+                }
+                if run + 1 == self.reads.len() && self.stages > 1 {
+                    fetched = self.publish(builder, now.plus(1), &fetched)?;
+                } else {
+                    builder.barrier();
+                }
+            } else if let Some(run) = run {
                 renamed.extend(self.reads[run].iter().map(|own| own.0.results[0]).zip(read));
                 let is_last = run + 1 == self.reads.len();
                 read = if is_last { Vec::new() } else { self.read(builder, run + 1, now)? };
-                if run == 0 {
+                if run == 0 && !self.copies_at_once {
                     self.copy(builder, now.plus(self.distance()))?;
                 }
                 if is_last {
@@ -329,6 +388,14 @@ impl<'l> Pipeline<'l> {
                 && (!is_early(op) || needed.contains(&op.results[0]) && !renamed.contains_key(&op.results[0]))
             {
                 builder.repeat(op, &mut renamed);
+            }
+        }
+        if self.is_ping_pong {
+            builder.barrier();
+            // The one stage is refilled in a turn of its own.
+            if self.stages == 1 {
+                fetched = self.publish(builder, now.plus(1), &fetched)?;
+                builder.barrier();
             }
         }
         Ok(self
@@ -355,9 +422,10 @@ pub(super) fn expand(
     let early = if cannot_move { FxHashSet::default() } else { early_values(body, invariant) };
     let pipeline = Pipeline::new(builder, *head, body, &early, machine)?;
     let initial = [op.operands[..body.parameters.len()].to_vec(), pipeline.prologue(builder)?.concat()].concat();
-    let mut results = builder.try_for_range(head.dim, op.bounds(), &initial, |builder, carried| {
-        pipeline.iteration(builder, &early, carried)
-    })?;
+    let mut plain = Loop::from(head.dim);
+    plain.is_ping_pong = pipeline.is_ping_pong;
+    let mut results = builder
+        .try_for_range(plain, op.bounds(), &initial, |builder, carried| pipeline.iteration(builder, &early, carried))?;
     if pipeline.copies() > 0 {
         builder.op(OpKind::Await(0), &[]);
     }

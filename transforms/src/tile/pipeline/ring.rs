@@ -19,13 +19,24 @@ pub(super) struct Ring {
     mode: AccessMode,
     /// The [rows](matrix_rows) that the lanes name, if they load matrices.
     rows: Option<Layout>,
+    /// Whether each write of a wave fills consecutive places, in the order of its lanes.
+    pub is_written_in_order: bool,
 }
 
 /// For the rows that a load of matrices names: the workitem and the register that get each element, as abstract axes 0 and 1.
-fn matrix_rows(mode: AccessMode, workitems: u64, registers: u64) -> Layout {
+fn matrix_rows((mode, length): (AccessMode, u64), workitems: u64, registers: u64) -> Layout {
     let bits = |axis: usize, shifts: std::ops::Range<u32>| {
         Vec::from_iter(shifts.map(|shift| Some(Abstract(axis).digit(1 << shift, 2))))
     };
+    if mode == AccessMode::Columns {
+        let [groups, rest] = [Abstract(0).digit(16, workitems / 16), Abstract(1).digit(length, registers / length)]
+            .map(|digit| vec![Some(digit)]);
+        let named = length.ilog2();
+        return Layout::from_digits([
+            (Workitem, [bits(0, named..4), bits(1, 0..named), groups].concat()),
+            (Register, [bits(0, 0..named), rest].concat()),
+        ]);
+    }
     let (columns, rows) = ([bits(1, 0..1), bits(0, 0..2)].concat(), bits(0, 2..5));
     let (along, across) = if mode == AccessMode::Matrices { (columns, rows) } else { (rows, columns) };
     let [waves, rest] =
@@ -41,16 +52,24 @@ pub(super) fn first_run(table: &[Option<u64>]) -> (u64, usize) {
 }
 
 /// The tables with the target read as matrices, in the way whose rows run as the source does.
-fn as_matrices(tables: &ExchangeTables, workitems: u64) -> Option<(AccessMode, Layout, ExchangeTables)> {
-    let registers = tables.target.len() as u64 / workitems;
-    (workitems.is_multiple_of(32) && registers.is_multiple_of(8) && !tables.target.contains(&None)).then_some(())?;
-    let ways = [AccessMode::Matrices, AccessMode::TransposedMatrices].into_iter().filter_map(|mode| {
-        let rows = matrix_rows(mode, workitems, registers);
+fn as_matrices(
+    tables: &ExchangeTables,
+    (modes, scalar): (&[AccessMode], Scalar),
+    workitems: u64,
+) -> Option<(AccessMode, Layout, ExchangeTables)> {
+    let (registers, length) = (tables.target.len() as u64 / workitems, modes.first()?.row_elements(scalar));
+    (workitems.is_multiple_of(32) && registers.is_multiple_of(length as u64) && !tables.target.contains(&None))
+        .then_some(())?;
+    let ways = modes.iter().filter_map(|&mode| {
+        let rows = matrix_rows((mode, length as u64), workitems, registers);
         let slots = rows.table(&[(Abstract(0), workitems), (Abstract(1), registers)], workitems);
         let target: Vec<Option<u64>> = slots.into_iter().map(|slot| tables.target[slot? as usize]).collect();
         let step = first_run(&target).0;
-        let are_rows = step > 0 && target.chunks(8).all(|row| first_run(row) == (step, 8));
-        are_rows.then(|| (mode, rows, ExchangeTables::new(tables.shape.clone(), tables.source.clone(), target)))
+        let are_rows = step > 0 && target.chunks(length).all(|row| first_run(row) == (step, length));
+        // Columns are half as wide as plain reads, and pay only where those would need a transposed tile.
+        let pays = mode != AccessMode::Columns || step == first_run(&tables.source).0;
+        (are_rows && pays)
+            .then(|| (mode, rows, ExchangeTables::new(tables.shape.clone(), tables.source.clone(), target)))
     });
     ways.min_by_key(|way| first_run(&way.2.target).0 != first_run(&tables.source).0)
 }
@@ -71,24 +90,29 @@ impl Ring {
         let (step, run) = first_run(&tables.source[..tables.source.len() / workitems]);
         let is_pitch =
             (1..=tables.shape.len()).any(|axis| tables.shape[axis..].iter().product::<i128>() == step.into());
-        let copies_vectors = is_async && is_pitch && run > 1;
+        let copies_vectors = is_async && !machine.has_direct_loads && is_pitch && run > 1;
         let budget = if copies_vectors { dense } else { (budget - budget % Staging::STAGE_ALIGNMENT).max(dense) };
         let place = |tables: &ExchangeTables| {
             Placement::choose_thoroughly(tables, workitems, scalar.bytes(), budget as u32, machine)
         };
 
-        let mut may_load_matrices =
-            machine.has_matrix_loads && scalar.bits() == 16 && builder.current().block[1..] == [1, 1];
+        let modes: &[AccessMode] = match scalar.bits() {
+            16 if machine.has_matrix_loads => &[AccessMode::Matrices, AccessMode::TransposedMatrices],
+            8 | 16 if machine.has_column_loads && workitems.is_multiple_of(64) => &[AccessMode::Columns],
+            _ => &[],
+        };
+        let mut may_load_matrices = builder.current().block[1..] == [1, 1];
         let mut addresses = Addresses::new(builder);
-        for exchange in exchanges.iter().filter(|_| machine.has_matrix_loads) {
+        for exchange in exchanges.iter().filter(|_| !modes.is_empty()) {
             let valid = addresses.follow(&[&builder.route(&exchange.target, &exchange.tile)?])?.1;
             may_load_matrices &= addresses.exprs.value(valid) == Some(1)
                 && builder.static_shape(&exchange.target) == builder.static_shape(&exchanges[0].target);
         }
-        let way = may_load_matrices.then(|| as_matrices(&tables, workitems as u64)).flatten();
+        let way = may_load_matrices.then(|| as_matrices(&tables, (modes, scalar), workitems as u64)).flatten();
         let placed = way.map(|(mode, rows, tables)| (place(&tables), Some((mode, rows))));
-        let (placement, matrices) =
-            placed.filter(|way| way.0.read_width == 8).unwrap_or_else(|| (place(&tables), None));
+        let (placement, matrices) = placed
+            .filter(|way| way.0.read_width == modes[0].row_elements(scalar))
+            .unwrap_or_else(|| (place(&tables), None));
 
         let name = format!("{name}.tiles");
         let staging = Staging::placed(builder.program_mut(), (&name, scalar), &exchanges[0].tile, &placement, stages);
@@ -99,11 +123,13 @@ impl Ring {
             widths: [placement.write_width, placement.read_width],
             mode: mode.unwrap_or_default(),
             rows,
+            is_written_in_order: placement.write_width == machine.vector_elements(scalar.bytes())
+                && placement.is_written_in_order(&tables, workitems, machine.wave_size as usize),
         })
     }
 
     pub fn of_panels(staging: Staging, stages: u64, mode: AccessMode) -> Self {
-        Self { staging, stages, widths: [8, 1], mode, rows: None }
+        Self { staging, stages, widths: [8, 1], mode, rows: None, is_written_in_order: false }
     }
 
     fn view(&self, program: &mut Program, mut starts: Vec<Dim>, within: Dim, at: Iteration, width: usize) -> View {

@@ -266,6 +266,17 @@ impl Placement {
         strides.find_map(free_of_conflicts).unwrap_or(quick)
     }
 
+    /// Whether each lane writes right after the one before it in its wave.
+    pub fn is_written_in_order(&self, layouts: &ExchangeTables, workitems: usize, wave_size: usize) -> bool {
+        let positions = reordered(&layouts.source, &layouts.shape, &self.order);
+        let (count, address) =
+            (positions.len() / workitems, |slot: usize| positions[slot].map(|own| self.layout.address(own)));
+        let follows = |slot: usize| {
+            address(slot).zip(address(slot - count)).is_some_and(|(own, last)| own == last + self.write_width as u32)
+        };
+        self.stride == 1 && (0..positions.len()).filter(|slot| !(slot / count).is_multiple_of(wave_size)).all(follows)
+    }
+
     /// Adds the transforms from the tile's dimensions to their address.
     pub fn lay_out(&self, graph: &mut CoordGraph, tile: &[Dim], mut address: Dim) {
         if self.stride > 1 {
