@@ -79,6 +79,8 @@ const DRAIN: f64 = 4.0;
 
 /// The prefetched vectors that share one wait, which takes a turn to issue like any instruction.
 const WAITED_TOGETHER: usize = 3;
+/// Instructions that are at most so many apart run at about the same time.
+const NEAR: usize = 32;
 
 /// The instructions whose results this one takes.
 pub(crate) fn sources(instruction: InstructionValue<'_>) -> impl Iterator<Item = InstructionValue<'_>> {
@@ -183,7 +185,8 @@ impl<'c> Body<'c> {
         // An earlier read would hold its registers for longer, and a later one would keep its MFMA waiting.
         let earliest = |place: usize| if self.kinds[place] == Kind::Read { before(place) } else { 0 };
         let deadline = |place: usize| uses[place].map_or(mfmas.len(), |[first, _]| before(first));
-        let (mut now, mut positions) = (0f64, Vec::new());
+        // The branch and the waits already stand between the last MFMA and the first.
+        let (mut now, mut positions) = (1f64, Vec::new());
         for (number, &place) in accesses.iter().enumerate() {
             now = now.max(earliest(place) as f64);
             positions.push(now as usize);
@@ -199,8 +202,9 @@ impl<'c> Body<'c> {
         // Only so many lines can be on their way at once, so the loads are spread over all that is left of the loop.
         let is_prefetch = |place: usize| self.kinds[place] == Kind::Prefetch && uses[place].is_none();
         let (mut left, mut now) = (accesses.iter().filter(|&&place| is_prefetch(place)).count(), 0f64);
-        for (position, _) in positions.iter_mut().zip(accesses).filter(|own| is_prefetch(*own.1)) {
-            now = now.max(*position as f64);
+        let is_free = |place: usize| Some(before(uses[*self.carriers.get(&place)?]?[1]) + 1);
+        for (position, &place) in positions.iter_mut().zip(accesses).filter(|own| is_prefetch(*own.1)) {
+            now = now.max(is_free(place).unwrap_or(0).max(*position) as f64);
             *position = now as usize;
             now += (mfmas.len() as f64 - now) / left as f64;
             left -= 1;
@@ -244,7 +248,15 @@ impl<'c> Body<'c> {
             let first = group.iter().filter_map(|&phi| Some(uses[phi]?[0])).min()?;
             Some((self.instructions[first], self.instructions[*group.last()?]))
         };
-        carriers.chunks(WAITED_TOGETHER).filter_map(wait).collect()
+        // Those that MFMAs take as they are have had less time, and share a wait only with others that are needed as soon.
+        let first = |phi: &usize| uses[*phi].map_or(0, |[first, _]| first);
+        let is_direct = |phi: &usize| self.kinds[first(phi)] == Kind::Mfma;
+        let are_alike = |a: &usize, b: &usize| {
+            is_direct(a) == is_direct(b) && !(is_direct(a) && first(a).abs_diff(first(b)) > NEAR)
+        };
+        let groups =
+            carriers.chunk_by(are_alike).flat_map(|own| own.chunks(if own.len() == 4 { 4 } else { WAITED_TOGETHER }));
+        groups.filter_map(wait).collect()
     }
 
     /// All but the phis, in their new order.

@@ -1,8 +1,8 @@
 //! A kernel's operations.
 
+use crate::bulk_target::Ring;
 use crate::index::Indices;
 use crate::memory::Access;
-use crate::rings::Ring;
 use crate::semaphore::ReleasingBarriers;
 use crate::values::Element;
 use crate::{CodegenError, Emitter, LaneRead, Target};

@@ -75,3 +75,18 @@ pub trait BulkTarget {
     /// Waits until the workitem's copies from LDS have read it.
     fn await_boxes(&self, emitter: &Emitter<'_, '_>) -> Emitted;
 }
+
+/// One ring, as a kernel keeps it. The variables are each an `i32` on the stack, which LLVM puts in a register.
+#[derive(Clone, Copy)]
+pub(crate) struct Ring<'c> {
+    pub dim: ordinate_ir::Dim,
+    pub stages: u32,
+    /// Those that are full when their phase ends, and after them those that are free.
+    pub barriers: PointerValue<'c>,
+    /// The stage that was taken last, and the parity of its lap.
+    pub index: PointerValue<'c>,
+    pub lap: PointerValue<'c>,
+    /// The stage that was released last, and how many are held.
+    pub released: PointerValue<'c>,
+    pub held: PointerValue<'c>,
+}

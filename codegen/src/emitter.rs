@@ -1,6 +1,6 @@
 //! Appending instructions to a module.
 
-use crate::{CodegenError, Target};
+use crate::CodegenError;
 use inkwell::attributes::{Attribute, AttributeLoc};
 use inkwell::basic_block::BasicBlock;
 use inkwell::builder::Builder;
@@ -24,21 +24,15 @@ pub struct Emitter<'m, 'c> {
     pub module: &'m Module<'c>,
     /// The builder, positioned at that place.
     pub builder: Builder<'c>,
-    /// See [`Target::normal_exp2`].
+    /// See [`Target::normal_exp2`](crate::Target::normal_exp2).
     pub(crate) normal_exp2: &'static str,
     /// The vector that each unpacked element came from, and its place there.
     pub(crate) sources: RefCell<FxHashMap<BasicValueEnum<'c>, (VectorValue<'c>, u32)>>,
 }
 
 impl<'m, 'c> Emitter<'m, 'c> {
-    pub(crate) fn new(context: &'c Context, module: &'m Module<'c>, target: &dyn Target) -> Self {
-        Self {
-            context,
-            module,
-            normal_exp2: target.normal_exp2(),
-            builder: context.create_builder(),
-            sources: RefCell::default(),
-        }
+    pub(crate) fn new(context: &'c Context, module: &'m Module<'c>, normal_exp2: &'static str) -> Self {
+        Self { context, module, normal_exp2, builder: context.create_builder(), sources: RefCell::default() }
     }
 
     /// Calls an intrinsic, at the types `overloads`. Returns its result, if it has one.

@@ -4,6 +4,7 @@
 //! uses a ring keeps its own place in it, and the parity of the lap that it is on.
 
 use crate::body::Body;
+use crate::bulk_target::Ring;
 use crate::target::lacks;
 use crate::{BoxAccess, BulkTarget, CodegenError};
 use inkwell::IntPredicate;
@@ -12,21 +13,6 @@ use ordinate_ir::{AccessMode, Axis, Block, Dim, Op, OpKind, Panel, View};
 use ordinate_transforms::internal::Input;
 
 type Emitted<T = ()> = Result<T, CodegenError>;
-
-/// The variables are each an `i32` on the stack, which LLVM puts in a register.
-#[derive(Clone, Copy)]
-pub(crate) struct Ring<'c> {
-    dim: Dim,
-    stages: u32,
-    /// Those that are full when their phase ends, and after them those that are free.
-    barriers: PointerValue<'c>,
-    /// The stage that was taken last, and the parity of its lap.
-    index: PointerValue<'c>,
-    lap: PointerValue<'c>,
-    /// The stage that was released last, and how many are held.
-    released: PointerValue<'c>,
-    held: PointerValue<'c>,
-}
 
 impl<'a, 'c> Body<'a, 'c> {
     pub(crate) fn bulk(&self) -> Emitted<&'a dyn BulkTarget> {

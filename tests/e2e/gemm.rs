@@ -120,8 +120,8 @@ pub fn cases() -> impl Strategy<Value = Case> {
     let activation = prop::sample::select(vec![Activation::Relu, Activation::Relu6, Activation::HardSwish]);
     let epilogue = prop::option::weighted(0.4, (-2..=2i32, -2..=2i32, any::<bool>(), prop::option::of(activation)));
     let tile = prop::option::of(([5..=7u32, 5..=7u32], 4..=5u32, 1..=3u32));
-    (problem, remaps, epilogue, tile).prop_map(
-        |((sizes, scalar, layout, batch, run_time), (group, dies, split), epilogue, tile)| {
+    (problem, remaps, epilogue, tile, [prop::bool::weighted(0.25); 2]).prop_map(
+        |((sizes, scalar, layout, batch, run_time), (group, dies, split), epilogue, tile, [is_async, is_ping_pong])| {
             let mut case = Case::new(sizes, TYPES[scalar]);
             let gemm = &mut case.gemm;
             (gemm.layout, gemm.batch, case.sizes[0]) =
@@ -132,7 +132,7 @@ pub fn cases() -> impl Strategy<Value = Case> {
             }
             gemm.group =
                 group.map(|size| NonZeroU32::new(size).map_or(GroupSize::Argument("G".to_owned()), GroupSize::Fixed));
-            gemm.dies = dies.and_then(NonZeroU32::new);
+            (gemm.dies, gemm.is_async, gemm.is_ping_pong) = (dies.and_then(NonZeroU32::new), is_async, is_ping_pong);
             gemm.split = [
                 None,
                 None,
@@ -549,13 +549,13 @@ fn a_product_may_overwrite_its_factor() {
 /// With a cache that holds everything, a die fetches each panel that its tiles touch once, and each line of `d`.
 #[test]
 fn the_remaps_give_the_misses_that_their_footprints_predict() {
-    let finished = Shell::new().run("bench cache 512x512x64 --group 4 --cache-model dies=4 --json", "");
+    let finished = Shell::new().run("bench cache 256x1024x64 --group 4 --cache-model dies=4 --json", "");
     let report: serde_json::Value = serde_json::from_str(&finished.stdout).unwrap();
     assert_eq!((finished.status, &report["modelled"]), (0, &true.into()));
     let misses: Vec<u64> = (0..4).map(|order| report["cases"][order]["total"]["misses"].as_u64().unwrap()).collect();
-    // There are 8 by 16 tiles of 64 by 32. A row of them reads 64 lines of `a`, and a pair of columns 64 of `b`.
-    let lines = |rows: u64, pairs: u64, dies_on_a_line_of_d: u64| 4 * 64 * (rows + pairs) + 4096 * dies_on_a_line_of_d;
-    assert_eq!(misses, [lines(8, 4, 2), lines(2, 8, 1), lines(2, 8, 1), lines(4, 4, 1)]);
+    // There are 8 by 16 tiles of 32 by 64. A row of them reads 32 lines of `a`, and a column 64 of `b`.
+    let lines = |rows: u64, columns: u64| 4 * (32 * rows + 64 * columns) + 4096;
+    assert_eq!(misses, [lines(8, 4), lines(2, 16), lines(2, 16), lines(4, 8)]);
 }
 
 #[test]

@@ -1,52 +1,8 @@
-//! Choosing a product's instruction, and the tiles of a workgroup and of a wave.
+//! Choosing a product's tiles, for a workgroup and for a wave.
 
 use super::{PIECE_BLOCK, Product, TileError, greatest_points};
 use crate::Machine;
-use ordinate_ir::{ContractHints, IndexBit, MatrixInstruction, Panel, Program, Scalar, SumSplit, limits};
-
-/// Whether each wave's part of any tile that the hints name holds the instruction.
-pub(super) fn has_room(instruction: &MatrixInstruction, hints: &ContractHints) -> bool {
-    let ([m, n, k], [rows, columns]) = (instruction.shape(), hints.waves.unwrap_or([1, 1]));
-    hints.tile.is_none_or(|[height, width, depth]| {
-        (height / rows).min(width / columns) as usize >= m.max(n) && depth as usize >= k
-    })
-}
-
-/// The best instruction for operands of this type that fits the hints. One that reads LDS needs a product that `fills_panels`.
-pub(super) fn instruction(
-    scalar: Scalar,
-    (hints, fills_panels): (&ContractHints, bool),
-    machine: &Machine,
-) -> Result<&'static MatrixInstruction, TileError> {
-    let taking = |input: Scalar| {
-        machine.matrix_instructions.iter().copied().filter(move |own| own.input == input && own.scales.is_none())
-    };
-    // In f32 a subnormal f16 is a normal number.
-    let flushes = machine.flushes_f16_factors && scalar == Scalar::F16;
-    // Every narrow float is a normal bf16. Its fragments are widened as they are read.
-    let widened = taking(Scalar::Bf16).filter(|own| scalar.is_narrow() && !own.reads_lds);
-    let own = taking(scalar).chain(taking(Scalar::F32).filter(|_| flushes)).chain(widened);
-    let plain = MatrixInstruction::ALL.iter().filter(|any| any.lanes() == 1);
-    let usable: Vec<_> = own.chain(plain.filter(|plain| Some(plain.input) == scalar.sum_of_products())).collect();
-    let fits = |instruction: &MatrixInstruction| {
-        // Waves that an author counts are the machine's.
-        let suits_panels = fills_panels
-            && hints.waves.is_none()
-            && hints.tile.is_none_or(|tile| u64::from(tile[2]) >= Panel::of(scalar).columns);
-        has_room(instruction, hints) && (!instruction.reads_lds || suits_panels)
-    };
-    let chosen = match hints.instruction {
-        Some(wanted) if wanted.scales.is_some() && machine.matrix_instructions.contains(&wanted) => {
-            return Err(TileError::NotScaled(wanted.name));
-        }
-        Some(wanted) => usable.iter().find(|&&own| own == wanted),
-        None => usable.iter().find(|own| fits(own) && !(flushes && own.input == Scalar::F16)).or(usable.last()),
-    };
-    chosen.copied().ok_or_else(|| {
-        let names: Vec<&str> = usable.iter().map(|own| own.name).collect();
-        TileError::Instruction(hints.instruction.map_or("", |wanted| wanted.name), names.join(", "))
-    })
-}
+use ordinate_ir::{IndexBit, MatrixInstruction, Panel, Program, Scalar, SumSplit, limits};
 
 /// Sizes are powers of two, along the instruction's `m`, `n` and `k`.
 #[derive(Clone, Debug)]
@@ -64,6 +20,8 @@ pub(crate) struct MatrixTiling {
     pub is_async: bool,
     /// Whether a producer is likely to copy them in bulk.
     pub is_bulk: bool,
+    /// Whether each operand goes straight to the registers of the one wave that needs it.
+    pub is_private: [bool; 2],
     /// Whether its waves take turns, and so read no fragments ahead.
     pub is_ping_pong: bool,
     /// Whether fragments come from LDS as matrices.
@@ -151,7 +109,7 @@ fn usual_waves(
         return split_among_waves(tile, least, Some((tile[0] * tile[1] / 1024).min(MOST_WAVES)), (0, 0));
     }
     if is_interleaved(product.instruction, machine) && product.hints.is_ping_pong {
-        return split_among_waves(tile, least, count, (0, MOST_WAVES));
+        return split_among_waves(tile, least, count, (WAVE_SUMS, MOST_WAVES));
     }
     if is_interleaved(product.instruction, machine) {
         // Larger tiles read less of LDS for their work.
@@ -216,8 +174,22 @@ impl MatrixTiling {
         let fragment_bytes = instruction.fragments[0].elements() as u64 * element_bytes;
         let reads_vectors = is_matrix && is_k_contiguous && !loads_matrices;
         let widest = if reads_vectors { u64::from(machine.vector_bytes) / fragment_bytes } else { 1 };
+        // Beside a large tile that is transposed on its way to LDS, a private one leaves too little time for that.
+        let may_be_private = rows.min(columns) < 128 || product.operands.iter().all(|own| own.is_k_contiguous);
+        let is_private = |side: usize| {
+            let own = &product.operands[side];
+            let loads_fragments =
+                own.is_copyable && own.is_k_contiguous && own.vector * element_bytes >= machine.vector_bytes.into();
+            waves[1 - side] == 1
+                && may_be_private
+                && loads_fragments
+                && is_interleaved(instruction, machine)
+                && instruction.scales.is_none()
+                && !product.hints.is_ping_pong
+        };
         Self {
             instruction,
+            is_private: [0, 1].map(is_private),
             tile: [rows, columns, depth],
             waves,
             units: units(instruction, machine),
@@ -258,10 +230,19 @@ impl MatrixTiling {
         self.steps * self.instruction.shape()[2] as u64
     }
 
-    /// The LDS that one stage takes without padding.
-    fn stage_bytes(&self) -> u64 {
+    fn tile_bytes(&self, side: usize) -> u64 {
         let scales = if self.instruction.scales.is_some() { self.tile[2] / MatrixInstruction::BLOCK } else { 0 };
-        (0..2).map(|side| self.operands[side] * self.tile[side] * (self.row_bytes(side) + scales)).sum()
+        self.operands[side] * self.tile[side] * (self.row_bytes(side) + scales)
+    }
+
+    /// What one step along `k` loads.
+    fn stage_bytes(&self) -> u64 {
+        self.tile_bytes(0) + self.tile_bytes(1)
+    }
+
+    /// The LDS that one stage takes without padding.
+    fn staged_bytes(&self) -> u64 {
+        (0..2).filter(|&side| !self.is_private[side]).map(|side| self.tile_bytes(side)).sum::<u64>().max(1)
     }
 
     /// That of several products together. An operand that they share is there once.
@@ -324,7 +305,7 @@ impl MatrixTiling {
         let most_held = limits::VALUE_ELEMENTS as u64;
         let needs = [
             (workitems, "workitems", limits::WORKITEMS as u64),
-            (self.stages * self.stage_bytes(), "bytes of LDS", machine.lds_bytes.into()),
+            (self.stages * self.staged_bytes(), "bytes of LDS", machine.lds_bytes.into()),
             (self.accumulator_registers(), "registers for each workitem's accumulator", self.register_limit(machine)),
             (
                 rows.max(columns) * depth / factors_in_byte(self.instruction) / workitems,
@@ -450,7 +431,7 @@ impl MatrixTiling {
             let is_alone =
                 self.tile[0] * self.tile[1] >= 128 * 256 && product.operands.iter().all(|own| !own.is_read_across);
             self.stages = if is_alone || hints.tile.is_some() || hints.is_async || hints.is_ping_pong {
-                (room / self.stage_bytes()).clamp(1, 2)
+                (room / self.staged_bytes()).clamp(1, 2)
             } else {
                 1
             };

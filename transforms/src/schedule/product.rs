@@ -1,12 +1,12 @@
 //! A contraction, in a map or in a tile kernel, read as a matrix product. And the schedules of maps that have any.
 
 use super::bound::tiles_to_sum;
-use super::matrix::{self, MatrixTiling};
+use super::instruction;
+use super::matrix::MatrixTiling;
 use super::{TileAxis, TileError, TileSchedule, greatest_points};
 use crate::Machine;
 use crate::analysis::{
-    Addresses, Definitions, ScaledLoads, Strides, contractions, own_dims, points_between, store_domains, summed_dims,
-    typical_points,
+    Addresses, Definitions, ScaledLoads, Strides, contractions, own_dims, points_between, summed_dims, typical_points,
 };
 use indexmap::IndexSet;
 use ordinate_ir::{
@@ -15,8 +15,6 @@ use ordinate_ir::{
 
 /// What a run-time size is taken to be, if its range allows.
 const LIKELY_SIZE: u64 = 4096;
-/// A smaller product loses less to narrow loads than a copy of its operands would cost.
-pub(crate) const LEAST_REPACKED: u64 = 512;
 
 /// One of the two matrices that are multiplied.
 #[derive(Clone)]
@@ -91,7 +89,7 @@ fn with_scales<'k>(
     let suits = |own: &&MatrixInstruction| {
         own.scales.is_some()
             && own.inputs() == types
-            && hints.instruction.map_or(is_needed && matrix::has_room(own, hints), is_named)
+            && hints.instruction.map_or(is_needed && instruction::has_room(own, hints), is_named)
     };
     let Some(instruction) = machine.matrix_instructions.iter().copied().find(suits) else { return Ok(None) };
     let (program, summed) = (addresses.program, summed_dims(addresses.program, op));
@@ -195,7 +193,7 @@ impl Product {
         let fills_panels = [&own[0][..], &own[1], &summed].into_iter().enumerate().all(fills)
             && (scalar.bytes() == 2 || operands.iter().all(|own| own.is_k_contiguous));
         let mut instruction =
-            scaled.map_or_else(|| matrix::instruction(scalar, (&hints, fills_panels), machine), |own| Ok(own.0))?;
+            scaled.map_or_else(|| instruction::choose(scalar, (&hints, fills_panels), machine), |own| Ok(own.0))?;
         for own in operands.iter_mut().filter(|_| machine.has_column_loads && instruction.lanes() > 1) {
             own.is_read_across = !own.is_k_contiguous && scalar.bytes() <= 2 && own.vector * scalar.bytes() as u64 >= 8;
         }
@@ -333,61 +331,6 @@ impl Products {
             rows.0 * columns.0 > together * u64::from(machine.dies) && rows.0 > 1 && columns.0 * group > together;
         gains.then_some(((group / self.lead.unswapped(tiling.cluster)[0]).max(1), machine.dies))
     }
-}
-
-fn products_of(program: &Program, body: &Kernel, machine: &Machine) -> Vec<Product> {
-    let domains = Domains::new(program, body);
-    let domain = store_domains(program, body, &domains).concat();
-    Products::new(program, body, &domains, &domain, machine).map_or(Vec::new(), |own| own.all)
-}
-
-/// The operands of a map's products that are worth copying into aligned rows, each with the dimension that those run along.
-pub(crate) fn operands_to_repack(program: &Program, body: &Kernel, machine: &Machine) -> Vec<(Value, Dim)> {
-    let (domains, definitions) = (Domains::new(program, body), Definitions::new(&body.body));
-    let products = products_of(program, body, machine);
-    // Only a load is zero in the padding.
-    let is_load =
-        |own: &Operand| definitions.of(own.value).is_some_and(|op| op.kind.view().is_some() && op.operands.is_empty());
-    let is_plain = |own: &Product| {
-        own.operands
-            .iter()
-            .all(|operand| is_load(operand) && own.summed.iter().all(|dim| domains[operand.value].contains(dim)))
-    };
-    let mut found = Vec::new();
-    for product in products.iter().filter(|_| products.iter().all(is_plain)) {
-        let least = product.dims().map(|dims| points_between(program, dims)[0]);
-        for operand in &product.operands {
-            let is_slow = product.scalar.bytes() == 2
-                && operand.vector < (if machine.has_bulk_copies { 8 } else { 4 })
-                && product.instruction.lanes() > 1;
-            // With several dimensions along an axis, as in a convolution, the copy could be far larger than its buffer.
-            if let (&[own], &[summed]) = (&operand.own[..], &product.summed[..])
-                && is_slow
-                && least.iter().all(|&size| size >= LEAST_REPACKED)
-            {
-                found.push((operand.value, if operand.is_k_contiguous { summed } else { own }));
-            }
-        }
-    }
-    found
-}
-
-/// The scales of a map's large products of which a tile would use a few bytes of each line, with the dimensions of their rows and of the sum.
-pub(crate) fn scales_to_repack(program: &Program, body: &Kernel, machine: &Machine) -> Vec<(View, [Dim; 2])> {
-    const LEAST_SIZE: u64 = 4 * LEAST_REPACKED;
-    let mut found = Vec::new();
-    for product in products_of(program, body, machine) {
-        let is_large = product.dims().iter().all(|dims| points_between(program, dims)[0] >= LEAST_SIZE);
-        for operand in product.operands.iter().filter(|_| is_large) {
-            if let (Some(view), &[rows], &[k]) = (&operand.scales, &operand.own[..], &product.summed[..])
-                && view.path.from.iter().all(|dim| [rows, k].contains(dim))
-                && Addresses::new(program).distance(view, rows, 1).is_ok_and(|pitch| pitch >= 64)
-            {
-                found.push((view.clone(), [rows, k]));
-            }
-        }
-    }
-    found
 }
 
 /// `domain` is that of all the map's stores.

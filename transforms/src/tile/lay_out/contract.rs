@@ -71,6 +71,7 @@ impl Contraction {
             }
             let fetch = on_tile(program, both, &fragments::fetch(&tiling, side, operand), [side, K]);
             held(layouts, operand.value, &operand_dims(&product, side))
+                .filter(|_| !tiling.is_private[side])
                 .unwrap_or_else(|| layouts.add_fixed("fetch", fetch))
         });
         let bits = fragments::accumulator(&tiling);
@@ -102,6 +103,15 @@ impl Contraction {
         (side, fragment): (usize, Fragment),
         read: u64,
     ) -> Result<Value, MapError> {
+        if self.tiling.is_private[side] {
+            let (whole, count) = (
+                layouts.widened(builder, loaded.value, loaded.layout),
+                fragment.elements() * (self.tiling.steps * self.tiling.fragments(side)) as usize,
+            );
+            let elements =
+                Vec::from_iter((0..count).map(|place| builder.extract(whole, read as usize * count + place)));
+            return Ok(builder.pack(elements));
+        }
         let (tiling, program, [own, summed]) = (&self.tiling, builder.program_mut(), &loaded.dims);
         let axes = [(side, tiling.tile[side], &own[..]), (K, group.held_of(tiling.tile[K]), &summed[..])];
         let target = on_dims(program, &fragments::in_groups(tiling, (side, fragment), group), axes);

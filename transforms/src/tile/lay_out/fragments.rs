@@ -87,10 +87,15 @@ pub(super) fn operand(tiling: &MatrixTiling, side: usize) -> Layout {
 }
 
 /// The same for a `fragment` of which only some elements are held for each `group` along `k`. That axis then counts those.
+pub(super) fn in_groups(tiling: &MatrixTiling, of: (usize, Fragment), group: Group) -> Layout {
+    Layout::from_digits([Workitem, Register, READ].into_iter().zip(fragment_bits(tiling, of, group)))
+}
+
+/// The bits of the workitem, of the register and of the read.
 ///
 /// A sum may be taken in any order, if both operands agree on it. So unless the hardware reads matrices or blocks have scales, the bits of `k`
 /// are renumbered to make a lane's elements neighbours.
-pub(super) fn in_groups(tiling: &MatrixTiling, (side, fragment): (usize, Fragment), group: Group) -> Layout {
+fn fragment_bits(tiling: &MatrixTiling, (side, fragment): (usize, Fragment), group: Group) -> [Bits; 3] {
     let (first, keeps_order) = (
         tiling.instruction.fragments[0],
         tiling.loads_matrices || tiling.instruction.reads_lds || tiling.instruction.scales.is_some(),
@@ -114,16 +119,21 @@ pub(super) fn in_groups(tiling: &MatrixTiling, (side, fragment): (usize, Fragmen
     };
     let steps: Bits = own_bits(fragment.registers).chain(steps).map(renumbered).collect();
     let registers = if group == Group::SCALE { [fragments, steps] } else { [steps, fragments] };
-    let all: [(LayoutAxis, Bits); 3] = [
-        (Workitem, own_bits(fragment.lanes).map(renumbered).chain(units).collect()),
-        (Register, registers.concat()),
-        (READ, bits(K, tiling.read_depth().ilog2()..tiling.tile[K].ilog2())),
+    let all: [Bits; 3] = [
+        own_bits(fragment.lanes).map(renumbered).chain(units).collect(),
+        registers.concat(),
+        bits(K, tiling.read_depth().ilog2()..tiling.tile[K].ilog2()),
     ];
-    Layout::from_digits(all.map(|(axis, bits)| (axis, spread(tiling, bits).into_iter().filter_map(grouped))))
+    all.map(|bits| spread(tiling, bits).into_iter().filter_map(grouped).collect())
 }
 
-/// How a tile of one operand is fetched from memory.
+/// How a tile of one operand is fetched from memory. A private one comes as its fragments, one read after another.
 pub(super) fn fetch(tiling: &MatrixTiling, side: usize, own: &Operand) -> Layout {
+    if tiling.is_private[side] {
+        let [workitem, registers, reads] =
+            fragment_bits(tiling, (side, tiling.instruction.fragments[side]), Group::ONE);
+        return Layout::from_digits([(Workitem, workitem), (Register, [registers, reads].concat())]);
+    }
     let axes = if own.is_k_contiguous { [K, side] } else { [side, K] };
     // The axis that LDS will run along. `cp.async` transposes only element by element, which pays for FMAs, whose reads are many.
     let loads_matrices = tiling.instruction.reads_lds && tiling.element_bytes == 2

@@ -31,8 +31,9 @@ struct Pipeline<'l> {
     staged: Vec<Staged<'l>>,
     /// The runs of exchanges that follow each other, each with the number of its tile in `staged`.
     reads: Vec<Vec<(&'l Op, &'l Exchange, usize)>>,
-    /// The loads whose results wait in registers for an iteration.
+    /// The loads whose results wait in registers for an iteration: on their way to a ring, and to be used as they are.
     prefetched: Vec<Value>,
+    kept: Vec<Value>,
     /// The instructions that read LDS by themselves. Each operand has the number of its tile in `staged`. With any, there are no `reads`.
     products: Vec<(&'l Op, [(PanelOperand, usize); 2])>,
     /// 1 if those go on while the next iteration starts. They then hold a stage for that much longer.
@@ -141,22 +142,24 @@ impl<'l> Pipeline<'l> {
             .filter(|run| !run.is_empty())
             .map(|run| run.iter().flatten().copied().collect())
             .collect();
-        let roots: Vec<Value> = if staged.is_empty() {
-            body.ops.iter().filter(|op| is_load(op) && early.contains(&op.results[0])).map(|op| op.results[0]).collect()
-        } else {
-            staged.iter().filter(|own| own.copied.is_none()).map(|own| own.value).collect()
+        let loads_of = |roots: Vec<Value>| {
+            let ops = definitions.upstream(roots, |op| !is_load(op)).into_iter();
+            Vec::from_iter(ops.filter(|op| is_load(op)).map(|op| op.results[0]))
         };
-        let prefetched = definitions
-            .upstream(roots, |op| !is_load(op))
-            .into_iter()
-            .filter(|op| is_load(op))
-            .map(|op| op.results[0])
-            .collect();
+        let prefetched = loads_of(staged.iter().filter(|own| own.copied.is_none()).map(|own| own.value).collect());
+        let wanted = |op: &'l Op| match op.kind {
+            OpKind::Load(_) if staged.is_empty() => &op.results[..],
+            OpKind::Mma(_) => &op.operands[..2],
+            _ => &[],
+        };
+        let kept = loads_of(body.ops.iter().flat_map(wanted).copied().filter(|own| early.contains(own)).collect());
         let is_ping_pong = head.is_ping_pong && !groups.is_empty();
         let is_spread = machine.interleaves_accesses && stages > 1;
         let is_half = |&count: &usize| 2 * stages * sizes[..count].iter().sum::<u64>() <= dense;
-        let written_early = (1..sizes.len()).take_while(|count| is_spread && reads.len() > 1 && is_half(count)).count();
-        let copies_at_once = is_spread && !is_ping_pong;
+        let written_early = (1..=sizes.len())
+            .take_while(|count| is_spread && reads.len() > 1 && (is_half(count) || *count == 1))
+            .count();
+        let copies_at_once = is_spread && machine.has_direct_loads && !is_ping_pong;
         Ok(Self {
             counter: head.dim,
             stages,
@@ -165,6 +168,7 @@ impl<'l> Pipeline<'l> {
             staged,
             reads,
             prefetched,
+            kept,
             products,
             lag,
             is_ping_pong,
@@ -279,10 +283,11 @@ impl<'l> Pipeline<'l> {
     }
 
     /// What the first iteration starts with: its first reads, and the loads that wait in registers.
-    fn prologue(&self, builder: &mut KernelBuilder<'_>) -> Result<[Vec<Value>; 2], MapError> {
+    fn prologue(&self, builder: &mut KernelBuilder<'_>) -> Result<[Vec<Value>; 3], MapError> {
         let fetched = self.fetch(builder, Iteration::FIRST)?;
+        let kept = self.replay(builder, &self.kept, Iteration::FIRST, Renamed::default())?;
         if self.staged.is_empty() {
-            return Ok([Vec::new(), fetched]);
+            return Ok([kept, Vec::new(), fetched]);
         }
         if !builder.enclosing_loops().is_empty() {
             builder.barrier();
@@ -293,7 +298,7 @@ impl<'l> Pipeline<'l> {
             builder.try_for_range(fill, [None; 2], &[], |builder, _| self.copy(builder, at).map(|()| Vec::new()))?;
         }
         let fetched = self.publish(builder, Iteration::FIRST, &fetched)?;
-        Ok([if self.is_ping_pong { Vec::new() } else { self.read(builder, 0, Iteration::FIRST)? }, fetched])
+        Ok([kept, if self.is_ping_pong { Vec::new() } else { self.read(builder, 0, Iteration::FIRST)? }, fetched])
     }
 
     /// Starts one of the `products`. The copies start after the first, which hides the time that they take to issue.
@@ -323,14 +328,13 @@ impl<'l> Pipeline<'l> {
         carried: &[Value],
     ) -> Result<Vec<Value>, MapError> {
         let (own, ahead) = carried.split_at(self.body.parameters.len());
+        let (kept, ahead) = ahead.split_at(self.kept.len());
         let (read, fetched) = ahead.split_at(ahead.len() - self.prefetched.len());
         let (mut read, mut fetched, now) =
             (read.to_vec(), fetched.to_vec(), Iteration { counter: Some(self.counter), ahead: 0 });
         let mut renamed: Renamed = self.body.parameters.iter().copied().zip(own.iter().copied()).collect();
-        if self.staged.is_empty() {
-            renamed.extend(self.prefetched.iter().copied().zip(fetched));
-            fetched = self.fetch(builder, now.plus(1))?;
-        }
+        renamed.extend(self.kept.iter().copied().zip(kept.iter().copied()));
+        let kept = self.replay(builder, &self.kept, now.plus(1), Renamed::default())?;
         let is_read = |op: &Op| {
             self.reads.iter().flatten().any(|own| std::ptr::eq(own.0, op))
                 || self.products.iter().flat_map(|own| &own.1).any(|own| op.results.contains(&own.0.fragments))
@@ -403,6 +407,7 @@ impl<'l> Pipeline<'l> {
             .yields
             .iter()
             .map(|value| *renamed.get(value).unwrap_or(value))
+            .chain(kept)
             .chain(read)
             .chain(fetched)
             .collect())
