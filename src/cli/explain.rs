@@ -74,6 +74,7 @@ fn schedule(schedule: &KernelSchedule, waves: u64) -> (String, Value) {
             .iter()
             .map(|&(stages, is_async)| format!("stages {stages}{}", if is_async { " async" } else { "" })),
     );
+    parts.extend(schedule.is_ping_pong.then(|| "pingpong".to_owned()));
     parts.extend(
         schedule
             .radices
@@ -92,6 +93,7 @@ fn schedule(schedule: &KernelSchedule, waves: u64) -> (String, Value) {
         "tile": Vec::from_iter(schedule.tile.iter().map(|(name, size)| json!({ "dim": name, "size": size }))),
         "waves": waves,
         "contractions": Vec::from_iter(schedule.contractions.iter().map(|own| json!({ "instruction": own.0.name, "waves": own.1 }))),
+        "pingpong": schedule.is_ping_pong,
         "loops": Vec::from_iter(schedule.stages.iter().map(|own| json!({ "stages": own.0, "async": own.1 }))),
         "radices": schedule.radices,
         "accesses": Vec::from_iter(schedule.accesses.iter().map(|own| {

@@ -67,6 +67,33 @@ pub enum Kind {
         #[arg(long = "type", value_name = "TYPE")]
         scalar: Scalar,
     },
+    /// `o` is the attention of the queries `q` to the keys `k` and the values `v`
+    Attention {
+        /// The number of sequences; a name stands for a run-time size
+        #[arg(long)]
+        batch: Size,
+        /// The heads of the queries
+        #[arg(long)]
+        heads: NonZeroU32,
+        /// The heads of the keys and the values, which divide those [default: as many]
+        #[arg(long)]
+        kv_heads: Option<NonZeroU32>,
+        /// The queries of a sequence, or a name
+        #[arg(long)]
+        queries: Size,
+        /// Its keys, or a name
+        #[arg(long)]
+        keys: Size,
+        /// The elements of a query, a key or a value
+        #[arg(long)]
+        depth: NonZeroU32,
+        /// f16, bf16, f32 or f64
+        #[arg(long = "type", value_name = "TYPE")]
+        scalar: Scalar,
+        /// Let query i see only the keys up to i + KEYS - QUERIES
+        #[arg(long)]
+        causal: bool,
+    },
     /// `y` is what each thread gets when it shuffles its element of `x`, as in HIP
     Shuffle {
         /// idx, up, down or xor
@@ -131,6 +158,11 @@ impl Kind {
             Self::Permute { shape, axes, scalar } => generate::permute(&shape.0, &axes.0, scalar),
             Self::Rows { op, shape, scalar } => {
                 generate::rows(op, shape.exactly("--shape").map_err(Failure::bad_input)?, scalar)
+            }
+            Self::Attention { batch, heads, kv_heads, queries, keys, depth, scalar, causal } => {
+                let mut attention = generate::Attention::new(batch, heads, [queries, keys], depth, scalar);
+                (attention.kv_heads, attention.is_causal) = (kv_heads.unwrap_or(heads), causal);
+                attention.program()
             }
             Self::Fft(transform) => Ok(transform.program()?),
             Self::Conv(problem) => Ok(problem.convolution()?),

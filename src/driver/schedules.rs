@@ -27,6 +27,8 @@ pub struct KernelSchedule {
     pub contractions: Vec<(&'static MatrixInstruction, [u32; 2])>,
     /// For each pipelined loop, its stages and whether it copies asynchronously.
     pub stages: Vec<(u32, bool)>,
+    /// Whether any of those asks its waves to take turns.
+    pub is_ping_pong: bool,
     /// The radices of each DFT.
     pub radices: Vec<Vec<u64>>,
     /// In the order of their first use.
@@ -42,7 +44,10 @@ impl KernelSchedule {
             dims.extend(op.results.iter().flat_map(|&result| &domains[result]));
             match &op.kind {
                 OpKind::Contract(_, hints) => schedule.contractions.extend(hints.instruction.zip(hints.waves)),
-                OpKind::For(head, _) => schedule.stages.extend(head.stages.map(|stages| (stages, head.is_async))),
+                OpKind::For(head, _) => {
+                    schedule.stages.extend(head.stages.map(|stages| (stages, head.is_async)));
+                    schedule.is_ping_pong |= head.is_ping_pong;
+                }
                 OpKind::Dft(_, _, radices) => schedule.radices.push(radices.clone()),
                 OpKind::Store(_) => dims.extend(domains.of_op(program, op)),
                 _ => {}

@@ -1,5 +1,6 @@
 //! Programs for standard problems. Shapes list the slowest axis first.
 
+mod attention;
 mod collective;
 mod fft;
 mod gemm;
@@ -8,6 +9,7 @@ mod rows;
 mod size;
 mod token;
 
+pub use attention::Attention;
 pub use collective::{CollectiveProblem, slab_fft};
 pub use fft::{Fft, FftLayout, Precision, convolution};
 pub use gemm::{Activation, Gemm, GemmLayout};

@@ -4,6 +4,7 @@
 
 mod addresses;
 mod atomics;
+mod attention;
 mod bounds;
 mod bundles;
 mod cache;

@@ -116,6 +116,14 @@ impl Trace {
 #[derive(Default)]
 pub struct Tensors(Rc<RefCell<Trace>>);
 
+/// The program, with another name for any dimension that earlier maps happened to call `name`.
+fn cleared<'p>(program: &'p mut Program, name: &str) -> &'p mut Program {
+    if let Some(dim) = program.find(name).filter(|&dim| program.buffers().all(|own| own.1.dim != dim)) {
+        program.rename(dim, name);
+    }
+    program
+}
+
 impl From<Program> for Tensors {
     /// Adds to a program that has been begun.
     fn from(program: Program) -> Self {
@@ -131,7 +139,7 @@ impl Tensors {
 
     /// Declares a size that is given at launch.
     pub fn size(&self, name: &str, range: RangeInclusive<i64>) -> Expr {
-        self.edit(|program| program.parameter(name, range))
+        self.edit(|program| cleared(program, name).parameter(name, range))
     }
 
     /// Lends the program, for formulas of sizes, requirements and other declarations. `edit` must use no tensor.
@@ -153,13 +161,13 @@ impl Tensors {
     pub fn input(&self, name: &str, scalar: Scalar, shape: impl IntoShape) -> Tensor {
         self.load(self.edit(|program| {
             let shape = shape.into_shape(program.exprs_mut());
-            program.input(name, scalar, shape)
+            cleared(program, name).input(name, scalar, shape)
         }))
     }
 
     /// Declares an input of rank 0 that is passed by value.
     pub fn scalar(&self, name: &str, scalar: Scalar) -> Tensor {
-        self.load(self.edit(|program| program.scalar(name, scalar)))
+        self.load(self.edit(|program| cleared(program, name).scalar(name, scalar)))
     }
 
     /// The numbers from 0 up to `size`, as `i64`.
@@ -168,13 +176,19 @@ impl Tensors {
         self.leaf(Scalar::I64, vec![size], Source::Range)
     }
 
+    /// A size, as an `i64` of rank 0.
+    pub fn number(&self, size: impl crate::IntoExpr) -> Tensor {
+        let size = self.edit(|program| size.into_expr(program.exprs_mut()));
+        self.leaf(Scalar::I64, Vec::new(), Source::Size(size))
+    }
+
     /// Declares a row-major output that holds `value`. Outputs of one shape are computed in one map.
     #[track_caller]
     pub fn output(&self, name: &str, value: impl std::borrow::Borrow<Tensor>) -> Buffer {
         let (value, trace) = (value.borrow(), &mut *self.0.borrow_mut());
         let node = value.place_in(&self.0, trace, Location::caller());
         let (scalar, shape) = (trace.nodes[node].scalar, trace.nodes[node].shape.clone());
-        trace.outputs.push_mut((trace.program.output(name, scalar, shape), node)).0
+        trace.outputs.push_mut((cleared(&mut trace.program, name).output(name, scalar, shape), node)).0
     }
 
     /// The verified program.

@@ -430,11 +430,13 @@ impl MatrixTiling {
             // Swizzled columns would need many addresses to be computed again for each stage.
             let is_alone =
                 self.tile[0] * self.tile[1] >= 128 * 256 && product.operands.iter().all(|own| !own.is_read_across);
-            self.stages = if is_alone || hints.tile.is_some() || hints.is_async || hints.is_ping_pong {
-                (room / self.staged_bytes()).clamp(1, 2)
-            } else {
-                1
-            };
+            self.stages =
+                if is_alone || hints.tile.is_some() || hints.is_async && machine.has_direct_loads || hints.is_ping_pong
+                {
+                    (room / self.staged_bytes()).clamp(1, 2)
+                } else {
+                    1
+                };
             while product.hints.tile.is_none()
                 && loads_words(product)
                 && 2 * sharing * self.stage_bytes() <= BYTES_IN_FLIGHT.min(room / self.stages)

@@ -55,7 +55,7 @@ pub(crate) enum TileError {
     #[error("the target cannot multiply these operands by `{0}`; it has {1}")]
     Instruction(&'static str, String),
     #[error(
-        "`{0}` takes two loads of its type, each perhaps times a load of e8m0 that has an element for each 32 along the sum; the sum is a multiple of 32, and the rows of a 4-bit input run along it"
+        "`{0}` takes two loads of its types, each perhaps times a load of e8m0 that has an element for each 32 along the sum; the sum must be a multiple of 32, and the rows of a 4-bit or 6-bit input must run along it"
     )]
     NotScaled(&'static str),
     #[error(
