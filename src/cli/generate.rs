@@ -70,7 +70,7 @@ pub enum Kind {
     /// `o` is the attention of the queries `q` to the keys `k` and the values `v`
     Attention {
         /// The number of sequences; a name stands for a run-time size
-        #[arg(long)]
+        #[arg(long, value_parser = str::parse::<Size>)]
         batch: Size,
         /// The heads of the queries
         #[arg(long)]
@@ -79,10 +79,10 @@ pub enum Kind {
         #[arg(long)]
         kv_heads: Option<NonZeroU32>,
         /// The queries of a sequence, or a name
-        #[arg(long)]
+        #[arg(long, value_parser = str::parse::<Size>)]
         queries: Size,
         /// Its keys, or a name
-        #[arg(long)]
+        #[arg(long, value_parser = str::parse::<Size>)]
         keys: Size,
         /// The elements of a query, a key or a value
         #[arg(long)]

@@ -57,3 +57,12 @@ fn the_tile_kernel_is_causal_attention() {
         check(&contents, Scalar::F16, [1, 256, 256, 64], true);
     }
 }
+
+#[test]
+fn the_command_takes_numbers_and_names() {
+    let (shell, flags) =
+        (crate::cli::Shell::new(), "gen attention --batch 2 --queries 5 --keys K --depth 8 --type f16 --heads 4");
+    let program = shell.run(&format!("{flags} --kv-heads 2 --causal"), "").stdout;
+    assert!(program.contains("input q: f16[2, 4, 5, 8]") && program.contains("input k: f16[2, 2, K, 8]"), "{program}");
+    assert!(shell.run(&format!("{flags} --kv-heads 3"), "").stderr.contains("among 3 heads"));
+}

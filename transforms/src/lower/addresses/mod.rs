@@ -240,12 +240,12 @@ impl<'p> LoweredKernel<'p> {
                 OpKind::Mma(Mma { instruction, .. }) if instruction.reads_lds => {
                     return Err(fail(format!("`{}` takes `panels` of LDS, and no values", instruction.name)));
                 }
-                OpKind::Load(ref view) if view.mode == AccessMode::Columns => {
-                    if !machine.has_column_loads {
-                        return Err(fail("the target cannot load `columns`".to_owned()));
-                    }
+                OpKind::Load(ref view) if view.mode == AccessMode::Columns && !machine.has_column_loads => {
+                    return Err(fail("the target cannot load `columns`; gfx950 can".to_owned()));
                 }
-                OpKind::Load(ref view) if view.mode.loads_matrices() && !machine.has_matrix_loads => {
+                OpKind::Load(View { mode: AccessMode::Matrices | AccessMode::TransposedMatrices, .. })
+                    if !machine.has_matrix_loads =>
+                {
                     return Err(fail("the target cannot load `matrices`".to_owned()));
                 }
                 _ if op.kind.is_bulk() && !machine.has_bulk_copies => {

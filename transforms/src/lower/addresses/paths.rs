@@ -9,11 +9,14 @@ use ordinate_ir::{
 };
 use rustc_hash::FxHashMap;
 
+/// Some dimensions, and the index that was cut into them.
+type Cut<'d> = (&'d [Dim], Expr);
+
 /// `parts`, counted as one, if some that follow each other are all the digits of one of `cuts`.
 fn rejoined(
     program: &Program,
     parts: &[Dim],
-    (indices, cuts): (&FxHashMap<Dim, Expr>, &[(&[Dim], Expr)]),
+    (indices, cuts): (&FxHashMap<Dim, Expr>, &[Cut<'_>]),
     exprs: &mut Exprs,
 ) -> Option<Expr> {
     let digit = |dim: &Dim| (indices[dim], program[*dim].size);
