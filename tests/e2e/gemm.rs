@@ -261,6 +261,16 @@ proptest! {
 }
 
 #[test]
+fn stream_k_is_proved_with_all_its_sizes_given_at_launch() {
+    let mut gemm = Gemm::new(["M", "N", "K"], Scalar::F16);
+    (gemm.split, gemm.tile) = (Some(SumSplit::Stream), Some([64, 64, 16]));
+    assert_eq!(
+        Compiler::new(Target::default()).variants(false).compile(&gemm.program().unwrap()).unwrap().unproved,
+        []
+    );
+}
+
+#[test]
 fn the_compiler_splits_streams_and_repacks_where_that_pays() {
     let kernels_on = |target: &str, sizes: [u64; 3]| {
         let compilation =

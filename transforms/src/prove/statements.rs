@@ -3,7 +3,7 @@
 use super::search::{Effort, Searched};
 use super::walk::{Crossing, Step, Variable, Walk, named};
 use super::{Counterexample, Prover, Verdict, solver};
-use ordinate_ir::{Dim, Evaluator, Expr, MapError, Route, Sizes, TransformId};
+use ordinate_ir::{Dim, Evaluator, Expr, MapError, Node, Route, Sizes, TransformId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// The most run-time sizes whose signs are tried in turn.
@@ -22,6 +22,13 @@ impl Prover<'_> {
         // What is given comes last, so that it adds cases only where the statement needs it.
         let whole = inside.select(terms.of(statement).select(1, terms.of(given).select(0, 1)), 1).expr();
         if solver::proves(&self.exprs, whole) {
+            return true;
+        }
+        // A long guard multiplies the cases, and may not be needed.
+        if let Node::Select(_, guarded, otherwise) = self.exprs.node(statement)
+            && self.exprs.value(otherwise) == Some(1)
+            && self.solves(variables, &[], guarded)
+        {
             return true;
         }
         // Which end of a view is the lowest depends on the signs of its strides.
