@@ -150,9 +150,7 @@ pub trait Target: Send + Sync {
         Err(lacks(instruction.name))
     }
 
-    /// The same for an instruction with scales, which are each an `i8`.
-    ///
-    /// Each scale is a word, and the number of one of its bytes.
+    /// The same for an instruction with scales. Each scale is a word, and the number of one of its bytes.
     fn scaled_mma<'c>(
         &self,
         _emitter: &Emitter<'_, 'c>,

@@ -43,17 +43,21 @@ fn outer_bits(tiling: &MatrixTiling, axis: usize) -> [Bits; 3] {
         digits(axis, 1, count).into_iter().map(unit).collect()
     };
     // Lanes that are units of their own come above the neighbours. So do an instruction's, in `spread`.
-    let neighbours = tiling.fragments(axis).min(tiling.neighbours[axis]);
+    let neighbours = neighbours(tiling, axis);
     let (near, units) = (take(neighbours), take(tiling.units[axis]));
     [[near, take(tiling.fragments(axis) / neighbours)].concat(), units, take(tiling.waves[axis])]
+}
+
+/// How many of the fragments along an axis are neighbours.
+fn neighbours(tiling: &MatrixTiling, axis: usize) -> u64 {
+    tiling.fragments(axis).min(tiling.neighbours[axis])
 }
 
 /// Moves the bits that number neighbouring fragments below the instruction's own.
 fn spread(tiling: &MatrixTiling, bits: Bits) -> Bits {
     let moved = |bit: Digit| {
         let Abstract(axis @ ..K) = bit.axis else { return bit };
-        let (own, neighbours) =
-            (tiling.instruction.shape()[axis] as u64, tiling.fragments(axis).min(tiling.neighbours[axis]));
+        let (own, neighbours) = (tiling.instruction.shape()[axis] as u64, neighbours(tiling, axis));
         match bit.stride {
             stride if stride < own => bit.axis.digit(stride * neighbours, bit.size),
             stride if stride < own * neighbours => bit.axis.digit(stride / own, bit.size),

@@ -12,7 +12,7 @@ use ordinate_ir::{
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// What stands for the values of the old body.
-type Renamed = FxHashMap<Value, Value>;
+pub(super) type Renamed = FxHashMap<Value, Value>;
 
 /// A value that goes through a ring.
 struct Staged<'l> {

@@ -11,6 +11,7 @@
 //!
 //! The producer repeats all the loops around, so it fills the ring for the next tile while the others store this one.
 
+use super::expand::Renamed;
 use super::panels::{PanelOperand, panel_operands, reads_lds};
 use super::ring::Ring;
 use super::{Iteration, only_accumulates};
@@ -26,8 +27,6 @@ use ordinate_ir::{
     Path, Program, Role, Step, Value, View,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
-
-type Renamed = FxHashMap<Value, Value>;
 
 /// What a producer does in each iteration of one loop.
 struct Fill {

@@ -20,6 +20,7 @@ pub(super) struct Ring {
     /// The [rows](matrix_rows) that the lanes name, if they load matrices.
     rows: Option<Layout>,
     /// Whether each write of a wave fills consecutive places, in the order of its lanes.
+    /// Only direct loads need that, so it is false on a machine without them.
     pub is_written_in_order: bool,
 }
 
@@ -123,7 +124,8 @@ impl Ring {
             widths: [placement.write_width, placement.read_width],
             mode: mode.unwrap_or_default(),
             rows,
-            is_written_in_order: placement.write_width == machine.vector_elements(scalar.bytes())
+            is_written_in_order: machine.has_direct_loads
+                && placement.write_width == machine.vector_elements(scalar.bytes())
                 && placement.is_written_in_order(&tables, workitems, machine.wave_size as usize),
         })
     }
