@@ -7,6 +7,7 @@ mod collective;
 mod cub;
 mod exchange;
 mod fft;
+mod fused;
 mod gemm;
 mod library;
 mod permute;
@@ -40,6 +41,10 @@ pub enum Suite {
     Fft(Box<fft::Transforms>),
     /// Matrix products, beside cuBLAS, with workgroup mapping and without
     Gemm(gemm::Products),
+    /// Attention, as `gen attention` gives it
+    Attention(fused::Fused),
+    /// The fused products of graphs/: more attention, gated and quantised layers, experts and a convolution
+    Fused(fused::Fused),
     /// The on-stream collectives of several PEs on one GPU, beside a device copy
     Collective(collective::Collectives),
     /// Programs of your own, each beside a device copy of as many bytes
@@ -58,6 +63,8 @@ impl Suite {
             Self::Exchange(exchange) => exchange.execute(),
             Self::Fft(transforms) => transforms.execute(),
             Self::Gemm(products) => products.execute(),
+            Self::Attention(suite) => suite.attention(),
+            Self::Fused(suite) => suite.examples(),
             Self::Collective(collectives) => collectives.execute(),
             Self::Programs(programs) => programs.execute(),
             Self::Cache(orders) => orders.execute(),

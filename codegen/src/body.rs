@@ -241,7 +241,10 @@ impl<'a, 'c> Body<'a, 'c> {
             OpKind::Load(view) if view.mode.loads_matrices() => {
                 self.access(op, view).load_matrices(view.mode, &mut self.indices)
             }
-            OpKind::Load(view) => self.load(op, view, lowered.kernel().type_of(op.results[0]).count),
+            OpKind::Load(view) => {
+                let elements = self.load(op, view, lowered.kernel().type_of(op.results[0]).count)?;
+                Ok(lowered.repeats(op.results[0]).into_iter().map(|first| elements[first]).collect())
+            }
             OpKind::Store(view) => self.store(op, view).map(|()| Vec::new()),
             OpKind::AsyncCopy(views) => self.copy(op, views).map(|()| Vec::new()),
             OpKind::Await(groups) => match lowered.least_direct_loads() {
@@ -252,7 +255,9 @@ impl<'a, 'c> Body<'a, 'c> {
             OpKind::Mma(mma) => self.mma(op, *mma),
             OpKind::LdsMma(mma, views) => self.lds_mma(op, *mma, views),
             OpKind::AwaitMma(unfinished) => self.target.await_lds_mmas(emitter, *unfinished, &[]),
-            OpKind::Finish => self.target.await_lds_mmas(emitter, 0, &self.elements_of(&op.operands)),
+            OpKind::Finish(unfinished) => {
+                self.target.await_lds_mmas(emitter, *unfinished, &self.elements_of(&op.operands))
+            }
             OpKind::Shuffle(shuffle) => self.shuffle(op, *shuffle),
             OpKind::GroupBarrier(width) if *width <= self.machine.wave_size => {
                 self.target.wave_barrier(emitter).map(|()| Vec::new())

@@ -26,6 +26,16 @@ fn has_turns(body: &Block) -> bool {
         && stretches.iter().enumerate().all(|(number, ops)| ops.iter().all(|op| may_stand(number, op)))
 }
 
+/// How a loop carries a value.
+struct Carriage {
+    /// The elements that repeat no other, and for every element the one among those that it is.
+    places: Vec<usize>,
+    repeats: Vec<usize>,
+    /// How many go in one vector. Taken apart, sums would have to be moved back into neighbouring registers, and narrow elements would
+    /// each take one.
+    run: usize,
+}
+
 impl<'c> Body<'_, 'c> {
     /// A barrier for the second half of the waves, or for the first.
     fn stagger(&self, is_second: bool) -> Result<(), CodegenError> {
@@ -59,23 +69,25 @@ impl<'c> Body<'_, 'c> {
         self.stagger(false).map(|()| results)
     }
 
-    /// How many elements of a value a loop carries in one vector. Taken apart, sums would have to be moved back
-    /// into neighbouring registers, and narrow elements would each take one.
-    fn run_length(&self, body: &Block, first: Value, next: Value) -> usize {
-        match body.ops.iter().find(|op| op.results.contains(&next)).map(|op| &op.kind) {
+    fn carriage(&self, body: &Block, first: Value, next: Value) -> Carriage {
+        let (repeats, ty) = (self.lowered.repeats(next), self.lowered.kernel().type_of(first));
+        let repeats = if repeats == self.lowered.repeats(first) { repeats } else { (0..ty.count).collect() };
+        let places = Vec::from_iter((0..ty.count).filter(|&place| repeats[place] == place));
+        let run = match body.ops.iter().find(|op| op.results.contains(&next)).map(|op| &op.kind) {
             Some(OpKind::Mma(mma)) => mma.instruction.fragments[2].elements(),
-            Some(OpKind::Load(_)) => {
-                self.emitter.run_length(&self.values[first.index()], self.lowered.kernel().type_of(first).scalar)
-            }
+            Some(OpKind::Load(_)) => self
+                .emitter
+                .run_length(&Vec::from_iter(places.iter().map(|&own| self.values[first.index()][own])), ty.scalar),
             _ => 1,
-        }
+        };
+        Carriage { places, repeats, run }
     }
 
-    fn carriers(&self, values: &[Value], runs: &[usize]) -> Elements<'c> {
+    fn carriers(&self, values: &[Value], carriages: &[Carriage]) -> Elements<'c> {
         let (emitter, mut carriers) = (self.emitter, Vec::new());
-        for (&value, &run) in values.iter().zip(runs) {
+        for (&value, &Carriage { ref places, run, .. }) in values.iter().zip(carriages) {
             let scalar = self.lowered.kernel().type_of(value).scalar;
-            for elements in self.values[value.index()].chunks(run) {
+            for elements in Vec::from_iter(places.iter().map(|&own| self.values[value.index()][own])).chunks(run) {
                 carriers.push(match run {
                     1 => elements[0],
                     _ if scalar.bytes() >= 4 => emitter.pack(elements, scalar)?.into(),
@@ -93,15 +105,16 @@ impl<'c> Body<'_, 'c> {
     fn carried(
         &self,
         values: &[Value],
-        runs: &[usize],
+        carriages: &[Carriage],
         mut carriers: impl Iterator<Item = Element<'c>>,
     ) -> Elements<'c> {
         let mut elements = Vec::new();
-        for (&value, &run) in values.iter().zip(runs) {
-            let ty = self.lowered.kernel().type_of(value);
-            for carrier in carriers.by_ref().take(ty.count / run) {
-                elements.extend(if run == 1 { vec![carrier] } else { self.emitter.unpack(carrier, ty.scalar, run)? });
+        for (&value, &Carriage { ref places, ref repeats, run }) in values.iter().zip(carriages) {
+            let (scalar, mut distinct) = (self.lowered.kernel().type_of(value).scalar, Vec::new());
+            for carrier in carriers.by_ref().take(places.len() / run) {
+                distinct.extend(if run == 1 { vec![carrier] } else { self.emitter.unpack(carrier, scalar, run)? });
             }
+            elements.extend(repeats.iter().map(|first| distinct[places.partition_point(|own| own < first)]));
         }
         Ok(elements)
     }
@@ -129,13 +142,13 @@ impl<'c> Body<'_, 'c> {
         let (size, initial, bounds) = (self.indices.get(size, ty)?, &op.operands[..body.parameters.len()], op.bounds());
         let [start, end] = bounds.map(|bound| bound.map(|bound| self.clamped(bound, size)).transpose());
         let (start, end) = (start?.unwrap_or(ty.const_zero()), end?.unwrap_or(size));
-        let runs: Vec<usize> =
-            initial.iter().zip(&body.yields).map(|(&first, &next)| self.run_length(body, first, next)).collect();
+        let carriages: Vec<Carriage> =
+            initial.iter().zip(&body.yields).map(|(&first, &next)| self.carriage(body, first, next)).collect();
         let mut first = Vec::new();
-        for ((&value, next), &run) in initial.iter().zip(&body.yields).zip(&runs) {
-            let is_sums =
-                run > 1 && body.ops.iter().any(|op| matches!(op.kind, OpKind::Mma(_)) && op.results.contains(next));
-            for own in self.carriers(&[value], &[run])? {
+        for ((&value, next), carriage) in initial.iter().zip(&body.yields).zip(&carriages) {
+            let is_sums = carriage.run > 1
+                && body.ops.iter().any(|op| matches!(op.kind, OpKind::Mma(_)) && op.results.contains(next));
+            for own in self.carriers(&[value], std::slice::from_ref(carriage))? {
                 first.push(if is_sums { self.target.before_sums(emitter, self.lowered, own)? } else { own });
             }
         }
@@ -154,7 +167,7 @@ impl<'c> Body<'_, 'c> {
         let counter = emitter.merge(&[(start.into(), before)])?;
         let carried =
             first.iter().map(|&carrier| emitter.merge(&[(carrier, before)])).collect::<Result<Vec<_>, _>>()?;
-        let elements = self.carried(&body.parameters, &runs, carried.iter().map(|phi| phi.as_basic_value()))?;
+        let elements = self.carried(&body.parameters, &carriages, carried.iter().map(|phi| phi.as_basic_value()))?;
         self.define(&body.parameters, elements);
         let index = counter.as_basic_value().into_int_value();
         if let Some(variable) = self.lowered.variable_of(Input::Loop(dim)) {
@@ -163,7 +176,7 @@ impl<'c> Body<'_, 'c> {
         let was_in_loop = std::mem::replace(&mut self.is_in_loop, true);
         let yielded = self.block(body)?;
         self.is_in_loop = was_in_loop;
-        let last = self.carriers(&body.yields, &runs)?;
+        let last = self.carriers(&body.yields, &carriages)?;
         let next = builder.build_int_nuw_add(index, constant(ty, 1), "")?;
         let tail = emitter.current_block()?;
         counter.add_incoming(&[(&next, tail)]);
@@ -176,7 +189,7 @@ impl<'c> Body<'_, 'c> {
         let ends = first.into_iter().zip(last).map(|(first, last)| emitter.merge(&[(first, before), (last, tail)]));
         self.carried(
             &body.parameters,
-            &runs,
+            &carriages,
             ends.collect::<Result<Vec<_>, _>>()?.iter().map(|phi| phi.as_basic_value()),
         )
     }

@@ -24,15 +24,7 @@ impl<'c> Emitter<'_, 'c> {
             (F32, other) | (other, F32) if let Some(format) = other.narrow() => {
                 self.convert_narrow(format, to == F32, value)?
             }
-            _ if from.is_narrow() && to == Bf16 => {
-                // It is exact, so the upper half needs no rounding.
-                let bits = self.bitcast(Scalar::U32, self.convert(from, F32, value)?)?.into_int_value();
-                self.convert(
-                    Scalar::U32,
-                    Scalar::U16,
-                    builder.build_right_shift(bits, self.word(16), false, "")?.into(),
-                )?
-            }
+            _ if from.is_narrow() && to == Bf16 => self.exact_bf16(self.convert(from, F32, value)?)?,
             _ if from.is_narrow() || to.is_narrow() => self.convert(F32, to, self.convert(from, F32, value)?)?,
             (Bf16, F32) => {
                 let wide = builder.build_int_z_extend(value.into_int_value(), self.context.i32_type(), "")?;
@@ -53,6 +45,16 @@ impl<'c> Emitter<'_, 'c> {
                     .build_float_sub(biased.into_float_value(), self.literal(F16, zero)?.into_float_value(), "")?
                     .into()
             }
+            (Scalar::I8 | Scalar::U8, Bf16) => {
+                let zero = F32.bits_of(f64::from(1 << 23)) | if from.is_signed() { 0x80 } else { 0 };
+                let wide = builder.build_int_z_extend(value.into_int_value(), self.context.i32_type(), "")?;
+                let biased = self.bitcast(F32, builder.build_xor(wide, constant(wide.get_type(), zero), "")?.into())?;
+                self.exact_bf16(self.arithmetic(
+                    ordinate_ir::Arithmetic::Sub,
+                    F32,
+                    &[biased, self.literal(F32, zero)?],
+                )?)?
+            }
             (F16 | Bf16, _) | (_, F16 | Bf16) if from != F32 && to != F32 => {
                 self.convert(F32, to, self.convert(from, F32, value)?)?
             }
@@ -69,6 +71,12 @@ impl<'c> Emitter<'_, 'c> {
             }
             _ => builder.build_unsigned_int_to_float(value.into_int_value(), ty.into_float_type(), "")?.into(),
         })
+    }
+
+    /// An `f32` that a bf16 holds exactly is its upper half, with no rounding.
+    fn exact_bf16(&self, value: Element<'c>) -> Emitted<'c> {
+        let bits = self.bitcast(Scalar::U32, value)?.into_int_value();
+        self.convert(Scalar::U32, Scalar::U16, self.builder.build_right_shift(bits, self.word(16), false, "")?.into())
     }
 
     /// A float as an integer, with the bounds tested here so that 128 bits work like the rest.

@@ -39,7 +39,10 @@ impl<'c> Body<'_, 'c> {
         for first in (0..longest).step_by(chunk) {
             for op in ops.iter().filter(|op| count(op) > first) {
                 let numbers = first..count(op).min(first + chunk);
-                let elements = numbers.clone().map(|number| self.element(op, number)).collect::<Result<Vec<_>, _>>()?;
+                let elements = match self.in_pairs(op, [numbers.start, numbers.end])? {
+                    Some(elements) => elements,
+                    None => numbers.clone().map(|number| self.element(op, number)).collect::<Result<_, _>>()?,
+                };
                 self.values[op.results[0].index()].truncate(first);
                 self.values[op.results[0].index()].extend(elements);
                 self.add_to_region(op, numbers.len())?;

@@ -94,16 +94,16 @@ impl<'m, 'c> Emitter<'m, 'c> {
         &self,
         text: &str,
         (class, updated): (&str, &[BasicValueEnum<'c>]),
-        (other_class, others): (&str, &[BasicValueEnum<'c>]),
+        others: &[(&str, BasicValueEnum<'c>)],
     ) -> Result<Vec<BasicValueEnum<'c>>, CodegenError> {
+        let (classes, others): (Vec<&str>, Vec<_>) = others.iter().copied().unzip();
         if updated.is_empty() {
-            return self.assembly(text, &vec![other_class; others.len()], others).map(|()| Vec::new());
+            return self.assembly(text, &classes, &others).map(|()| Vec::new());
         }
         let outputs = updated.iter().map(|_| format!("={class}"));
-        let inputs =
-            (0..updated.len()).map(|tied| tied.to_string()).chain(others.iter().map(|_| other_class.to_owned()));
+        let inputs = (0..updated.len()).map(|tied| tied.to_string()).chain(classes.into_iter().map(str::to_owned));
         let constraints = Vec::from_iter(outputs.chain(inputs).chain(["~{memory}".to_owned()])).join(",");
-        let operands = [updated, others].concat();
+        let operands = [updated, &others].concat();
         let types = Vec::from_iter(operands.iter().map(|operand| operand.get_type().into()));
         let results = self.context.struct_type(&Vec::from_iter(updated.iter().map(BasicValueEnum::get_type)), false);
         let ty =

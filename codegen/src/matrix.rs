@@ -2,7 +2,7 @@
 
 use crate::body::Body;
 use crate::values::Element;
-use crate::{CodegenError, PanelStart};
+use crate::{CodegenError, LdsFactor, PanelStart};
 use ordinate_ir::{AccessMode, Arithmetic, Mma, Op, Panel, Scalar, Value, View};
 use ordinate_transforms::internal::Transfer;
 
@@ -14,7 +14,7 @@ impl<'c> Body<'_, 'c> {
         &mut self,
         op: &Op,
         Mma { instruction, steps }: Mma,
-        views: &[View; 2],
+        views: &[View],
     ) -> Result<Vec<Element<'c>>, CodegenError> {
         let mut starts = |view: &View| {
             let (access, is_transposed) = (self.access(op, view), view.mode == AccessMode::TransposedPanels);
@@ -26,10 +26,19 @@ impl<'c> Body<'_, 'c> {
             };
             access.transfers.iter().map(start).collect::<Result<Vec<_>, CodegenError>>()
         };
-        let (a, b) = (starts(&views[0])?, starts(&views[1])?);
-        let (mut all, columns) = (self.values[op.operands[0].index()].clone(), b.len() / steps);
+        let (last, sums) = (&views[views.len() - 1], op.operands[op.operands.len() - 1]);
+        let b = starts(last)?;
+        let a: Vec<LdsFactor<'c>> = match views {
+            [a, _] => starts(a)?.into_iter().map(LdsFactor::Panels).collect(),
+            _ => {
+                let fragments = self.values[op.operands[0].index()].chunks(instruction.fragments[0].elements());
+                let held = |own: &[Element<'c>]| self.emitter.pack(own, instruction.input).map(LdsFactor::Fragment);
+                fragments.map(held).collect::<Result<_, _>>()?
+            }
+        };
+        let (mut all, columns) = (self.values[sums.index()].clone(), b.len() / steps);
         // One wide instruction reads `a` once for all its columns.
-        let places = self.lowered.transfers(op, &views[1]);
+        let places = self.lowered.transfers(op, last);
         let continues = |&low: &usize, &high: &usize| {
             (0..steps).all(|step| {
                 let [low, high] = [low, high].map(|column| &places[column * steps + step]);
@@ -46,7 +55,7 @@ impl<'c> Body<'_, 'c> {
                 for run in &runs {
                     let (sums, operands) = (
                         &mut sums[run[0] * size..][..run.len() * size],
-                        [a[row * steps + step], b[run[0] * steps + step]],
+                        (a[row * steps + step], b[run[0] * steps + step]),
                     );
                     let next = self.target.lds_mma(self.emitter, instruction, operands, sums)?;
                     sums.copy_from_slice(&next);

@@ -56,6 +56,15 @@ pub struct PanelStart<'c> {
     pub is_transposed: bool,
 }
 
+/// The first factor of an instruction that reads LDS.
+#[derive(Clone, Copy)]
+pub enum LdsFactor<'c> {
+    /// It lies there too.
+    Panels(PanelStart<'c>),
+    /// The lane's own elements.
+    Fragment(inkwell::values::VectorValue<'c>),
+}
+
 /// A GPU that code can be generated for.
 pub trait Target: Send + Sync {
     /// The processor's name, such as `gfx942`.
@@ -161,12 +170,17 @@ pub trait Target: Send + Sync {
         Err(lacks(instruction.name))
     }
 
+    /// Whether arithmetic on 16-bit floats is to be emitted for two elements at a time.
+    fn pairs_halves(&self) -> bool {
+        false
+    }
+
     /// Starts an instruction that reads LDS, or up to four side by side along `n`, whose panels follow each other.
     fn lds_mma<'c>(
         &self,
         _emitter: &Emitter<'_, 'c>,
         instruction: &MatrixInstruction,
-        _operands: [PanelStart<'c>; 2],
+        _operands: (LdsFactor<'c>, PanelStart<'c>),
         _sums: &[BasicValueEnum<'c>],
     ) -> Result<Vec<BasicValueEnum<'c>>, CodegenError> {
         Err(lacks(instruction.name))

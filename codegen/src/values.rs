@@ -135,6 +135,7 @@ impl<'c> Emitter<'_, 'c> {
             (Rsqrt, _) => self.formula(scalar, operands, |x, _| x.rsqrt())?,
             (Exp, _) => self.formula(scalar, operands, |x, _| x.exp())?,
             (Exp2, _) => self.formula(scalar, operands, |x, _| x.exp2())?,
+            (NormalExp2, _) => self.formula(scalar, operands, |x, _| x.normal_exp2())?,
             (Log, _) => self.formula(scalar, operands, |x, _| x.log())?,
             (Log2, _) => self.formula(scalar, operands, |x, _| x.log2())?,
             (Sin, _) => self.formula(scalar, operands, |x, _| x.sin())?,

@@ -12,7 +12,7 @@ use inkwell::module::Module;
 use inkwell::targets::{FileType, InitializationConfig, TargetMachine};
 use inkwell::values::{BasicValueEnum, FunctionValue, IntValue, PointerValue};
 use ordinate_codegen::{
-    BulkTarget, CodegenError, Emitter, LaneRead, PanelStart, Resources, Target, llvm_file, target_machine,
+    BulkTarget, CodegenError, Emitter, LaneRead, LdsFactor, PanelStart, Resources, Target, llvm_file, target_machine,
 };
 use ordinate_ir::{Axis, MatrixInstruction, Shuffle, ShuffleKind};
 use ordinate_transforms::Machine;
@@ -102,6 +102,10 @@ impl Target for Nvptx {
         "device"
     }
 
+    fn pairs_halves(&self) -> bool {
+        true
+    }
+
     fn normal_exp2(&self) -> &'static str {
         "llvm.nvvm.ex2.approx.ftz"
     }
@@ -174,7 +178,7 @@ impl Target for Nvptx {
         &self,
         emitter: &Emitter<'_, 'c>,
         instruction: &MatrixInstruction,
-        operands: [PanelStart<'c>; 2],
+        operands: (LdsFactor<'c>, PanelStart<'c>),
         sums: &[BasicValueEnum<'c>],
     ) -> Result<Vec<BasicValueEnum<'c>>, CodegenError> {
         warpgroup::multiply(emitter, instruction, operands, sums)

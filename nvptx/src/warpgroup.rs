@@ -1,7 +1,7 @@
 //! `wgmma`, for which LLVM has no intrinsic.
 
 use inkwell::values::{BasicValueEnum, IntValue};
-use ordinate_codegen::{CodegenError, Emitter, PanelStart};
+use ordinate_codegen::{CodegenError, Emitter, LdsFactor, PanelStart};
 use ordinate_ir::{MatrixInstruction, Panel, Scalar};
 
 /// The matrix descriptor of the PTX manual, for [panels](ordinate_ir::AccessMode::Panels). It counts in units of 16 bytes.
@@ -26,31 +26,46 @@ fn class(sums: &[BasicValueEnum<'_>]) -> &'static str {
 pub(crate) fn multiply<'c>(
     emitter: &Emitter<'_, 'c>,
     instruction: &MatrixInstruction,
-    operands: [PanelStart<'c>; 2],
+    (a, b): (LdsFactor<'c>, PanelStart<'c>),
     sums: &[BasicValueEnum<'c>],
 ) -> Result<Vec<BasicValueEnum<'c>>, CodegenError> {
     let ([m, n, k], input, count) = (instruction.shape(), instruction.input, sums.len());
     let n = n * count / instruction.fragments[2].elements();
-    let registers = Vec::from_iter((0..count).map(|number| format!("${number}"))).join(", ");
-    let ([a, b], [a_is_transposed, b_is_transposed]) =
-        ([2 * count, 2 * count + 1], operands.map(|own| u8::from(own.is_transposed)));
+    let listed = |first: usize, count: usize| {
+        format!("{{{}}}", Vec::from_iter((first..first + count).map(|number| format!("${number}"))).join(", "))
+    };
+    let mut factors = vec![("l", descriptor(emitter, b)?.into())];
+    let (a_place, a_is_transposed) = match a {
+        LdsFactor::Panels(start) => {
+            factors.push(("l", descriptor(emitter, start)?.into()));
+            (format!("${}", 2 * count + 1), format!(", {}", u8::from(start.is_transposed)))
+        }
+        LdsFactor::Fragment(elements) => {
+            let words = emitter.builder.build_bit_cast(elements, emitter.context.i32_type().vec_type(4), "")?;
+            for word in 0..4 {
+                factors.push((
+                    "r",
+                    emitter.builder.build_extract_element(words.into_vector_value(), emitter.word(word), "")?,
+                ));
+            }
+            (listed(2 * count + 1, 4), String::new())
+        }
+    };
     // The ones keep the signs of both operands.
     let (types, rest) = match input {
         Scalar::I8 => ("s32.s8.s8".to_owned(), String::new()),
         Scalar::F8E4M3 => ("f32.e4m3.e4m3".to_owned(), ", 1, 1".to_owned()),
         Scalar::F8E5M2 => ("f32.e5m2.e5m2".to_owned(), ", 1, 1".to_owned()),
-        _ => (format!("f32.{input}.{input}"), format!(", 1, 1, {a_is_transposed}, {b_is_transposed}")),
+        _ => (format!("f32.{input}.{input}"), format!(", 1, 1{a_is_transposed}, {}", u8::from(b.is_transposed))),
     };
     // Sums that start from zero need no clearing.
     let is_zero = |sum: &BasicValueEnum<'_>| matches!(sum, BasicValueEnum::FloatValue(own) if own.is_null());
     let (keeps, unset) = (!sums.iter().all(is_zero), vec![emitter.context.f32_type().get_poison().into(); count]);
     let sums = if keeps { sums } else { &unset };
-    let text = format!(
-        "wgmma.mma_async.sync.aligned.m{m}n{n}k{k}.{types} {{{registers}}}, ${a}, ${b}, {}{rest};",
-        u8::from(keeps)
-    );
-    let descriptors = [descriptor(emitter, operands[0])?, descriptor(emitter, operands[1])?];
-    emitter.updating_assembly(&text, (class(sums), sums), ("l", &descriptors.map(Into::into)))
+    let (registers, b_place, keeps) = (listed(0, count), 2 * count, u8::from(keeps));
+    let text =
+        format!("wgmma.mma_async.sync.aligned.m{m}n{n}k{k}.{types} {registers}, {a_place}, ${b_place}, {keeps}{rest};");
+    emitter.updating_assembly(&text, (class(sums), sums), &factors)
 }
 
 pub(crate) fn wait<'c>(
@@ -58,5 +73,5 @@ pub(crate) fn wait<'c>(
     unfinished: u32,
     sums: &[BasicValueEnum<'c>],
 ) -> Result<Vec<BasicValueEnum<'c>>, CodegenError> {
-    emitter.updating_assembly(&format!("wgmma.wait_group.sync.aligned {unfinished};"), (class(sums), sums), ("", &[]))
+    emitter.updating_assembly(&format!("wgmma.wait_group.sync.aligned {unfinished};"), (class(sums), sums), &[])
 }

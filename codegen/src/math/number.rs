@@ -126,7 +126,7 @@ impl<'f, 'c> Number<'f, 'c> {
     }
 
     /// `exp2` in f32, where a result that would be subnormal may be zero. That takes one instruction.
-    pub(super) fn normal_exp2(self) -> Self {
+    pub(crate) fn normal_exp2(self) -> Self {
         self.intrinsic(self.formula.emitter.normal_exp2, &[])
     }
 

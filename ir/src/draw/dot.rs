@@ -208,8 +208,8 @@ impl Control<'_> {
         let node = self.node(scope, self.program.op_head(op, names), &op.origin);
         self.link_operands(&node, &op.operands);
         self.edges.extend(op.kind.path().map(|path| (node.clone(), dim_node(path.to), Link::Path)));
-        if let OpKind::AsyncCopy(views) | OpKind::BulkCopy(views) | OpKind::LdsMma(_, views) = &op.kind {
-            views.iter().for_each(|view| self.link_view(&node, view));
+        if matches!(op.kind, OpKind::AsyncCopy(_) | OpKind::BulkCopy(_) | OpKind::LdsMma(..)) {
+            op.kind.accesses().into_iter().for_each(|(view, _)| self.link_view(&node, view));
         }
         self.definitions.extend(op.results.iter().map(|&value| (value, node.clone())));
         let titles = if matches!(op.kind, OpKind::If(..)) { ["then", "else"] } else { ["body"; 2] };

@@ -128,6 +128,14 @@ operations! {
     Exp => Definition { name: "exp", meaning: |ty, x| at(ty, x, libm::exp), ulps: 4, instructions: 11, ..FUNCTION },
     /// 2 to a power.
     Exp2 => Definition { name: "exp2", meaning: |ty, x| at(ty, x, libm::exp2), instructions: 4, ..FUNCTION },
+    /// The same in f32, and zero where that is subnormal. It is one instruction on every GPU.
+    NormalExp2 => Definition {
+        name: "exp2.normal",
+        accepts: |ty| ty == Scalar::F32,
+        meaning: |ty, x| at(ty, x, |x| if x < -126.0 { 0.0 } else { libm::exp2(x) }),
+        instructions: 1,
+        ..FUNCTION
+    },
     /// The natural logarithm.
     Log => Definition { name: "log", meaning: |ty, x| at(ty, x, libm::log), ..FUNCTION },
     /// The logarithm to base 2.

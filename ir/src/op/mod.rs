@@ -95,11 +95,13 @@ pub enum OpKind {
     Mma(Mma),
     /// Starts to add to its operand the product of two matrices in LDS, which the views name as [panels](AccessMode::Panels). Until a
     /// [`Finish`](Self::Finish), the result can only be carried by loops and added to by another of these.
-    LdsMma(Mma, Box<[View; 2]>),
+    ///
+    /// With one view, that is `b`, and the fragments of `a` are an operand before the sums.
+    LdsMma(Mma, Vec<View>),
     /// Waits until at most this many of the latest [`LdsMma`](Self::LdsMma)s still read their matrices.
     AwaitMma(u32),
-    /// Its operand, once every [`LdsMma`](Self::LdsMma) has finished.
-    Finish,
+    /// Its operand, once all but this many of the latest [`LdsMma`](Self::LdsMma)s have finished. It comes from none of those.
+    Finish(u32),
     /// Starts to copy boxes between a [bulk](AccessMode::Bulk) view of device memory and [panels](AccessMode::Panels) of LDS, from the
     /// first view to the second. One to LDS stands in a [`Fill`](Self::Fill). One from LDS is made once for the whole workgroup.
     BulkCopy(Box<[View; 2]>),
@@ -171,7 +173,9 @@ impl OpKind {
     pub fn starts(&self) -> &[Dim] {
         match self {
             Self::Exchange(exchange) => &exchange.source,
-            Self::BulkCopy(views) => &views[usize::from(views[1].mode == AccessMode::Bulk)].path.from,
+            Self::AsyncCopy(views) | Self::BulkCopy(views) => {
+                &views[usize::from(views[1].mode == AccessMode::Bulk)].path.from
+            }
             _ => self.path().map_or(&[], |path| &path.from),
         }
     }
@@ -253,7 +257,7 @@ impl OpKind {
         match self {
             Self::Exchange(_) | Self::Shuffle(_) | Self::Reduce(_) | Self::AsyncCopy(_) => true,
             Self::Barrier | Self::GroupBarrier(_) | Self::Await(_) | Self::Collective(..) => true,
-            Self::LdsMma(..) | Self::AwaitMma(_) | Self::Finish => true,
+            Self::LdsMma(..) | Self::AwaitMma(_) | Self::Finish(_) => true,
             Self::Mma(mma) => mma.instruction.lanes() > 1,
             _ if self.is_bulk() => true,
             _ => self.view().is_some_and(|view| view.mode == AccessMode::Async || view.mode.loads_matrices()),
@@ -274,7 +278,8 @@ impl OpKind {
             Self::Compare(_) | Self::Shuffle(_) | Self::Complex => Some(2),
             Self::AwaitMma(_) | Self::BulkCopy(_) | Self::AwaitBulk => Some(0),
             Self::Producer(_) | Self::Fill(..) | Self::Receive(_) | Self::Release(..) => Some(0),
-            Self::LdsMma(..) | Self::Finish => Some(1),
+            Self::LdsMma(_, views) => Some(1 + usize::from(views.len() < 2)),
+            Self::Finish(_) => Some(1),
             Self::Mma(mma) if mma.instruction.scales.is_some() => Some(5),
             Self::Select | Self::Mma(_) => Some(3),
             Self::Arithmetic(op) => Some(op.operand_count()),
@@ -317,7 +322,8 @@ impl OpKind {
         match self {
             Self::Load(view) | Self::Store(view) | Self::Atomic(view) => [view].into_iter().collect(),
             Self::Collective(call, _) => [&mut call.source, &mut call.destination].into(),
-            Self::AsyncCopy(views) | Self::BulkCopy(views) | Self::LdsMma(_, views) => views.iter_mut().collect(),
+            Self::AsyncCopy(views) | Self::BulkCopy(views) => views.iter_mut().collect(),
+            Self::LdsMma(_, views) => views.iter_mut().collect(),
             _ => SmallVec::new(),
         }
     }

@@ -456,13 +456,13 @@ impl<'p> KernelBuilder<'p> {
     /// See [`OpKind::LdsMma`].
     #[track_caller]
     pub fn lds_mma(&mut self, mma: Mma, matrices: [View; 2], sums: Value) -> Value {
-        self.value(OpKind::LdsMma(mma, Box::new(matrices)), &[sums])
+        self.value(OpKind::LdsMma(mma, matrices.into()), &[sums])
     }
 
     /// See [`OpKind::Finish`].
     #[track_caller]
     pub fn finish_mma(&mut self, sums: Value) -> Value {
-        self.value(OpKind::Finish, &[sums])
+        self.value(OpKind::Finish(0), &[sums])
     }
 
     /// See [`Reduction`].

@@ -223,17 +223,24 @@ impl Kernel {
             }
             OpKind::Reduce(reduction) => self.reduction_type(*reduction, operands[0])?,
             OpKind::Mma(mma) => mma_type(*mma, &operands)?,
-            OpKind::LdsMma(mma, views) => {
-                let fragments = |side: usize| {
-                    let starts = over(program.buffer(views[side].buffer).scalar, &views[side].path.from)?;
-                    Ok::<_, String>(Type { count: starts.count * mma.instruction.fragments[side].elements(), ..starts })
-                };
-                mma_type(*mma, &[fragments(0)?, fragments(1)?, operands[0]])?
+            OpKind::LdsMma(_, views) if !(1..=2).contains(&views.len()) => {
+                return Err(format!("an `mma` reads one or two views, not {}", views.len()));
             }
-            OpKind::Finish if ![Scalar::F32, Scalar::I32].contains(&operands[0].scalar) => {
+            OpKind::LdsMma(mma, views) => {
+                let mut all = operands.clone();
+                for (side, view) in (2 - views.len()..).zip(views) {
+                    let starts = over(program.buffer(view.buffer).scalar, &view.path.from)?;
+                    all.insert(
+                        side,
+                        Type { count: starts.count * mma.instruction.fragments[side].elements(), ..starts },
+                    );
+                }
+                mma_type(*mma, &all)?
+            }
+            OpKind::Finish(_) if ![Scalar::F32, Scalar::I32].contains(&operands[0].scalar) => {
                 return Err(format!("`finish` takes the sums of an `mma`, not {}", operands[0]));
             }
-            OpKind::Finish => operands[0],
+            OpKind::Finish(_) => operands[0],
             OpKind::Contract(..) => contract_type(&operands)?,
             OpKind::ReduceOver(op, _) | OpKind::ScanOver(op, _) => reduced_type(*op, operands[0])?,
             OpKind::ArgReduce(extreme, _) if operands[0].scalar.is_complex() || operands[0].scalar.bits() > 64 => {

@@ -86,15 +86,18 @@ impl<'a> Workgroup<'a> {
         factors
     }
 
-    pub(super) fn lds_mma(&mut self, op: &'a Op, mma: Mma, views: &'a [View; 2], active: &[usize]) -> Outcome {
+    pub(super) fn lds_mma(&mut self, op: &'a Op, mma: Mma, views: &'a [View], active: &[usize]) -> Outcome {
         self.own.multiplying.push_back(Default::default());
-        let mut read = |side: usize| self.read_panels(op, &views[side], (mma.instruction, side), active);
-        let factors = [read(0)?, read(1)?];
-        self.add_product(op, mma, &factors, active);
+        let a = match views {
+            [a, _] => self.read_panels(op, a, (mma.instruction, 0), active)?,
+            _ => self.own.values[op.operands[0].index()].clone(),
+        };
+        let b = self.read_panels(op, &views[views.len() - 1], (mma.instruction, 1), active)?;
+        self.add_product(op, mma, &[a, b], active);
         Ok(())
     }
 
-    /// The sums are the operation's third operand, or its only one.
+    /// The sums are the operation's third operand, or its last.
     fn add_product(&mut self, op: &Op, mma: Mma, factors: &[Array; 2], active: &[usize]) {
         let (instruction, ty) = (mma.instruction, self.kernel.type_of(op.results[0]));
         let summation = Summation {

@@ -24,6 +24,7 @@ mod reduce;
 mod rings;
 mod tensor;
 mod tile;
+mod weights;
 
 pub use expected::{Difference, Expected};
 pub use fourier::dft_error_bound;
@@ -292,13 +293,17 @@ impl Program {
     ) -> Result<Vec<Expected>, ReferenceError> {
         self.check_sizes(sizes)?;
         let (hardware, mut heaps) = (hardware.into(), self.first_heaps(sizes, contents)?);
+        let weights = weights::find(self);
         for (number, step) in self.steps().iter().enumerate() {
             heaps.iter_mut().for_each(|heap| heap.updates = atomic::Updates::default());
             let evaluation = |heap| tensor::Evaluation::new(self, sizes, hardware, heap);
             match step {
                 Step::Copy(step) => heaps.iter_mut().try_for_each(|heap| copy::run(self, step, sizes, heap)),
                 Step::Dft(dft) => heaps.iter_mut().try_for_each(|heap| evaluation(heap).dft(dft)),
-                Step::Map(map) => heaps.iter_mut().try_for_each(|heap| evaluation(heap).map(map)),
+                Step::Map(map) => {
+                    let is_weight = |value: crate::Value| weights.contains(&(number, value));
+                    heaps.iter_mut().try_for_each(|heap| evaluation(heap).map(map, is_weight))
+                }
                 Step::Collective(CollectiveStep { collective, origin }) => {
                     collective::Call { program: self, collective, origin, sizes, outer: &|_| 0 }.run(&mut heaps)
                 }

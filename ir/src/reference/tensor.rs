@@ -5,7 +5,7 @@ use super::fourier::Fourier;
 use super::memory::Array;
 use super::products::{Factor, Summation};
 use super::races::{Deed, Party, Races};
-use super::{Heap, Outcome, ReferenceError, data_index, elementwise, fault, in_bounds, reduce};
+use super::{Heap, Outcome, ReferenceError, data_index, elementwise, fault, in_bounds, reduce, weights};
 use crate::{
     AtomicOp, BoundMap, ContractHints, DftDirection, Diagnostic, Dim, Op, OpKind, Origin, Program, Relabel, Role,
     Scalar, Sizes, TensorDft, TensorMap, View, count_points, limits, try_for_each_point,
@@ -371,7 +371,8 @@ impl<'a> Evaluation<'a> {
         }
     }
 
-    pub fn map(&mut self, map: &TensorMap) -> Outcome {
+    /// `is_weight` tells the results that [`weights::find`] has found.
+    pub fn map(&mut self, map: &TensorMap, is_weight: impl Fn(crate::Value) -> bool) -> Outcome {
         // All loads come before all stores.
         let mut ops: Vec<(&Op, Vec<Dim>)> = map.ops().iter().zip(map.domains(self.program)).collect();
         ops.sort_by_key(|(op, _)| op.results.is_empty());
@@ -386,7 +387,12 @@ impl<'a> Evaluation<'a> {
                 let stored = self.arranged(operands[0], dims, &op.origin)?;
                 in_doubt.extend(self.store(view, &stored, &operands[1..], &op.origin)?.then_some(view.buffer));
             } else {
-                let result = self.operation(op, map.type_of(op.results[0]).scalar, dims, &operands)?;
+                let scalar = map.type_of(op.results[0]).scalar;
+                let mut result = self.operation(op, scalar, dims, &operands)?;
+                for place in (0..result.elements.len()).take_while(|_| is_weight(op.results[0])) {
+                    let [number, rest] = result.elements.get(place);
+                    result.elements.set(place, [weights::loosened(&op.kind, scalar, number), rest]);
+                }
                 values.insert(op.results[0], result);
             }
             op.operands.iter().filter(|value| last_uses[value] == number).for_each(|value| _ = values.remove(value));

@@ -306,15 +306,27 @@ impl KernelParser<'_, '_> {
                 (OpKind::Release(ring, if self.cursor.eat("keep") { self.cursor.natural()? } else { 0 }), Vec::new())
             }
             "await" => (OpKind::Await(self.cursor.natural()?), Vec::new()),
-            "finish" => (OpKind::Finish, self.values()?),
+            "finish" => {
+                let sums = self.values()?;
+                (OpKind::Finish(if self.cursor.eat("keep") { self.cursor.natural()? } else { 0 }), sums)
+            }
             "mma" => {
-                let (instruction, names_views) = (parse_tensor::instruction(self.cursor)?, !self.cursor.at("%"));
-                let mut matrix =
-                    || view(self.cursor, builder.program_mut()).and_then(|view| self.cursor.expect(",").map(|()| view));
-                let views = names_views.then(|| Ok::<_, Diagnostic>([matrix()?, matrix()?])).transpose()?;
-                let operands = self.values()?;
+                let (instruction, mut views, mut operands) =
+                    (parse_tensor::instruction(self.cursor)?, Vec::new(), Vec::new());
+                // The views come just before the sums.
+                loop {
+                    if self.cursor.at("%") {
+                        operands.push(self.value()?);
+                        if !views.is_empty() || !self.cursor.eat(",") {
+                            break;
+                        }
+                    } else {
+                        views.push(view(self.cursor, builder.program_mut())?);
+                        self.cursor.expect(",")?;
+                    }
+                }
                 let mma = Mma { instruction, steps: if self.cursor.eat("steps") { self.cursor.natural()? } else { 1 } };
-                (views.map_or(OpKind::Mma(mma), |views| OpKind::LdsMma(mma, Box::new(views))), operands)
+                (if views.is_empty() { OpKind::Mma(mma) } else { OpKind::LdsMma(mma, views) }, operands)
             }
             "contract" => {
                 let mut operands = self.values()?;

@@ -221,10 +221,12 @@ impl Program {
             OpKind::Collective(call, Scope::Wave(wave)) => format!("{} wave {wave}", self.collective_text(call)),
             OpKind::Await(unfinished) => format!("await {unfinished}"),
             OpKind::AwaitMma(unfinished) => format!("await mma {unfinished}"),
-            OpKind::Finish => format!("finish {operands}"),
+            OpKind::Finish(0) => format!("finish {operands}"),
+            OpKind::Finish(unfinished) => format!("finish {operands} keep {unfinished}"),
             OpKind::LdsMma(Mma { instruction, steps }, views) => {
-                let [a, b] = views.each_ref().map(|view| self.view_text(view));
-                format!("mma {} {a}, {b}, {operands} steps {steps}", instruction.name)
+                let (first, sums) = operands.split_at(operands.rfind('%').unwrap_or(0));
+                let views = crate::words::commas(views.iter().map(|view| self.view_text(view)));
+                format!("mma {} {first}{views}, {sums} steps {steps}", instruction.name)
             }
             OpKind::Mma(Mma { instruction, steps: 1 }) => format!("mma {} {operands}", instruction.name),
             OpKind::Mma(Mma { instruction, steps }) => format!("mma {} {operands} steps {steps}", instruction.name),

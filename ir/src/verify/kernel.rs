@@ -98,7 +98,7 @@ impl Scope<'_> {
         }
     }
 
-    fn check_panels(&mut self, origin: &Origin, instruction: &MatrixInstruction, views: &[View; 2]) {
+    fn check_panels(&mut self, origin: &Origin, instruction: &MatrixInstruction, views: &[View]) {
         let program = self.program;
         self.check_lanes(origin, instruction.name, instruction.lanes());
         if !instruction.reads_lds {
@@ -122,7 +122,9 @@ impl Scope<'_> {
     fn check_copy(&mut self, origin: &Origin, views: &[View; 2]) {
         let program = self.program;
         for (view, is_written) in views.iter().zip([false, true]) {
-            self.check_starts(origin, &view.path.from);
+            if is_written {
+                self.check_starts(origin, &view.path.from);
+            }
             self.findings.check_view(program, origin, view, is_written);
             let mode = if is_written { AccessMode::Async } else { AccessMode::Plain };
             if view.mode != mode || is_written != (program.buffer(view.buffer).role == BufferRole::Lds) {
@@ -130,9 +132,10 @@ impl Scope<'_> {
             }
             if view.peer.is_some()
                 || program.buffer(view.buffer).is_by_value
-                || !program.data_dims(&view.path.from).is_empty()
+                || is_written && !program.data_dims(&view.path.from).is_empty()
             {
-                self.findings.report(origin, "a `copy` in a kernel names no PE or `scalar`, and has no run-time index");
+                self.findings
+                    .report(origin, "a `copy` in a kernel names no PE or `scalar`, and has no run-time index in LDS");
             }
         }
     }

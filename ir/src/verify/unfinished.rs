@@ -22,6 +22,25 @@ fn spread(block: &Block, unfinished: &mut FxHashSet<Value>) {
 }
 
 impl Findings {
+    /// A `finish` that lets some go on must be seen to have waited for its own operand.
+    fn check_kept(&mut self, block: &Block) {
+        let mut started: Vec<Value> = Vec::new();
+        for op in &block.ops {
+            match op.kind {
+                OpKind::LdsMma(..) => started.push(op.results[0]),
+                OpKind::Finish(kept @ 1..)
+                    if !started.iter().rev().skip(kept as usize).any(|&own| own == op.operands[0]) =>
+                {
+                    self.report(
+                        &op.origin,
+                        format!("this takes the sums of an `mma` of its block that {kept} more have followed"),
+                    );
+                }
+                _ => {}
+            }
+        }
+    }
+
     /// For a kernel whose types are right.
     pub(super) fn check_unfinished(&mut self, kernel: &Kernel) {
         let mut unfinished = FxHashSet::default();
@@ -32,9 +51,14 @@ impl Findings {
                 break;
             }
         }
+        if !unfinished.is_empty() {
+            let inner = kernel.body.all_ops().flat_map(|op| op.kind.blocks());
+            inner.chain([&kernel.body]).for_each(|block| self.check_kept(block));
+        }
         for op in kernel.body.all_ops().filter(|_| !unfinished.is_empty()) {
             let used = match &op.kind {
-                OpKind::LdsMma(..) | OpKind::Finish | OpKind::For(..) => continue,
+                OpKind::Finish(_) | OpKind::For(..) => continue,
+                OpKind::LdsMma(..) => op.operands[..op.operands.len() - 1].to_vec(),
                 OpKind::If(then, otherwise) => [&then.yields[..], &otherwise.yields].concat(),
                 _ => op.operands.to_vec(),
             };

@@ -2,9 +2,10 @@
 
 use crate::simplify::{Normalizer, Sum};
 use ordinate_ir::{
-    Dim, Evaluator, Expr, Exprs, Interval, MapError, Parameter, Program, Route, Sizes, View, count_points,
-    try_for_each_point,
+    Dim, Evaluator, Expr, Exprs, Interval, MapError, Parameter, Program, Route, Sizes, TransformKind, View,
+    count_points, try_for_each_point,
 };
+use rustc_hash::FxHashMap;
 
 /// How far a view moves for a step along each dimension, in elements and without its sign.
 #[derive(Clone, Debug, Default)]
@@ -87,6 +88,61 @@ pub(crate) fn points_between(program: &Program, dims: &[Dim]) -> [u64; 2] {
     dims.iter().map(ends).fold([1, 1], |points, own| [0, 1].map(|end| points[end].saturating_mul(own[end])))
 }
 
+/// The digits of a number in the radices of `dims`, given that it was made of others. The simplifier does not know that an index stays
+/// below a run-time size, and so could not undo the digits that the two have in common.
+fn respelled(program: &Program, exprs: &mut Exprs, digits: &[(Dim, Expr)], dims: &[Dim]) -> Option<Vec<Expr>> {
+    let (mut digits, mut spelled) = (digits.to_vec(), vec![exprs.constant(0); dims.len()]);
+    let mut places = Vec::from_iter((0..dims.len()).filter(|&place| program.static_size(dims[place]) != Some(1)));
+    digits.retain(|own| program.static_size(own.0) != Some(1));
+    let count = places.len();
+    while let Some((&(dim, digit), &place)) = digits.last().zip(places.last())
+        && program.exprs().same_size(program[dim].size, program[dims[place]].size)
+        && (places.len() > 1 || digits.len() == 1)
+    {
+        spelled[place] = digit;
+        (_, _) = (digits.pop(), places.pop());
+    }
+    let terms = exprs.terms();
+    let mut rest = digits.iter().fold(terms.of(0), |sum, &(dim, digit)| sum * program[dim].size + digit);
+    for (number, &place) in places.iter().enumerate().rev() {
+        let size = program[dims[place]].size;
+        (spelled[place], rest) = (if number == 0 { rest } else { rest % size }.expr(), rest / size);
+    }
+    (places.len() < count).then_some(spelled)
+}
+
+/// The ends of routes that follow each other from `point`, and where they are all valid.
+pub(crate) fn follow_routes(
+    program: &Program,
+    routes: &[&Route],
+    mut point: Vec<Expr>,
+    exprs: &mut Exprs,
+) -> Result<(Vec<Expr>, Expr), MapError> {
+    let (mut valid, mut numbers) = (exprs.constant(1), FxHashMap::<Expr, Vec<(Dim, Expr)>>::default());
+    for route in routes {
+        let mut indices: FxHashMap<Dim, Expr> = route.from().iter().copied().zip(point).collect();
+        for &(id, direction) in route.steps() {
+            let (near, far) = program[id].sides(direction);
+            let known = Vec::from_iter(near.iter().map(|dim| indices[dim]));
+            let mut step = program.cross(id, direction, &known, exprs)?;
+            match (&program[id].kind, near, far) {
+                (TransformKind::Flatten, [_, _, ..], _) => {
+                    _ = numbers.insert(step.values[0], near.iter().copied().zip(known).collect())
+                }
+                (TransformKind::Flatten, _, [_, _, ..]) if let Some(digits) = numbers.get(&known[0]) => {
+                    step.values = respelled(program, exprs, digits, far).unwrap_or(step.values);
+                }
+                _ => {}
+            }
+            far.iter().zip(step.values).for_each(|(&dim, index)| _ = indices.entry(dim).or_insert(index));
+            valid = exprs.binary(ordinate_ir::BinaryOp::And, valid, step.valid);
+        }
+        point = route.to().iter().map(|dim| indices[dim]).collect();
+    }
+    let mut normalizer = Normalizer::new(exprs);
+    Ok((point.into_iter().map(|end| normalizer.normalize(end)).collect(), normalizer.normalize(valid)))
+}
+
 /// A pool in which the paths of one program can be compared.
 pub(crate) struct Addresses<'p> {
     pub program: &'p Program,
@@ -104,14 +160,8 @@ impl<'p> Addresses<'p> {
 
     /// The ends of routes that follow each other, and where they are all valid.
     pub fn follow(&mut self, routes: &[&Route]) -> Result<(Vec<Expr>, Expr), MapError> {
-        let mut point: Vec<Expr> = routes[0].from().iter().map(|&dim| self.variable(dim)).collect();
-        let mut valid = self.exprs.constant(1);
-        for route in routes {
-            let mapped = self.program.follow(route, &point, &mut self.exprs)?;
-            (point, valid) = (mapped.values, self.exprs.binary(ordinate_ir::BinaryOp::And, valid, mapped.valid));
-        }
-        let mut normalizer = Normalizer::new(&mut self.exprs);
-        Ok((point.into_iter().map(|end| normalizer.normalize(end)).collect(), normalizer.normalize(valid)))
+        let point: Vec<Expr> = routes[0].from().iter().map(|&dim| self.variable(dim)).collect();
+        follow_routes(self.program, routes, point, &mut self.exprs)
     }
 
     /// The element that a view reaches, and where it is valid.

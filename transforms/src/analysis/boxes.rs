@@ -196,14 +196,13 @@ impl Finder<'_, '_> {
         let mut address = self.linear(address)?;
         let mut axes = Vec::from(self.within.map(|variable| Axis::new(address.take(Some(variable)))));
         (axes[0].stride.value() == Some(1)).then_some(())?;
-        let (mut tests, mut valid) = (vec![self.normalizer.normalize(valid)], self.normalizer.exprs.constant(1));
-        while let Some(test) = tests.pop() {
-            let exprs = &*self.normalizer.exprs;
-            let is_test = |part: Expr| exprs.range(part).lo >= 0 && exprs.range(part).hi <= 1;
-            match exprs.node(test) {
-                Node::Binary(BinaryOp::And, a, b) if is_test(a) && is_test(b) => tests.extend([a, b]),
-                _ if self.varies_within(test) => self.bound(test, &mut axes)?,
-                _ => valid = self.normalizer.exprs.terms().of(test).select(valid, 0).expr(),
+        let valid = self.normalizer.normalize(valid);
+        let (tests, mut valid) = (super::tests_of(self.normalizer.exprs, valid), self.normalizer.exprs.constant(1));
+        for test in tests {
+            if self.varies_within(test) {
+                self.bound(test, &mut axes)?;
+            } else {
+                valid = self.normalizer.exprs.terms().of(test).select(valid, 0).expr();
             }
         }
         for axis in &axes {

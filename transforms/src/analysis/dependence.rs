@@ -73,7 +73,7 @@ impl Dependences {
         program: &Program,
         [earlier, later]: [&Step; 2],
         hazards: &[Hazard],
-        except: Buffer,
+        except: Option<Buffer>,
     ) -> Result<Option<(Hazard, Buffer)>, MapError> {
         let [first, second] = [earlier, later].map(Step::accesses);
         for (fence, other) in [(earlier, &second), (later, &first)] {
@@ -82,7 +82,7 @@ impl Dependences {
                 return Ok(Some((Hazard::WriteAfterRead, access.0.buffer)).filter(|found| hazards.contains(&found.0)));
             }
         }
-        for &(a, a_writes) in first.iter().filter(|access| access.0.buffer != except) {
+        for &(a, a_writes) in first.iter().filter(|access| Some(access.0.buffer) != except) {
             let memory = program.memory_of(a.buffer);
             for &(b, b_writes) in second.iter().filter(|access| program.memory_of(access.0.buffer) == memory) {
                 let Some(hazard) = Hazard::of(a_writes, b_writes).filter(|hazard| hazards.contains(hazard)) else {

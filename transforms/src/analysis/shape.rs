@@ -66,6 +66,9 @@ pub(crate) fn own_dims(op: &Op, domains: &Domains) -> [Vec<Dim>; 2] {
 pub(crate) fn fits_one_kernel(program: &Program, map: &TensorMap) -> bool {
     let mixing: Vec<&Op> = map.ops().iter().filter(|op| op.kind.mixes_points()).collect();
     let Some(first) = mixing.iter().find(|op| is_sum(op)) else { return true };
+    if super::Streaming::of(program, map.body()).is_some() {
+        return true;
+    }
     let (domains, definitions) = (Domains::new(program, map.body()), Definitions::new(&map.body().body));
     let stored = store_domains(program, map.body(), &domains).concat();
     let summed: Vec<Vec<Dim>> = mixing.iter().map(|op| summed_dims(program, op)).collect();

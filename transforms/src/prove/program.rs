@@ -242,8 +242,9 @@ impl<'p> Audit<'p> {
             }
             let view = match kind {
                 OpKind::Store(view) => view,
-                OpKind::AsyncCopy(views) | OpKind::BulkCopy(views) | OpKind::LdsMma(_, views) => {
-                    for view in views.iter() {
+                OpKind::AsyncCopy(_) | OpKind::BulkCopy(_) | OpKind::LdsMma(..) => {
+                    let views = kind.accesses();
+                    for (view, _) in &views {
                         self.path(
                             program.view_text(view),
                             &view.path.from,
@@ -253,10 +254,10 @@ impl<'p> Audit<'p> {
                         )?;
                     }
                     // A view of panels names only where they start.
-                    if views[1].mode.names_panels() {
-                        continue;
+                    match views.last() {
+                        Some(&(view, _)) if !view.mode.names_panels() => view,
+                        _ => continue,
                     }
-                    &views[1]
                 }
                 _ => continue,
             };

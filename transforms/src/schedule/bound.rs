@@ -1,6 +1,6 @@
 //! How far along a sum the operands of a contraction can be other than zero. The tiles after that need no iteration.
 
-use crate::analysis::{Addresses, Definitions, contractions};
+use crate::analysis::{Addresses, Definitions, contractions, tests_of};
 use crate::simplify::Normalizer;
 use ordinate_ir::{BinaryOp, Dim, Expr, Kernel, MapError, Node, OpKind, Path, Program, Stage, Value};
 
@@ -19,23 +19,15 @@ fn support<'k>(definitions: &Definitions<'k>, value: Value) -> Option<&'k Path> 
 
 /// Each `e` for which the path is valid only where `index < e`, and that varies with `known` and with nothing else.
 fn limits(addresses: &mut Addresses<'_>, path: &Path, index: Expr, known: &[Expr]) -> Result<Vec<Expr>, MapError> {
-    let (mut pending, mut limits) = (vec![addresses.follow(&[&addresses.program.route_of(path)?])?.1], Vec::new());
-    while let Some(test) = pending.pop() {
-        let exprs = &mut addresses.exprs;
-        let is_test = |part: Expr| exprs.range(part).lo >= 0 && exprs.range(part).hi <= 1;
-        match exprs.node(test) {
-            Node::Binary(BinaryOp::And, a, b) if is_test(a) && is_test(b) => pending.extend([a, b]),
-            Node::Binary(op @ (BinaryOp::Lt | BinaryOp::Le), a, b) => {
-                let limit = (exprs.terms().of(b) - a + index + i32::from(op == BinaryOp::Le)).expr();
-                let limit = Normalizer::new(exprs).normalize(limit);
-                let mut symbols = exprs.symbols_in(&[limit]);
-                symbols.retain(|&symbol| exprs.facts(symbol).stage == Stage::Execution);
-                limits.extend(
-                    (!symbols.is_empty() && symbols.iter().all(|symbol| known.contains(symbol))).then_some(limit),
-                );
-            }
-            _ => {}
-        }
+    let (valid, mut limits) = (addresses.follow(&[&addresses.program.route_of(path)?])?.1, Vec::new());
+    let exprs = &mut addresses.exprs;
+    for test in tests_of(exprs, valid) {
+        let Node::Binary(op @ (BinaryOp::Lt | BinaryOp::Le), a, b) = exprs.node(test) else { continue };
+        let limit = (exprs.terms().of(b) - a + index + i32::from(op == BinaryOp::Le)).expr();
+        let limit = Normalizer::new(exprs).normalize(limit);
+        let mut symbols = exprs.symbols_in(&[limit]);
+        symbols.retain(|&symbol| exprs.facts(symbol).stage == Stage::Execution);
+        limits.extend((!symbols.is_empty() && symbols.iter().all(|symbol| known.contains(symbol))).then_some(limit));
     }
     Ok(limits)
 }

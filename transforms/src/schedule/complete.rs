@@ -22,12 +22,11 @@ struct Completion<'a> {
 impl Completion<'_> {
     /// `head` is the number of the loop whose body this is.
     fn visit(&mut self, block: &Block, head: Option<usize>) -> Result<(), TileError> {
-        // A loop that starts at a computed index is not pipelined, nor is a `while`.
-        if let Some(own) = head.map(|head| &mut self.heads[head]).filter(|own| own.has_bounds[0] || own.is_conditional)
-        {
+        // A `while` is not pipelined.
+        if let Some(own) = head.map(|head| &mut self.heads[head]).filter(|own| own.is_conditional) {
             (own.stages, own.is_async) = (None, false);
         }
-        let head = head.filter(|&head| !self.heads[head].has_bounds[0] && !self.heads[head].is_conditional);
+        let head = head.filter(|&head| !self.heads[head].is_conditional);
         let (mut tilings, mut stages) = (Vec::new(), head.and_then(|head| self.heads[head].stages));
         let (mut is_async, mut is_ping_pong) = (false, false);
         for op in &block.ops {
@@ -85,7 +84,7 @@ pub(crate) fn complete(program: &Program, tile: &mut TileKernel, machine: &Machi
 
     let (mut products, mut wanted) = (FxHashMap::default(), Vec::new());
     for op in contractions(body) {
-        let product = Product::in_tile(program, (body, &domains), op, tile.workitems.is_some(), machine)?;
+        let product = Product::in_tile(program, (body, &domains), op, tile.workitems, machine)?;
         let tiling = MatrixTiling::in_tile(&product, tile.workitems, false, machine)?;
         wanted.push((product.hints.waves.is_some(), tiling.workitems()));
         products.insert(op.results[0], product);

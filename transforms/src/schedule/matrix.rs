@@ -22,6 +22,10 @@ pub(crate) struct MatrixTiling {
     pub is_bulk: bool,
     /// Whether each operand goes straight to the registers of the one wave that needs it.
     pub is_private: [bool; 2],
+    /// Whether it is one of a [chain](super::chain).
+    pub is_chained: bool,
+    /// Whether each lane [widens](Product::widened) its own fragments of `a`.
+    pub is_widened: bool,
     /// Whether its waves take turns, and so read no fragments ahead.
     pub is_ping_pong: bool,
     /// Whether fragments come from LDS as matrices.
@@ -100,6 +104,14 @@ fn usual_waves(
     machine: &Machine,
 ) -> [u64; 2] {
     let least = least_tile(product.instruction, machine);
+    if product.widened.is_some() && count.is_none_or(|count| count * least[0] <= tile[0]) {
+        return [count.unwrap_or((tile[0] / least[0]).clamp(1, MOST_WAVES)), 1];
+    }
+    if let Some(link) = product.link {
+        let most = if product.instruction.reads_lds { 2 } else { SIMDS };
+        let count = count.unwrap_or((tile[link.side] / least[link.side]).clamp(1, most));
+        return [0, 1].map(|side| if side == link.side { count } else { 1 });
+    }
     if product.instruction.reads_lds && count.is_none() {
         // Each instruction reads all of its `b`, so a wide one reads least for its work. Two groups keep the unit busy.
         return [(tile[0] / least[0]).clamp(1, 2), 1];
@@ -145,7 +157,15 @@ fn factors_in_byte(instruction: &MatrixInstruction) -> u64 {
 /// Which row of an operand is which row of a fragment is a free choice. Where lanes run along `n`, neighbouring rows go to one lane's
 /// fragments. A lane then stores vectors, a wave whole lines, and the rows that a wave reads together lie far apart in LDS.
 fn neighbours(product: &Product, side: usize, machine: &Machine) -> u64 {
-    match product.instruction.fragments[2].lanes.first() {
+    let sums = product.instruction.fragments[2];
+    match sums.lanes.first() {
+        Some(_) if product.widened.is_some() => 1,
+        // In a chain, a lane's results are as many neighbours as the next product takes from one read.
+        Some(IndexBit::N(0)) if product.link.is_some_and(|link| link.feeds && link.side != side) => {
+            let run = (0..).zip(sums.registers).take_while(|&(shift, bit)| *bit == IndexBit::M(shift)).count();
+            (machine.vector_elements(product.instruction.input.bytes()) as u64 >> run).max(1)
+        }
+        Some(_) if product.link.is_some() => 1,
         None => machine.vector_elements(product.scalar.bytes()) as u64,
         Some(IndexBit::N(0)) if side == 0 && product.operands[0].is_k_contiguous => 8,
         Some(IndexBit::N(0)) if side == 1 && !product.operands[1].is_read_across => {
@@ -168,7 +188,8 @@ impl MatrixTiling {
         let depth =
             tile[2].max(least[2]).max(waves[0] * waves[1] * group_lanes(instruction, machine) / rows.min(columns));
         let is_matrix = instruction.lanes() > 1;
-        let loads_matrices = machine.has_matrix_loads && is_matrix && element_bytes == 2;
+        let widened = product.widened.filter(|_| waves[1] == 1);
+        let loads_matrices = machine.has_matrix_loads && is_matrix && element_bytes == 2 && widened.is_none();
         // `cp.async` cannot transpose, so it leaves a tile in the order that memory has.
         let is_k_contiguous = !is_async || product.operands.iter().all(|operand| operand.is_k_contiguous);
         let fragment_bytes = instruction.fragments[0].elements() as u64 * element_bytes;
@@ -189,7 +210,13 @@ impl MatrixTiling {
         };
         Self {
             instruction,
-            is_private: [0, 1].map(is_private),
+            is_private: [0, 1].map(|side| {
+                product
+                    .link
+                    .map_or_else(|| is_private(side) || side == 0 && widened.is_some(), |link| link.side == side)
+            }),
+            is_chained: product.link.is_some(),
+            is_widened: widened.is_some(),
             tile: [rows, columns, depth],
             waves,
             units: units(instruction, machine),
@@ -202,6 +229,12 @@ impl MatrixTiling {
             steps: if instruction.reads_lds {
                 instruction.coarse_bits.map_or(depth, |_| depth.min(MatrixInstruction::COARSE_TERMS))
                     / instruction.shape()[2] as u64
+            } else if let Some(vector) = widened {
+                // The bits of `k` that a lane's fragment has of its own.
+                let own = instruction.fragments[0].registers.iter().filter(|bit| matches!(bit, IndexBit::K(_))).count();
+                (vector >> own).min(depth / least[2]).max(1)
+            } else if product.link.is_some() {
+                widest.min(depth / least[2]).max(1)
             } else {
                 // Fewer reads leave more of the loop's time for its loads.
                 widest.max(factors_in_byte(instruction)).min(depth / least[2] / 2).max(1)
@@ -248,7 +281,9 @@ impl MatrixTiling {
     /// That of several products together. An operand that they share is there once.
     pub fn shared_stage_bytes<'p>(all: impl Iterator<Item = (&'p Product, &'p Self)>) -> u64 {
         let tiles = all.flat_map(|(product, own)| {
-            [0, 1].map(|side| (product.operands[side].value, own.tile[side] * own.row_bytes(side)))
+            (0..2)
+                .filter(|&side| !own.is_private[side])
+                .map(|side| (product.operands[side].value, own.tile[side] * own.row_bytes(side)))
         });
         indexmap::IndexSet::<_>::from_iter(tiles).iter().map(|tile| tile.1).sum()
     }
@@ -270,7 +305,8 @@ impl MatrixTiling {
     /// The accumulators, two sets of fragments, and a tile on its way to LDS.
     fn registers(&self) -> u64 {
         let read = |axis: usize| self.fragments(axis) * self.steps * self.instruction.fragments[axis].elements() as u64;
-        let staged = if self.is_async { 0 } else { self.stage_bytes() / self.workitems() };
+        let narrower = if self.is_widened { self.tile_bytes(0) / 2 } else { 0 };
+        let staged = (if self.is_async { 0 } else { self.stage_bytes() - 2 * narrower } + narrower) / self.workitems();
         let fragments = if self.instruction.reads_lds {
             0
         } else {
@@ -292,8 +328,8 @@ impl MatrixTiling {
 
     /// The workgroups that a compute unit should be made to hold.
     pub(super) fn resident(&self, machine: &Machine) -> u32 {
-        if self.is_bulk {
-            // Its producer does what a second would: it loads while the others store.
+        if self.is_bulk || self.is_chained || self.is_widened {
+            // The last two need all their registers. A producer does what a second would: it loads while the others store.
             return 1;
         }
         machine.resident_workgroups(self.workitems(), self.registers(), self.stages * self.stage_bytes()).clamp(1, 2)
@@ -328,6 +364,7 @@ impl MatrixTiling {
         let (hints, least) = (product.hints, least_tile(product.instruction, machine));
         let given_waves = hints.waves.map(|waves| waves.map(u64::from));
         let extent = |axis: usize| {
+            let wanted = if product.widened.is_some() { [wanted[1].min(128), wanted[0]] } else { wanted };
             let needed = least[axis] * given_waves.map_or(1, |waves| waves[axis]);
             hints.tile.map_or(wanted[axis].min(sizes[axis]).max(needed), |tile| tile[axis].into())
         };
@@ -352,6 +389,10 @@ impl MatrixTiling {
         let is_narrow = product.instruction.lanes() > 1 && rows.min(columns) == 32;
         let row_bytes = if is_narrow { vectors.max(row_bytes) } else { row_bytes };
         let elements = row_bytes * factors_in_byte(product.instruction) / product.scalar.bytes() as u64;
+        // A lane that widens has up to eight vectors on their way.
+        let elements = product.widened.map_or(elements, |vector| {
+            (4 * vector * waves[0] * u64::from(machine.wave_size) * 2 / rows).min(8192 / columns).max(elements)
+        });
         let depth = hints.tile.map_or(elements.min(sizes[2]), |tile| tile[2].into());
         let tiling = Self::new(product, [rows, columns, depth], waves, is_async, machine);
         if hints.tile.is_none() || tiling.tile == [rows, columns, depth] {
@@ -419,7 +460,7 @@ impl MatrixTiling {
     /// With as much of a sum of this `depth` in flight as hides the latency of memory, if so many workgroups are `sharing` a compute
     /// unit. Hints are kept.
     fn fitted(mut self, product: &Product, (depth, sharing): (u64, u64), machine: &Machine) -> Self {
-        if product.hints.stages.is_some() {
+        if product.hints.stages.is_some() || product.widened.is_some() {
             return self;
         }
         let (room, lag) = (u64::from(machine.lds_bytes), u64::from(self.instruction.reads_lds));
@@ -519,7 +560,8 @@ impl MatrixTiling {
 
     /// The stages of a loop that has these contractions: the usual number, if LDS has room for them.
     pub(super) fn stages_for(all: &[Self], machine: &Machine) -> u64 {
-        let stage_bytes: u64 = all.iter().map(Self::stage_bytes).sum();
+        let stage_bytes: u64 =
+            all.iter().map(|own| if own.is_chained { own.staged_bytes() } else { own.stage_bytes() }).sum();
         let lag = u64::from(all.iter().any(|tiling| tiling.instruction.reads_lds));
         (usual_stages(all.iter().all(|tiling| tiling.is_async)) + lag)
             .min(u64::from(machine.lds_bytes) / stage_bytes)

@@ -12,6 +12,7 @@
 //! an operation: `tile` applies any schedule in the same way.
 
 mod bound;
+mod chain;
 mod complete;
 mod cost;
 mod estimate;
@@ -24,6 +25,7 @@ mod reduction;
 mod repacking;
 mod slices;
 mod split;
+mod streaming;
 mod transpose;
 
 pub(crate) use complete::complete;
@@ -35,9 +37,10 @@ pub(crate) use reduction::{WHOLE_BYTES, WORKGROUPS_FOR_A_UNIT, pieces_of};
 pub(crate) use repacking::{LEAST_REPACKED, operands_to_repack, scales_to_repack};
 pub(crate) use slices::{MapAnalysis, check_relabels, dfts};
 pub(crate) use split::{SplitPlan, StreamPlan, plan_split};
+pub(crate) use streaming::{split_keys, suits_streaming};
 
 use crate::Machine;
-use crate::analysis::{contractions, store_domains};
+use crate::analysis::{Streaming, contractions, store_domains};
 use ordinate_ir::{ContractHints, Dim, Domains, KernelHint, Layout, MapError, OpKind, Path, Program, TensorMap, Value};
 use rustc_hash::FxHashMap;
 
@@ -98,6 +101,8 @@ pub(crate) struct TileSchedule {
     pub loops: Vec<TileAxis>,
     /// Leads from the grid's dimensions to the number of tiles that the one loop must run through, if that may be less than all.
     pub bound: Option<Path>,
+    /// Whether the tiles along the grid's rows may take ever longer, as under a causal mask. Each is then paired with its mirror image.
+    pub is_folded: bool,
     pub workitems: u32,
     /// The workgroups that a compute unit should be made to hold.
     pub resident: Option<u32>,
@@ -175,7 +180,9 @@ impl TileSchedule {
         let domains = Domains::new(program, map.body());
         let stored = store_domains(program, map.body(), &domains);
         let domain: &[Dim] = stored.first().map_or(&[], Vec::as_slice);
-        if contractions(map.body()).next().is_some() {
+        if let Some(streaming) = Streaming::of(program, map.body()) {
+            Ok(streaming::schedule(program, map.body(), &streaming, options.rank, machine)?)
+        } else if contractions(map.body()).next().is_some() {
             product::schedule(program, map.body(), &domains, domain, options.rank, machine)
         } else if map.ops().iter().any(|op| matches!(op.kind, OpKind::ReduceOver(..) | OpKind::ScanOver(..))) {
             Ok(reduction::schedule(program, map.body(), &domains, options, machine)?)

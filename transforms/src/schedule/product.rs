@@ -1,6 +1,7 @@
 //! A contraction, in a map or in a tile kernel, read as a matrix product. And the schedules of maps that have any.
 
 use super::bound::tiles_to_sum;
+use super::chain::{Link, link};
 use super::instruction;
 use super::matrix::MatrixTiling;
 use super::{TileAxis, TileError, TileSchedule, greatest_points};
@@ -10,11 +11,16 @@ use crate::analysis::{
 };
 use indexmap::IndexSet;
 use ordinate_ir::{
-    ContractHints, Dim, Domains, Kernel, MapError, MatrixInstruction, Op, OpKind, Panel, Program, Scalar, Value, View,
+    ContractHints, Dim, Domains, IndexBit, Kernel, MapError, MatrixInstruction, Op, OpKind, Panel, Program, Scalar,
+    Value, View,
 };
 
 /// What a run-time size is taken to be, if its range allows.
 const LIKELY_SIZE: u64 = 4096;
+/// No more rows than this are few.
+const FEW_ROWS: u64 = 32;
+/// The lanes that run an instruction that reads LDS.
+const GROUP: u32 = 128;
 
 /// One of the two matrices that are multiplied.
 #[derive(Clone)]
@@ -47,6 +53,11 @@ pub(crate) struct Product {
     pub is_swapped: bool,
     /// Whether the result is stored with the contraction's first operand's dimensions fastest.
     pub are_rows_fastest: bool,
+    /// Its place in a chain, with the side in the instruction's order.
+    pub link: Option<Link>,
+    /// If `a` is computed from narrower elements, and `b` has so few rows that loading those is most of the work: how many of them
+    /// make a vector. Each lane then loads and widens its own fragments.
+    pub widened: Option<u64>,
     /// Slowest first.
     pub summed: Vec<Dim>,
     pub scalar: Scalar,
@@ -109,9 +120,8 @@ fn with_scales<'k>(
 #[derive(Clone, Copy)]
 enum Level {
     Map,
-    /// A tile kernel whose workgroup has no other claim on its size.
-    Tile,
-    SharedTile,
+    /// A tile kernel, with its workitems if it says, and whether it has several products.
+    Tile(Option<u32>, bool),
 }
 
 impl Product {
@@ -148,15 +158,23 @@ impl Product {
         let stored = strides_of(&mut addresses, first_store(body))?;
         let mut operand = |side: usize| {
             let (value, own) = (values[side], strides[side].order(&own[side]));
-            let is_k_contiguous = strides[side].least(&summed) <= strides[side].least(&own);
+            // Where neighbours along the sum share a byte, one step does not move the address.
+            let reach = views[side].zip(summed.last()).filter(|&(_, &k)| strides[side].of(k) == 0);
+            let shares_bytes = (1..16).contains(&reach.map_or(Ok(0), |(view, &k)| addresses.distance(view, k, 16))?);
+            let is_k_contiguous = shares_bytes || strides[side].least(&summed) <= strides[side].least(&own);
             let along = views[side].zip(if is_k_contiguous { summed.last() } else { own.last() });
             let widest = machine.vector_elements(scalar.bytes()) as u64;
-            let vector = along.map_or(Ok(1), |(view, &dim)| addresses.aligned_run(view, dim, widest))?;
-            let is_plain = loads[side].is_some_and(|load| load.results[0] == value && load.operands.is_empty());
-            let is_copyable = is_plain && vector * scalar.bytes() as u64 >= 4;
+            let vector = along.map_or(Ok(1), |(view, &dim)| {
+                if shares_bytes { Ok(widest) } else { addresses.aligned_run(view, dim, widest) }
+            })?;
+            let is_plain = loads[side]
+                .is_some_and(|load| load.results[0] == value && (load.operands.is_empty() || machine.has_async_copies));
+            let is_copyable = is_plain && !shares_bytes && vector * scalar.bytes() as u64 >= 4;
             let within =
                 own.last().zip(summed.last()).map(|(&own, &k)| if is_k_contiguous { [own, k] } else { [k, own] });
+            let is_whole = |index: &Value| within.iter().flatten().all(|dim| !domains[*index].contains(dim));
             let is_boxed = machine.has_bulk_copies
+                && loads[side].is_some_and(|load| load.operands.iter().all(is_whole))
                 && is_copyable
                 && views[side].zip(within).is_some_and(|(view, within)| {
                     addresses.has_boxes((view.buffer, view.path.to), &view.path.from, within, false)
@@ -178,12 +196,30 @@ impl Product {
             })
         };
         let mut operands = [operand(0)?, operand(1)?];
+        let link = matches!(level, Level::Tile(..)).then(|| link(program, (body, domains), op)).flatten();
+        let is_widened = |&side: &usize| {
+            let is_narrower =
+                loads[side].is_some_and(|load| body.type_of(load.results[0]).scalar.bits() < scalar.bits());
+            is_narrower
+                && scalar.bytes() == 2
+                && operands[side].is_k_contiguous
+                && hints.waves.is_none_or(|waves| waves[1 - side] == 1)
+                && greatest_points(program, &own[1 - side]) <= FEW_ROWS
+                && greatest_points(program, &own[side]) >= 16
+        };
+        let widened = (0..2).find(is_widened).filter(|_| link.is_none() && scaled.is_none());
         let is_long = |dims: &[Dim]| greatest_points(program, dims) > Panel::ROWS / 2;
         let fills = |(axis, dims): (usize, &[Dim])| match (level, dims) {
             // Otherwise a narrow float would be widened, which takes longer than empty rows do.
             (Level::Map, _) if scalar.is_narrow() && axis < 2 && is_long(&own[1 - axis]) => true,
             (Level::Map, _) => is_long(dims),
-            (Level::Tile, &[only]) => {
+            (Level::Tile(workitems, _), _) if link.is_some_and(|link| link.side == axis) => {
+                let rows = greatest_points(program, dims).max(Panel::ROWS);
+                workitems
+                    .is_none_or(|count| count.is_multiple_of(GROUP) && rows >= Panel::ROWS * u64::from(count / GROUP))
+                    && scalar.bytes() == 2
+            }
+            (Level::Tile(workitems, has_others), &[only]) if link.is_some() || workitems.is_none() && !has_others => {
                 let least = if axis == 2 { Panel::of(scalar).columns } else { Panel::ROWS };
                 program.static_size(only).is_some_and(|size| size.is_power_of_two() && size >= least)
             }
@@ -199,7 +235,35 @@ impl Product {
         }
         // A lane gets neighbours in the result from the fragments of `b`. Where those cannot be neighbours, it does from the rows of `a`.
         let are_rows_fastest = stored.least(&own[0]) < stored.least(&own[1]);
-        let is_swapped = are_rows_fastest != operands[usize::from(!are_rows_fastest)].is_read_across;
+        let mut is_swapped = are_rows_fastest != operands[usize::from(!are_rows_fastest)].is_read_across;
+        // A chain's rows go along the axis that a result's lanes do not spread along first, if they are to stay in their lanes as `a`.
+        let side = usize::from(instruction.fragments[2].lanes.first() == Some(&IndexBit::N(0)));
+        let has_rows = |link: &Link| {
+            let waves = if let Level::Tile(Some(count), _) = level { count as usize / instruction.lanes() } else { 1 };
+            let rows = greatest_points(program, &own[link.side]).next_power_of_two() as usize;
+            hints.waves.map_or(waves <= (rows / instruction.shape()[side]).max(1), |waves| waves[1 - link.side] == 1)
+        };
+        let link = link.filter(|link| instruction.lanes() > 1 && scaled.is_none() && has_rows(link));
+        if let Some(link) = link {
+            is_swapped = link.side != side;
+            let own = &mut operands[link.side];
+            (own.is_copyable, own.is_boxed, own.is_read_across) = (true, true, false);
+        }
+        let link = link.map(|link| Link { side, ..link });
+        let widened =
+            widened.filter(|_| instruction.lanes() > 1 && !instruction.reads_lds && instruction.input == scalar);
+        if let Some(side) = widened {
+            (is_swapped, operands[side].is_copyable) = (side == 1, true);
+        }
+        let widened = widened.and_then(|side| views[side].zip(summed.last()));
+        // Of a byte that holds several, all are in one vector.
+        let widened = widened
+            .map(|(view, &k)| {
+                let bits =
+                    u128::from(program.buffer(view.buffer).scalar.bits()) * addresses.distance(view, k, 16)? / 16;
+                Ok::<_, MapError>(u64::from(machine.vector_bytes) * 8 / (bits.clamp(4, 8) as u64).next_power_of_two())
+            })
+            .transpose()?;
         if is_swapped {
             let is_mirror = |own: &&MatrixInstruction| own.inputs() == [instruction.second_input, instruction.input];
             if instruction.input != instruction.second_input {
@@ -215,7 +279,18 @@ impl Product {
             hints.waves.iter_mut().chain(&mut hints.cluster).for_each(|pair| pair.swap(0, 1));
         }
         let stored_bytes = first_store(body).map_or(4, |view| program.buffer(view.buffer).scalar.bytes() as u64);
-        Ok(Self { operands, is_swapped, are_rows_fastest, summed, scalar, stored_bytes, instruction, hints })
+        Ok(Self {
+            operands,
+            is_swapped,
+            are_rows_fastest,
+            link,
+            widened,
+            summed,
+            scalar,
+            stored_bytes,
+            instruction,
+            hints,
+        })
     }
 
     /// Reads a contraction of a tile kernel. Its tile is that of its dimensions, rounded up to what the instruction needs.
@@ -223,7 +298,7 @@ impl Product {
         program: &Program,
         (body, domains): (&Kernel, &Domains),
         op: &Op,
-        has_workitems: bool,
+        workitems: Option<u32>,
         machine: &Machine,
     ) -> Result<Self, TileError> {
         let [rows, columns] = own_dims(op, domains);
@@ -233,7 +308,7 @@ impl Product {
         let mut hints = hints_of(op);
         let size = |dims: Vec<Dim>| greatest_points(program, &dims).next_power_of_two() as u32;
         hints.tile = Some([rows, columns, summed_dims(program, op)].map(size));
-        let level = if contractions(body).count() == 1 && !has_workitems { Level::Tile } else { Level::SharedTile };
+        let level = Level::Tile(workitems, contractions(body).count() > 1);
         let mut product = Self::new(program, (body, domains), op, (hints, level), machine)?;
         let columns = greatest_points(program, &product.operands[1].own);
         if product.instruction.reads_lds && columns.is_multiple_of(Panel::ROWS) {

@@ -10,7 +10,9 @@
 use super::arg_reduce::expand_arg_reductions;
 use super::empty::remove_empty_dims;
 use crate::analysis::dependence::{race_within, updates};
-use crate::analysis::{Definitions, DimSubstitution, fits_one_kernel, is_open_ended, rebuild, through_bytes};
+use crate::analysis::{
+    Definitions, DimSubstitution, Streaming, fits_one_kernel, is_open_ended, rebuild, through_bytes,
+};
 use ordinate_ir::{
     AtomicOp, Buffer, Comparison, Diagnostic, Dim, Domains, MapError, Op, OpKind, Program, Scalar, Step, TensorMap,
     Value,
@@ -64,8 +66,8 @@ fn split_domains(program: &Program, map: &TensorMap, domains: &[Vec<Dim>]) -> Op
     let used: FxHashSet<&Value> = map.ops().iter().flat_map(|op| &op.operands).collect();
     let is_dead = |op: &Op| op.results.iter().any(|result| !used.contains(result));
     let has_atomics = map.ops().iter().any(|op| op.kind.atomic().is_some());
-    ((is_open_ended(program, map) || has_atomics) && (stored.len() > 1 || map.ops().iter().any(is_dead)))
-        .then_some(stored)
+    let has_several = stored.len() > 1 && Streaming::of(program, map.body()).is_none();
+    ((is_open_ended(program, map) || has_atomics) && (has_several || map.ops().iter().any(is_dead))).then_some(stored)
 }
 
 /// A map that stores the result of `op` in a new temporary, and one that does the rest and loads it from there.
@@ -127,7 +129,7 @@ fn ready_to_split(program: &mut Program, mut map: TensorMap) -> Result<TensorMap
     Ok(map)
 }
 
-fn push_legal(program: &mut Program, mut map: TensorMap) -> Result<(), MapError> {
+pub(super) fn push_legal(program: &mut Program, mut map: TensorMap) -> Result<(), MapError> {
     if ordered_runs(program, &map).len() > 1 {
         let map = ready_to_split(program, map)?;
         return ordered_runs(program, &map).iter().try_for_each(|stores| {

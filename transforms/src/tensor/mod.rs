@@ -10,6 +10,7 @@ mod plan;
 mod repack;
 mod schedule;
 mod split;
+mod split_keys;
 mod split_products;
 mod stream;
 mod variants;

@@ -54,8 +54,9 @@ impl Schedule {
         let mut program = original.clone();
         super::pack::pack_results(&mut program)?;
         let plans = PlanDfts::apply(&mut program, machine, pieces)?;
+        let mut fusions = self.fuse.stream(&mut program)?;
         legalize(&mut program)?;
-        let fusions = self.fuse.apply(&mut program, machine)?;
+        fusions.extend(self.fuse.apply(&mut program, machine)?);
         let data = program.buffers().filter(|(_, info)| info.role.is_visible() || info.role == BufferRole::Temp);
         let one_copy = data.map(|(buffer, _)| bytes_of(&program, buffer)).max().unwrap_or(0);
         SplitReductions::default().apply(&mut program, machine)?;

@@ -121,14 +121,21 @@ impl<'m> Split<'m> {
         ops: Vec<&Op>,
         scan: impl Fn(&mut KernelBuilder<'_>, Value) -> Value,
     ) -> Result<FxHashMap<Value, Value>, MapError> {
-        DimSubstitution::default().place_ops(builder, ops, |builder, op, operands| {
-            let is_along = self.domains.of_op(builder, op).iter().any(|dim| self.over.contains(dim));
-            match op.kind {
-                OpKind::ScanOver(..) => Ok(Some(Some(scan(builder, operands[0])))),
-                _ if is_along => self.substitution.place(builder, op, operands).map(Some),
-                _ => Ok(None),
-            }
+        DimSubstitution::default().place_ops(builder, ops, |builder, op, operands| match op.kind {
+            OpKind::ScanOver(..) => Ok(Some(Some(scan(builder, operands[0])))),
+            _ => self.place_one(builder, op, operands).map(Some),
         })
+    }
+
+    pub fn place_one(
+        &self,
+        builder: &mut KernelBuilder<'_>,
+        op: &Op,
+        operands: &[Value],
+    ) -> Result<Option<Value>, MapError> {
+        let is_along = self.domains.of_op(builder, op).iter().any(|dim| self.over.contains(dim));
+        let own = if is_along { &self.substitution } else { &DimSubstitution::default() };
+        own.place(builder, op, operands)
     }
 
     fn reduce_piece(&self, builder: &mut KernelBuilder<'_>, combine: Arithmetic, term: Value) -> Value {

@@ -11,8 +11,8 @@ use super::repack::repacked;
 use super::split::{Split, stores};
 use super::stream::stream;
 use crate::Machine;
-use crate::analysis::{Definitions, ScaledLoads, contractions, rebuild};
-use crate::schedule::{SplitPlan, plan_split};
+use crate::analysis::{Definitions, ScaledLoads, Streaming, contractions, rebuild};
+use crate::schedule::{SplitPlan, plan_split, split_keys};
 use indexmap::IndexSet;
 use ordinate_ir::{
     Arithmetic, Dim, KernelBuilder, MapError, Op, OpKind, Path, Program, Step, SumSplit, TensorMap, Value, View,
@@ -78,6 +78,13 @@ impl Split<'_> {
 
 /// Appends a map that has contractions, as several if its sums are to be split.
 pub(super) fn split_products(program: &mut Program, map: TensorMap, machine: &Machine) -> Result<(), MapError> {
+    if let Some(streaming) = Streaming::of(program, map.body()) {
+        match split_keys(program, map.body(), &streaming, machine)? {
+            Some(pieces) => super::split_keys::split(program, &map, &streaming, pieces)?,
+            None => program.push(Step::Map(map.clone())),
+        }
+        return Ok(());
+    }
     let map = repacked(program, map, machine)?;
     let pieces = match plan_split(program, map.body(), machine) {
         Some(SplitPlan::Pieces(pieces)) => pieces,

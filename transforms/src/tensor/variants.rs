@@ -4,7 +4,7 @@
 //! same program gets vectors, rows that stay in registers, and pieces for few long rows. The passes need no other hint.
 
 use crate::Machine;
-use crate::analysis::{Addresses, contractions, own_dims, scanned_dims, summed_dims};
+use crate::analysis::{Addresses, Streaming, contractions, own_dims, scanned_dims, summed_dims};
 use crate::schedule::{LEAST_REPACKED, WHOLE_BYTES, WORKGROUPS_FOR_A_UNIT};
 use indexmap::IndexMap;
 use ordinate_ir::{
@@ -35,6 +35,8 @@ const PRODUCTS: [[i128; 3]; 8] = [
     [MODERATE, 128, 0],
 ];
 
+/// Those of a streamed softmax, which gain from a split or from a smaller tile: the most rows, and the greatest batch.
+const STREAMED: [[i128; 2]; 2] = [[4, 4], [16, MODERATE]];
 /// Up to this size, the rows of a product's tile are all within the range of one buffer descriptor.
 const DESCRIBED: i128 = 1 << 20;
 
@@ -98,6 +100,8 @@ struct Wishes {
     sum: Option<Sum>,
     /// The rows, the columns and the depth of the first product, where one run-time size is all of that.
     product: Option<[Option<Expr>; 3]>,
+    /// The run-time sizes of the rows and of the batch of the first streamed softmax.
+    streamed: Option<[Vec<Expr>; 2]>,
     /// The sizes along which only one side of a transpose is contiguous.
     transposed: Vec<Expr>,
     /// The dimensions of the first pointwise step that divides an index by several run-time sizes.
@@ -180,6 +184,13 @@ impl Wishes {
             self.divided.clone_from(&view.path.from);
         }
         if let Step::Map(map) = step
+            && let Some(own) = Streaming::of(program, map.body())
+        {
+            let sizes = |dims: &[Dim]| Vec::from_iter(dims.iter().filter_map(|&dim| given_size(program, dim)));
+            self.streamed.get_or_insert([sizes(&own.rows), sizes(&own.batch)]);
+            return Ok(());
+        }
+        if let Step::Map(map) = step
             && let Some(op) = contractions(map.body()).next()
             && !matches!(op.kind, OpKind::Contract(_, ContractHints { tile: Some(_), .. }))
         {
@@ -234,10 +245,15 @@ impl Wishes {
 /// The sizes of each variant of a verified program. The first that admits some sizes is the one
 /// to run at them. Only steps at the tensor level gain from variants.
 pub fn variants(program: &Program, machine: &Machine) -> Result<Vec<SizeClass>, MapError> {
-    let steps: Vec<&Step> = program.steps().iter().filter(|step| step.launch().is_none()).collect();
-    if program.parameters().is_empty() || program.pes().is_some() || steps.is_empty() {
+    let is_open = |step: &&Step| step.launch().is_none();
+    if program.parameters().is_empty() || program.pes().is_some() || !program.steps().iter().any(|step| is_open(&step))
+    {
         return Ok(Vec::new());
     }
+    // Steps that are streamed together need none of the variants that each would by itself.
+    let mut streamed = program.clone();
+    let program = if super::Fuse::default().stream(&mut streamed).is_ok() { &streamed } else { program };
+    let steps: Vec<&Step> = program.steps().iter().filter(is_open).collect();
     let (mut wishes, mut addresses) = (Wishes::default(), Addresses::new(program));
     steps.iter().try_for_each(|step| wishes.add_step(&mut addresses, step, machine))?;
 
@@ -267,6 +283,16 @@ pub fn variants(program: &Program, machine: &Machine) -> Result<Vec<SizeClass>, 
         let given = ranges.filter_map(|(size, range)| Some((size?, range)));
         let class = given
             .fold(aligned_but(None), |class, (size, [least, greatest])| class.within(size, least, greatest.min(most)));
+        classes.extend(Some(class).filter(|class| class.key() != aligned_but(None).key()));
+    }
+    for limits in STREAMED {
+        let sizes = wishes
+            .streamed
+            .iter()
+            .flatten()
+            .zip(limits)
+            .flat_map(|(sizes, most)| sizes.iter().map(move |&size| (size, most)));
+        let class = sizes.fold(aligned_but(None), |class, (size, most)| class.within(size, 0, most));
         classes.extend(Some(class).filter(|class| class.key() != aligned_but(None).key()));
     }
     classes.extend(wishes.classes(&aligned_but(None), &ALIGNED_ROWS, machine));

@@ -1,6 +1,6 @@
 //! Bulk copies, as the arrays that a host describes and the coordinates that a kernel computes.
 
-use super::{IndexCounts, LoweredKernel};
+use super::{IndexRepeats, LoweredKernel};
 use crate::analysis::{BoxedArray, Boxes};
 use crate::simplify::Normalizer;
 use ordinate_ir::{Dim, Expr, Op, OpKind, View};
@@ -21,7 +21,7 @@ impl LoweredKernel<'_> {
 
     pub(super) fn lower_boxes(
         &mut self,
-        key @ (view, counts): &(View, IndexCounts),
+        key @ (view, repeats): &(View, IndexRepeats),
         is_store: bool,
         normalizer: &mut Normalizer<'_>,
     ) -> Result<(), String> {
@@ -34,7 +34,7 @@ impl LoweredKernel<'_> {
             "a `bulk` view must be a base, strides and bounds, in multiples of 16 bytes, of a buffer that is never empty",
         )?;
         coordinates.push(valid);
-        let mut boxes = self.for_each_element(&view.path, counts, &coordinates, normalizer);
+        let mut boxes = self.for_each_element(&view.path, repeats, &coordinates, normalizer);
         for own in &mut boxes {
             // A box past the last row reads as zeros, and is not written.
             let valid = own.pop().unwrap_or(valid);
@@ -53,7 +53,7 @@ impl LoweredKernel<'_> {
 
     /// The boxes of one of the kernel's bulk views.
     pub fn boxes(&self, op: &Op, view: &View) -> &BoxTransfers {
-        &self.boxes[&(view.clone(), self.index_counts(op))]
+        &self.boxes[&(view.clone(), self.index_repeats(op))]
     }
 
     /// Each ring with its stages, in the order of their barriers.

@@ -1,6 +1,6 @@
 //! Addresses in the symmetric heap: the copy on PE `p` lies `p` strides after that on PE 0.
 
-use super::{Argument, Element, IndexCounts, Input, LoweredKernel};
+use super::{Argument, Element, IndexRepeats, Input, LoweredKernel};
 use crate::Prover;
 use crate::simplify::Normalizer;
 use ordinate_ir::{AccessMode, BinaryOp, Buffer, BufferRole, Expr, Exprs, MapError, Path, Program, View};
@@ -37,7 +37,7 @@ impl LoweredKernel<'_> {
     /// Moves the elements of a view into the heap of the PE that it names, or else of the PE in hand.
     pub(super) fn place_in_heap(
         &mut self,
-        (view, index_counts): &(View, IndexCounts),
+        (view, index_repeats): &(View, IndexRepeats),
         elements: &mut [Element],
         normalizer: &mut Normalizer<'_>,
         prover: &mut Prover<'_>,
@@ -47,7 +47,7 @@ impl LoweredKernel<'_> {
         }
         let pes = match view.peer {
             Some(peer) => {
-                self.lower_path(&(Path::new(&view.path.from, peer), index_counts.clone()), normalizer, prover)?
+                self.lower_path(&(Path::new(&view.path.from, peer), index_repeats.clone()), normalizer, prover)?
             }
             None => {
                 let index = self.input(Input::Pe, i128::from(self.program.pe_count()) - 1, normalizer.exprs);

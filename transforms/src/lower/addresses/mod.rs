@@ -7,6 +7,7 @@ mod packed;
 mod paths;
 mod recipes;
 mod reciprocal;
+mod repeats;
 mod resources;
 mod shuffles;
 mod vectorize;
@@ -108,10 +109,11 @@ pub struct LoweredKernel<'p> {
     exprs: Exprs,
     inputs: IndexMap<Input, Expr>,
     arguments: Vec<Argument>,
-    elements: FxHashMap<(Path, IndexCounts), Vec<Element>>,
-    transfers: FxHashMap<(View, IndexCounts), Vec<Transfer>>,
-    fields: FxHashMap<(View, IndexCounts), Vec<Field>>,
+    elements: FxHashMap<(Path, IndexRepeats), Vec<Element>>,
+    transfers: FxHashMap<(View, IndexRepeats), Vec<Transfer>>,
+    fields: FxHashMap<(View, IndexRepeats), Vec<Field>>,
     recipes: FxHashMap<Expr, Expr>,
+    repeats: FxHashMap<Value, Vec<usize>>,
     wave_size: u32,
     workitem: Option<Expr>,
     /// The lanes that shuffles read, by their results.
@@ -119,12 +121,12 @@ pub struct LoweredKernel<'p> {
     /// The LDS that holds panels, by its owners.
     panels: FxHashSet<Buffer>,
     arrays: Vec<BoxedArray>,
-    boxes: FxHashMap<(View, IndexCounts), BoxTransfers>,
+    boxes: FxHashMap<(View, IndexRepeats), BoxTransfers>,
     overlaps: bool,
 }
 
-/// The elements of each of an operation's indices. Operations on one path are lowered alike if these agree.
-type IndexCounts = Vec<usize>;
+/// The [repeats](LoweredKernel::repeats) of each of an operation's indices. Operations on one path are lowered alike if these agree.
+type IndexRepeats = Vec<Vec<usize>>;
 
 /// Lowers every kernel of a verified program that has no tensor operation, reduction or exchange left.
 /// No kernel gets a symbol that is `taken`.
@@ -207,6 +209,7 @@ impl<'p> LoweredKernel<'p> {
             transfers: FxHashMap::default(),
             fields: FxHashMap::default(),
             recipes: FxHashMap::default(),
+            repeats: FxHashMap::default(),
             wave_size: machine.wave_size,
             workitem: None,
             arrays: Vec::new(),
@@ -255,6 +258,7 @@ impl<'p> LoweredKernel<'p> {
                 _ => {}
             }
             lowered.lower_paths(op, machine, &mut normalizer, prover).map_err(fail)?;
+            lowered.find_repeats(op);
         }
         if machine.has_buffer_loads {
             lowered.use_descriptors(&invariant_buffers(program, step), &mut normalizer);
@@ -283,16 +287,16 @@ impl<'p> LoweredKernel<'p> {
         Ok(lowered)
     }
 
-    fn index_counts(&self, op: &Op) -> IndexCounts {
-        op.indices().iter().map(|&index| self.kernel.type_of(index).count).collect()
+    fn index_repeats(&self, op: &Op) -> IndexRepeats {
+        op.indices().iter().map(|&index| self.repeats(index)).collect()
     }
 
-    fn path_key(&self, op: &Op) -> Option<(Path, IndexCounts)> {
-        Some((op.kind.path()?.clone(), self.index_counts(op)))
+    fn path_key(&self, op: &Op) -> Option<(Path, IndexRepeats)> {
+        Some((op.kind.path()?.clone(), self.index_repeats(op)))
     }
 
-    fn view_keys(&self, op: &Op) -> Vec<(View, IndexCounts)> {
-        op.kind.accesses().into_iter().map(|(view, _)| (view.clone(), self.index_counts(op))).collect()
+    fn view_keys(&self, op: &Op) -> Vec<(View, IndexRepeats)> {
+        op.kind.accesses().into_iter().map(|(view, _)| (view.clone(), self.index_repeats(op))).collect()
     }
 
     /// Lowers the paths of one operation, and groups the elements of its accesses into instructions.
@@ -308,13 +312,13 @@ impl<'p> LoweredKernel<'p> {
         for key in &bulk {
             self.lower_boxes(key, op.kind.accesses()[1].0.mode == AccessMode::Bulk, normalizer)?;
         }
-        for key in views.iter().map(|(view, counts)| (view.path.clone(), counts.clone())).chain(self.path_key(op)) {
+        for key in views.iter().map(|(view, repeats)| (view.path.clone(), repeats.clone())).chain(self.path_key(op)) {
             if !self.elements.contains_key(&key) {
                 let elements = self.lower_path(&key, normalizer, prover).map_err(|error| error.to_string())?;
                 self.elements.insert(key, elements);
             }
         }
-        for key @ (view, counts) in &views {
+        for key @ (view, repeats) in &views {
             if self.transfers.contains_key(key) {
                 continue;
             }
@@ -328,7 +332,7 @@ impl<'p> LoweredKernel<'p> {
                 .vector_elements(bytes)
                 .min(most.map_or(usize::MAX, |most| most as usize))
                 .min(self.program.buffer(view.buffer).aligned_elements());
-            let mut elements = self.elements[&(view.path.clone(), counts.clone())].clone();
+            let mut elements = self.elements[&(view.path.clone(), repeats.clone())].clone();
             self.place_in_heap(key, &mut elements, normalizer, prover).map_err(|error| error.to_string())?;
             if let info = self.program.buffer(view.buffer)
                 && info.is_packed()
@@ -462,12 +466,12 @@ impl<'p> LoweredKernel<'p> {
 
     /// The instructions by which one of the kernel's operations reads or writes a view of its own.
     pub fn transfers(&self, op: &Op, view: &View) -> &[Transfer] {
-        self.transfers.get(&(view.clone(), self.index_counts(op))).map_or(&[], Vec::as_slice)
+        self.transfers.get(&(view.clone(), self.index_repeats(op))).map_or(&[], Vec::as_slice)
     }
 
     /// For a view of a packed buffer, whose transfers move bytes: where each element lies in those.
     pub fn fields(&self, op: &Op, view: &View) -> Option<&[Field]> {
-        self.fields.get(&(view.clone(), self.index_counts(op))).map(Vec::as_slice)
+        self.fields.get(&(view.clone(), self.index_repeats(op))).map(Vec::as_slice)
     }
 
     /// The variable of an input, if the kernel uses it.

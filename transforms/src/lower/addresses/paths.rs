@@ -1,6 +1,6 @@
 //! A path as an index and a guard for each element.
 
-use super::{Element, IndexCounts, Input, LoweredKernel};
+use super::{Element, IndexRepeats, Input, LoweredKernel};
 use crate::Prover;
 use crate::prove::proves;
 use crate::simplify::Normalizer;
@@ -118,7 +118,7 @@ impl LoweredKernel<'_> {
 
     pub(super) fn lower_path(
         &mut self,
-        (path, index_counts): &(Path, IndexCounts),
+        (path, index_repeats): &(Path, IndexRepeats),
         normalizer: &mut Normalizer<'_>,
         prover: &mut Prover<'_>,
     ) -> Result<Vec<Element>, MapError> {
@@ -128,7 +128,7 @@ impl LoweredKernel<'_> {
         let mapped = self.follow(&route, &point, normalizer.exprs, prover)?;
         // Simplifying once with the registers as variables leaves little to do for each element.
         let general = mapped.map(|expr| normalizer.normalize(expr));
-        let elements = self.for_each_element(path, index_counts, &general, normalizer);
+        let elements = self.for_each_element(path, index_repeats, &general, normalizer);
         Ok(elements.into_iter().map(|own| Element { index: own[0], valid: own[1] }).collect())
     }
 
@@ -136,7 +136,7 @@ impl LoweredKernel<'_> {
     pub(super) fn for_each_element(
         &mut self,
         path: &Path,
-        index_counts: &IndexCounts,
+        index_repeats: &IndexRepeats,
         general: &[Expr],
         normalizer: &mut Normalizer<'_>,
     ) -> Vec<Vec<Expr>> {
@@ -151,9 +151,10 @@ impl LoweredKernel<'_> {
                 .collect();
             let exprs = &mut *normalizer.exprs;
             let mut in_range = exprs.constant(1);
-            for (dim, count) in program.data_dims(&path.from).into_iter().zip(index_counts) {
-                let own = self.input(Input::Data(dim, elements.len() % count), program.index_range(dim).hi, exprs);
-                let own_in_range = self.input(Input::DataInRange(dim, elements.len() % count), 1, exprs);
+            for (dim, repeats) in program.data_dims(&path.from).into_iter().zip(index_repeats) {
+                let element = repeats[elements.len() % repeats.len()];
+                let own = self.input(Input::Data(dim, element), program.index_range(dim).hi, exprs);
+                let own_in_range = self.input(Input::DataInRange(dim, element), 1, exprs);
                 replacements.push((self.variable(dim, exprs), own));
                 in_range = exprs.binary(BinaryOp::And, in_range, own_in_range);
             }

@@ -38,8 +38,9 @@ impl Legality<'_> {
     /// Refuses unless step `going` can move to step `stays`, and the two become one map.
     pub fn check_merge(&self, going: usize, stays: usize) -> Result<(), Obstacle> {
         let (earlier, later) = (going.min(stays), going.max(stays));
-        let between =
-            |steps: [&Step; 2], hazards: &[Hazard]| self.dependences.between(self.program, steps, hazards, self.temp);
+        let between = |steps: [&Step; 2], hazards: &[Hazard]| {
+            self.dependences.between(self.program, steps, hazards, Some(self.temp))
+        };
         for passed in self.steps.within(earlier + 1..later) {
             let steps = if going < stays { [&self.steps[going], passed] } else { [passed, &self.steps[going]] };
             if let Some((_, buffer)) = between(steps, &Hazard::ALL)? {

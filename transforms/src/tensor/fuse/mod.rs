@@ -1,10 +1,13 @@
 //! Fusion: removing temporaries, by joining the steps that write them with those that read them.
 
 mod collective;
+mod inline;
 mod legality;
 mod price;
 mod rules;
+mod softmax;
 mod steps;
+mod streaming;
 
 use crate::analysis::dependence::Dependences;
 use crate::analysis::{batch_dims, is_open_ended};
@@ -33,6 +36,8 @@ pub enum FusionRule {
     Epilogue,
     /// What passes between them stays on chip.
     OnChip,
+    /// A softmax is computed in the same pass as the product that it weighs, and as any that makes its scores.
+    Streaming,
 }
 
 impl fmt::Display for FusionRule {
@@ -42,6 +47,7 @@ impl fmt::Display for FusionRule {
             Self::Prologue => "prologue",
             Self::Epilogue => "epilogue",
             Self::OnChip => "on chip",
+            Self::Streaming => "streaming",
         })
     }
 }
@@ -134,6 +140,7 @@ impl Pass for Fuse {
     }
 
     fn run(&self, program: &mut Program, machine: &Machine) -> Result<(), Diagnostic> {
+        self.stream(program)?;
         self.apply(program, machine).map(drop)
     }
 }
@@ -146,6 +153,19 @@ fn atomic_domains(program: &Program, map: &TensorMap) -> Vec<Vec<ordinate_ir::Di
     let atomics: Vec<_> = map.ops().iter().filter(|op| op.kind.atomic().is_some()).collect();
     let domains = (!atomics.is_empty()).then(|| Domains::new(program, map.body()));
     domains.iter().flat_map(|domains| atomics.iter().map(|op| domains.of_op(program, op))).collect()
+}
+
+fn as_map(program: &mut Program, step: &Step) -> Result<TensorMap, Obstacle> {
+    match step.clone() {
+        Step::Map(map) => Ok(map),
+        Step::Copy(copy) => Ok(program.build_map("copy", |map| {
+            map.program_mut().origin_mut().position = copy.origin.position;
+            let value = map.load(copy.source);
+            map.store(copy.destination, value);
+            Ok::<_, MapError>(())
+        })?),
+        other => refuse(format!("`{}` is neither a copy nor a map", other.name())),
+    }
 }
 
 struct Fuser<'a> {
@@ -224,20 +244,6 @@ impl Fuser<'_> {
         numbers.iter().any(|&number| matches!(&self.steps[number], Step::Map(map) if is_open_ended(self.program, map)))
     }
 
-    fn as_map(&mut self, number: usize) -> Result<TensorMap, Obstacle> {
-        let program = &mut *self.program;
-        match self.steps[number].clone() {
-            Step::Map(map) => Ok(map),
-            Step::Copy(copy) => Ok(program.build_map("copy", |map| {
-                map.program_mut().origin_mut().position = copy.origin.position;
-                let value = map.load(copy.source);
-                map.store(copy.destination, value);
-                Ok::<_, MapError>(())
-            })?),
-            other => refuse(format!("`{}` is neither a copy nor a map", other.name())),
-        }
-    }
-
     /// A map that only moves data is a copy again, which a collective can take in.
     fn as_step(&self, map: TensorMap) -> Step {
         if let [load, store] = map.ops()
@@ -292,7 +298,7 @@ impl Fuser<'_> {
         let (&[going], true) = (going, rule != FusionRule::OnChip || staying.len() == 1) else {
             return refuse("several steps write it or read it");
         };
-        let gone = self.as_map(going)?;
+        let gone = as_map(self.program, &self.steps[going])?;
         let legality = Legality { program: self.program, steps: &self.steps, dependences: &self.dependences, temp };
         staying.iter().try_for_each(|&stays| legality.check_merge(going, stays))?;
         if rule == FusionRule::Epilogue {
@@ -306,7 +312,7 @@ impl Fuser<'_> {
                 fused.push((collective::relabel(self.program, step, (temp, rule), &gone)?, 0.0));
                 continue;
             }
-            let stayer = self.as_map(stays)?;
+            let stayer = as_map(self.program, &self.steps[stays])?;
             let (producer, consumer) = if going < stays { (&gone, &stayer) } else { (&stayer, &gone) };
             let is_open = [producer, consumer].map(|map| is_open_ended(self.program, map));
             if is_open.contains(&true)

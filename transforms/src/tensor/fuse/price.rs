@@ -4,7 +4,7 @@ use super::rules::{Obstacle, refuse};
 use super::steps::only_moves;
 use crate::Machine;
 use crate::analysis::dependence::race_within;
-use crate::analysis::{fits_one_kernel, is_open_ended, store_domains};
+use crate::analysis::{Streaming, fits_one_kernel, is_open_ended, store_domains};
 use crate::schedule::{MapAnalysis, check_relabels, open_ended_time};
 use ordinate_ir::{Domains, MapError, OpKind, Program, TensorMap};
 
@@ -33,7 +33,8 @@ impl Price {
             if map.ops().iter().any(|op| matches!(op.kind, OpKind::Dft(..) | OpKind::Relabel(_))) {
                 return refuse("beside a sum or a run-time size, no data can be transformed or moved on chip");
             }
-            if store_domains(program, map.body(), &Domains::new(program, map.body())).len() > 1 {
+            let is_streamed = || Streaming::of(program, map.body()).is_some();
+            if store_domains(program, map.body(), &Domains::new(program, map.body())).len() > 1 && !is_streamed() {
                 return refuse("with a sum or a run-time size, each store of a map must run over all its points");
             }
             if !fits_one_kernel(program, map) {

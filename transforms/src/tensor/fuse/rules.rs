@@ -40,7 +40,7 @@ fn moving_dims(program: &Program, view: &View) -> Vec<Dim> {
 }
 
 /// The way from an element back to the point of `view` that has it.
-fn way_back(program: &Program, view: &View) -> Result<Route, Obstacle> {
+pub(super) fn way_back(program: &Program, view: &View) -> Result<Route, Obstacle> {
     let back = program.retrace(&route(program, view)?).filter(|_| program.data_dims(&view.path.from).is_empty());
     let Some(back) = back.filter(|back| moving_dims(program, view).iter().all(|dim| back.to().contains(dim))) else {
         return refuse(format!("the view `{}` has no inverse", program.view_text(view)));

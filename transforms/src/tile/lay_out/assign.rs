@@ -180,7 +180,7 @@ impl<'k> Assigner<'k, '_> {
                 reduce::layout_for(self.program, [&over, kept], upstream.load, layouts.workitems, self.machine)?,
             ),
         };
-        Ok(TileReduction::new(layouts, combine, &over, input))
+        Ok(TileReduction::new(layouts, combine, &over, input, self.machine))
     }
 
     fn store_layout(&mut self, op: &Op, upstream: &Upstream<'k>) -> Result<LayoutId, MapError> {
@@ -297,8 +297,13 @@ impl<'k> Assigner<'k, '_> {
                     (Some(home), None)
                 }
                 OpKind::Contract(..) => {
-                    let product =
-                        Product::in_tile(self.program, (self.body, self.done.domains), op, true, self.machine)?;
+                    let product = Product::in_tile(
+                        self.program,
+                        (self.body, self.done.domains),
+                        op,
+                        Some(self.done.layouts.workitems as u32),
+                        self.machine,
+                    )?;
                     let tiling = MatrixTiling::in_tile(
                         &product,
                         Some(self.done.layouts.workitems as u32),

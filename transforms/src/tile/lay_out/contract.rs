@@ -71,7 +71,7 @@ impl Contraction {
             }
             let fetch = on_tile(program, both, &fragments::fetch(&tiling, side, operand), [side, K]);
             held(layouts, operand.value, &operand_dims(&product, side))
-                .filter(|_| !tiling.is_private[side])
+                .filter(|_| !tiling.is_private[side] || tiling.is_chained)
                 .unwrap_or_else(|| layouts.add_fixed("fetch", fetch))
         });
         let bits = fragments::accumulator(&tiling);
@@ -92,6 +92,25 @@ impl Contraction {
             let own = &self.product.operands[side];
             own.packed.is_none().then_some((own.value, self.inputs[side]))
         })
+    }
+
+    /// A private operand, with zeros where its layout holds nothing.
+    fn zero_padded(
+        &self,
+        builder: &mut KernelBuilder<'_>,
+        layouts: &mut Layouts<'_>,
+        own: &Loaded,
+    ) -> Result<Value, MapError> {
+        let mut value = layouts.widened(builder, own.value, own.layout);
+        if crate::analysis::typical_points(builder, self.product.summed.iter().copied()) < self.tiling.tile[K] {
+            let held = layouts.holding(builder.program_mut(), own.layout, &[], Holders::All)?;
+            let zero = builder.constant(builder.type_of(value).scalar, 0);
+            for guard in held.guarded {
+                let is_held = builder.valid(ordinate_ir::Path::new(&held.starts, guard));
+                value = builder.select(is_held, value, zero);
+            }
+        }
+        Ok(value)
     }
 
     /// The fragments of a tile for one `read` of LDS. Along `k`, the tile has the elements that hold each `group`.
@@ -149,6 +168,15 @@ impl Contraction {
                 factors.push(load(&view, packing[side])?);
             }
             scales.push(operand.scales.as_ref().map(|view| load(view, block)).transpose()?);
+            if tiling.is_private[side] {
+                let (both, own) = ((&self.product, tiling), &mut factors[side]);
+                let wanted = layouts
+                    .add_fixed("fetch", on_tile(builder, both, &fragments::fetch(tiling, side, operand), [side, K]));
+                let dims = operand_dims(&self.product, side);
+                own.value = layouts.rearranged(builder, own.value, [own.layout, wanted], &dims)?;
+                own.layout = wanted;
+                own.value = self.zero_padded(builder, layouts, own)?;
+            }
         }
         let mma = Mma { instruction, steps: tiling.steps as usize };
         for read in 0..tiling.tile[K] / tiling.read_depth() {

@@ -248,14 +248,36 @@ impl<'k> Layouts<'k> {
         ids: [LayoutId; 2],
         dims: &[Dim],
     ) -> Result<Value, MapError> {
+        // An exchange would take each point from its first holder, though others may have it too.
+        self.moved(builder, value, ids, dims, self.has_copies(ids[0], dims))
+    }
+
+    /// The same, for layouts that are likely to differ only in the order of their registers.
+    pub fn rearranged(
+        &mut self,
+        builder: &mut KernelBuilder<'_>,
+        value: Value,
+        ids: [LayoutId; 2],
+        dims: &[Dim],
+    ) -> Result<Value, MapError> {
+        self.moved(builder, value, ids, dims, true)
+    }
+
+    fn moved(
+        &mut self,
+        builder: &mut KernelBuilder<'_>,
+        value: Value,
+        ids: [LayoutId; 2],
+        dims: &[Dim],
+        may_be_own: bool,
+    ) -> Result<Value, MapError> {
         let [from, to] = ids;
         if from == to || self[from].layout.deals().is_empty() {
             return Ok(value);
         }
         let value = self.widened(builder, value, from);
-        // An exchange would take each point from its first holder, though others may have it too.
         if self[to].relabels.is_empty()
-            && self.has_copies(from, dims)
+            && may_be_own
             && let Some(registers) = self.own_registers(builder, ids, dims)
         {
             let held = elements(builder, value);

@@ -12,7 +12,7 @@ use indexmap::IndexMap;
 use ordinate_ir::LayoutAxis::{Register, Workitem};
 use ordinate_ir::{
     Arithmetic, Deal, Digit, Dim, Extent, Holders, KernelBuilder, Layout, LayoutAxis, MapError, Path, Program,
-    Reduction, Value,
+    Reduction, Scalar, Shuffle, ShuffleKind, Value,
 };
 
 /// An exchange brings together up to this many partial results, unless their number is a greater prime.
@@ -25,6 +25,7 @@ pub(super) struct TileReduction {
     /// The digits of the register and of the workitem that run along the reduced dimensions.
     summed: Vec<Digit>,
     is_ragged: bool,
+    wave_size: u64,
 }
 
 /// The deals that lead to `over` and those that do not, unless one does both.
@@ -94,7 +95,13 @@ fn tree(builder: &mut KernelBuilder<'_>, combine: Arithmetic, values: &[Value]) 
 
 impl TileReduction {
     /// `input` must [`separate`] `over`.
-    pub fn new(layouts: &mut Layouts<'_>, combine: Arithmetic, over: &[Dim], input: LayoutId) -> Self {
+    pub fn new(
+        layouts: &mut Layouts<'_>,
+        combine: Arithmetic,
+        over: &[Dim],
+        input: LayoutId,
+        machine: &Machine,
+    ) -> Self {
         let (reduced, mut kept) = separate(&layouts[input].layout, over).expect("the layout was chosen to separate");
         let mut summed: Vec<Digit> = reduced.iter().flat_map(|deal| deal.from.clone()).collect();
         summed.sort_unstable();
@@ -104,7 +111,14 @@ impl TileReduction {
             digit.stride /= below.map(|own| own.size).product::<u64>();
         }
         let output = layouts.add("reduced", Layout::new(kept));
-        Self { combine, input, output, summed, is_ragged: reduced.iter().any(Deal::is_ragged) }
+        Self {
+            combine,
+            input,
+            output,
+            summed,
+            is_ragged: reduced.iter().any(Deal::is_ragged),
+            wave_size: machine.wave_size.into(),
+        }
     }
 
     /// Combines the workitems that differ in the first of `digits`, by an exchange that gives each all their values. The other
@@ -163,6 +177,14 @@ impl TileReduction {
         for digit in workitems {
             if digit.stride == width && (digit.size.is_power_of_two() || digit.end() == layouts.workitems) {
                 width = digit.end();
+                continue;
+            }
+            if digit.end().is_power_of_two() && digit.end() <= self.wave_size {
+                for bit in digit.stride.ilog2()..digit.end().ilog2() {
+                    let (mask, width) = (builder.constant(Scalar::U32, 1 << bit), digit.end() as u32);
+                    let other = builder.shuffle(Shuffle { kind: ShuffleKind::Xor, width }, value, mask);
+                    value = builder.arithmetic(self.combine, [other, value]);
+                }
                 continue;
             }
             let mut stride = digit.stride;

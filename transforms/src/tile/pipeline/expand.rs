@@ -1,13 +1,14 @@
 //! Expanding one loop into a prologue and a pipelined loop.
 
-use super::panels::{PanelOperand, panel_operands, reads_lds};
+use super::panels::{PanelOperand, panel_operands, reads_lds, start};
 use super::ring::Ring;
 use super::{Iteration, exchanges_by_tile, only_accumulates};
 use crate::Machine;
 use crate::analysis::Definitions;
 use crate::schedule::TileError;
 use ordinate_ir::{
-    AccessMode, Block, Buffer, Dim, Exchange, KernelBuilder, Loop, MapError, Op, OpKind, Path, Program, Role, Value,
+    AccessMode, Arithmetic, Block, Buffer, Dim, Exchange, Expr, KernelBuilder, Loop, MapError, Op, OpKind, Path,
+    Program, Role, Scalar, Value,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -35,7 +36,7 @@ struct Pipeline<'l> {
     prefetched: Vec<Value>,
     kept: Vec<Value>,
     /// The instructions that read LDS by themselves. Each operand has the number of its tile in `staged`. With any, there are no `reads`.
-    products: Vec<(&'l Op, [(PanelOperand, usize); 2])>,
+    products: Vec<(&'l Op, Vec<(PanelOperand, usize)>)>,
     /// 1 if those go on while the next iteration starts. They then hold a stage for that much longer.
     lag: u64,
     /// Whether barriers set each run's accesses apart from its arithmetic.
@@ -92,8 +93,11 @@ impl<'l> Pipeline<'l> {
         if dense > all {
             return Err(TileError::TooLarge(dense, "bytes of LDS", all));
         }
-        let copied =
-            |value: Value| definitions.of(value).filter(|op| head.is_async && is_load(op) && op.operands.is_empty());
+        let copied = |value: Value| {
+            definitions
+                .of(value)
+                .filter(|op| head.is_async && is_load(op) && (op.operands.is_empty() || machine.has_async_copies))
+        };
         let describe = |builder: &KernelBuilder<'_>, value: Value| {
             let source = definitions.upstream([value], |_| true).into_iter().find_map(|op| op.kind.view());
             let name = source.map_or_else(|| "computed".to_owned(), |view| builder.buffer(view.buffer).name.clone());
@@ -123,7 +127,7 @@ impl<'l> Pipeline<'l> {
         };
         let products: Vec<_> = products
             .into_iter()
-            .map(|(op, [a, b])| Ok((op, [number(a)?, number(b)?])))
+            .map(|(op, operands)| Ok((op, operands.into_iter().map(&mut number).collect::<Result<Vec<_>, _>>()?)))
             .collect::<Result<_, TileError>>()?;
         let is_alone = products.len() == body.all_ops().filter_map(reads_lds).count();
         let lag = u64::from(
@@ -207,7 +211,7 @@ impl<'l> Pipeline<'l> {
                 builder.repeat(&op, &mut known);
             }
         }
-        Ok(values.iter().map(|value| known[value]).collect())
+        Ok(values.iter().map(|value| *known.get(value).unwrap_or(value)).collect())
     }
 
     fn fetch(&self, builder: &mut KernelBuilder<'_>, at: Iteration) -> Result<Vec<Value>, MapError> {
@@ -225,11 +229,13 @@ impl<'l> Pipeline<'l> {
 
     /// Starts the asynchronous copies of an iteration's tiles.
     fn copy(&self, builder: &mut KernelBuilder<'_>, at: Iteration) -> Result<(), MapError> {
-        for (own, view) in self.staged.iter().filter_map(|own| Some((own, own.copied?.kind.view()?))) {
+        for (own, load, view) in self.staged.iter().filter_map(|own| Some((own, own.copied?, own.copied?.kind.view()?)))
+        {
+            let indices = self.replay(builder, &load.operands, at, Renamed::default())?;
             let (mut source, mut destination) =
                 (view.clone(), own.ring.written(builder.program_mut(), &own.exchange, at));
             (source.path, destination.mode) = (self.moved(builder.program_mut(), &view.path, at)?, AccessMode::Async);
-            builder.op(OpKind::AsyncCopy(Box::new([source, destination])), &[]);
+            builder.op(OpKind::AsyncCopy(Box::new([source, destination])), &indices);
         }
         Ok(())
     }
@@ -259,10 +265,11 @@ impl<'l> Pipeline<'l> {
         at: Iteration,
         fetched: &[Value],
     ) -> Result<Vec<Value>, MapError> {
-        if self.stages == 1 && at.counter.is_some() && !self.is_ping_pong {
+        let is_later = at.counter == Some(self.counter);
+        if self.stages == 1 && is_later && !self.is_ping_pong {
             builder.barrier();
         }
-        self.write(builder, &self.staged[at.counter.map_or(0, |_| self.written_early)..], at, fetched)?;
+        self.write(builder, &self.staged[if is_later { self.written_early } else { 0 }..], at, fetched)?;
         if self.copies() > 0 {
             builder.op(OpKind::Await((self.copies() * (self.distance() - 1)) as u32), &[]);
         }
@@ -283,30 +290,71 @@ impl<'l> Pipeline<'l> {
     }
 
     /// What the first iteration starts with: its first reads, and the loads that wait in registers.
-    fn prologue(&self, builder: &mut KernelBuilder<'_>) -> Result<[Vec<Value>; 3], MapError> {
-        let fetched = self.fetch(builder, Iteration::FIRST)?;
-        let kept = self.replay(builder, &self.kept, Iteration::FIRST, Renamed::default())?;
-        if self.staged.is_empty() {
-            return Ok([kept, Vec::new(), fetched]);
-        }
-        if !builder.enclosing_loops().is_empty() {
+    fn prologue(&self, builder: &mut KernelBuilder<'_>, first: Option<Value>) -> Result<Vec<Value>, MapError> {
+        if !self.staged.is_empty() && !builder.enclosing_loops().is_empty() {
             builder.barrier();
         }
-        if self.copies() > 0 {
-            let fill = builder.program_mut().add_dim("fill", Role::Loop, self.distance());
+        let fill = |builder: &mut KernelBuilder<'_>, size: Expr, bounds: [Option<Value>; 2]| {
+            if self.copies() == 0 {
+                return Ok(());
+            }
+            let fill = builder.program_mut().add_dim("fill", Role::Loop, size);
             let at = Iteration { counter: Some(fill), ahead: 0 };
-            builder.try_for_range(fill, [None; 2], &[], |builder, _| self.copy(builder, at).map(|()| Vec::new()))?;
+            builder.try_for_range(fill, bounds, &[], |builder, _| self.copy(builder, at).map(|()| Vec::new())).map(drop)
+        };
+        let Some(first) = first else {
+            let distance = builder.program_mut().exprs_mut().constant(self.distance().into());
+            return self.start(builder, Iteration::FIRST, |builder| fill(builder, distance, [None; 2]));
+        };
+        // A loop of one turn gives the first index to a dimension.
+        let size = builder[self.counter].size;
+        let longer = (builder.program_mut().exprs_mut().terms().of(size) + self.stages).expr();
+        let once = builder.program_mut().add_dim("start", Role::Loop, size);
+        let scalar = Some(builder.type_of(first).scalar).filter(|own| own.bits() >= 64).unwrap_or(Scalar::I64);
+        let (first, greatest) = (builder.converted(scalar, first), builder.exprs().range(size).hi.min(1 << 62));
+        let [zero, greatest] = [0, greatest as u128].map(|bits| builder.constant(scalar, bits));
+        let first = builder.arithmetic(Arithmetic::Max, [first, zero]);
+        let first = builder.arithmetic(Arithmetic::Min, [first, greatest]);
+        let first = builder.converted(Scalar::I64, first);
+        let [one_turn, filled] = [1, self.distance()].map(|count| {
+            let count = builder.constant(Scalar::I64, count.into());
+            [Some(first), Some(builder.add(first, count))]
+        });
+        let reads = self.reads.first().into_iter().flatten().filter(|_| !self.is_ping_pong).map(|own| own.0.results[0]);
+        let unset = |own: Value| {
+            let ty = builder.type_of(own);
+            let zero = builder.constant(ty.scalar, 0);
+            builder.pack(vec![zero; ty.count])
+        };
+        let unset =
+            Vec::from_iter(self.kept.iter().copied().chain(reads).chain(self.prefetched.iter().copied()).map(unset));
+        builder.try_for_range(once, one_turn, &unset, |builder, _| {
+            self.start(builder, Iteration { counter: Some(once), ahead: 0 }, |builder| fill(builder, longer, filled))
+        })
+    }
+
+    /// The prologue for the iteration `at`. `fill` starts the first copies.
+    fn start(
+        &self,
+        builder: &mut KernelBuilder<'_>,
+        at: Iteration,
+        fill: impl FnOnce(&mut KernelBuilder<'_>) -> Result<(), MapError>,
+    ) -> Result<Vec<Value>, MapError> {
+        let (fetched, kept) = (self.fetch(builder, at)?, self.replay(builder, &self.kept, at, Renamed::default())?);
+        if self.staged.is_empty() {
+            return Ok([kept, fetched].concat());
         }
-        let fetched = self.publish(builder, Iteration::FIRST, &fetched)?;
-        Ok([kept, if self.is_ping_pong { Vec::new() } else { self.read(builder, 0, Iteration::FIRST)? }, fetched])
+        fill(builder)?;
+        let fetched = self.publish(builder, at, &fetched)?;
+        Ok([kept, if self.is_ping_pong { Vec::new() } else { self.read(builder, 0, at)? }, fetched].concat())
     }
 
     /// Starts one of the `products`. The copies start after the first, which hides the time that they take to issue.
-    fn multiply(&self, builder: &mut KernelBuilder<'_>, place: usize, sums: Value) -> Result<Value, MapError> {
+    fn multiply(&self, builder: &mut KernelBuilder<'_>, place: usize, renamed: &Renamed) -> Result<Value, MapError> {
         let (now, operands) = (Iteration { counter: Some(self.counter), ahead: 0 }, &self.products[place].1);
-        let mut view = |(operand, tile): &(PanelOperand, usize)| operand.view(builder, &self.staged[*tile].ring, now);
-        let views = [view(&operands[0])?, view(&operands[1])?];
-        let sums = builder.lds_mma(operands[0].0.mma, views, sums);
+        let view = |(operand, tile): &(PanelOperand, usize)| operand.view(builder, &self.staged[*tile].ring, now);
+        let views = operands.iter().map(view).collect::<Result<_, _>>()?;
+        let sums = start(builder, self.products[place].0, views, |own| *renamed.get(&own).unwrap_or(&own));
         if place == 0 {
             self.copy(builder, now.plus(self.distance()))?;
         }
@@ -383,7 +431,7 @@ impl<'l> Pipeline<'l> {
                     read = self.read(builder, 0, now.plus(1))?;
                 }
             } else if let Some(place) = self.products.iter().position(|own| std::ptr::eq(own.0, op)) {
-                let sums = self.multiply(builder, place, *renamed.get(&op.operands[2]).unwrap_or(&op.operands[2]))?;
+                let sums = self.multiply(builder, place, &renamed)?;
                 renamed.insert(op.results[0], sums);
                 if place + 1 == self.products.len() {
                     fetched = self.publish(builder, now.plus(1), &fetched)?;
@@ -422,11 +470,11 @@ pub(super) fn expand(
     machine: &Machine,
 ) -> Result<Vec<Value>, TileError> {
     let OpKind::For(head, body) = &op.kind else { return Ok(op.results.to_vec()) };
-    // The prologue would have to start at a computed index. And an `await` of the author's would count the copies too.
-    let cannot_move = head.has_bounds[0] || body.all_ops().any(|op| matches!(op.kind, OpKind::Await(_)));
+    // An `await` of the author's would count the copies too.
+    let cannot_move = body.all_ops().any(|op| matches!(op.kind, OpKind::Await(_)));
     let early = if cannot_move { FxHashSet::default() } else { early_values(body, invariant) };
     let pipeline = Pipeline::new(builder, *head, body, &early, machine)?;
-    let initial = [op.operands[..body.parameters.len()].to_vec(), pipeline.prologue(builder)?.concat()].concat();
+    let initial = [op.operands[..body.parameters.len()].to_vec(), pipeline.prologue(builder, op.bounds()[0])?].concat();
     let mut plain = Loop::from(head.dim);
     plain.is_ping_pong = pipeline.is_ping_pong;
     let mut results = builder

@@ -164,12 +164,10 @@ fn stage_panels(program: &mut Program) -> Result<(), Diagnostic> {
             views.insert((step, placeholder), operand.view(builder, &ring, Iteration::FIRST)?);
             return Ok(Some(placeholder));
         }
-        let product = reads_lds(op).and_then(|mma| {
-            let mut view = |side: usize| views.remove(&(step, op.operands[side]));
-            Some((mma, [view(0)?, view(1)?]))
-        });
-        Ok(product.map(|(mma, matrices)| {
-            let sums = builder.lds_mma(mma, matrices, op.operands[2]);
+        let factors = op.operands.iter().take(2).filter(|_| reads_lds(op).is_some());
+        let matrices = Vec::from_iter(factors.filter_map(|&own| views.remove(&(step, own))));
+        Ok((!matrices.is_empty()).then(|| {
+            let sums = panels::start(builder, op, matrices, |own| own);
             builder.finish_mma(sums)
         }))
     };

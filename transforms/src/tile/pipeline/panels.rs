@@ -28,8 +28,9 @@ pub(super) fn reads_lds(op: &Op) -> Option<Mma> {
     if let OpKind::Mma(mma) = op.kind { Some(mma).filter(|mma| mma.instruction.reads_lds) } else { None }
 }
 
-/// The operands of each instruction of `block` that reads LDS, if exchanges in that block give both to it alone.
-pub(super) fn panel_operands(block: &Block) -> Vec<(&Op, [PanelOperand; 2])> {
+/// The operands of each instruction of `block` that reads LDS, if exchanges in that block give them to it alone. An `a` that
+/// comes from no exchange stays in registers, and is not among them.
+pub(super) fn panel_operands(block: &Block) -> Vec<(&Op, Vec<PanelOperand>)> {
     let products = Vec::from_iter(block.ops.iter().filter_map(|op| Some((op, reads_lds(op)?))));
     if products.is_empty() {
         return Vec::new();
@@ -42,7 +43,25 @@ pub(super) fn panel_operands(block: &Block) -> Vec<(&Op, [PanelOperand; 2])> {
         let is_own = uses.iter().filter(|&&used| used == fragments).count() == 1 && source.indices().is_empty();
         is_own.then(|| PanelOperand { tile: source.operands[0], fragments, exchange: exchange.clone(), mma, side })
     };
-    products.into_iter().filter_map(|own| Some((own.0, [operand(own, 0)?, operand(own, 1)?]))).collect()
+    let is_exchanged =
+        |op: &Op| definitions.of(op.operands[0]).is_some_and(|own| matches!(own.kind, OpKind::Exchange(_)));
+    let operands =
+        |own: (&Op, Mma)| (usize::from(!is_exchanged(own.0))..2).map(|side| operand(own, side)).collect::<Option<_>>();
+    products.into_iter().filter_map(|own| Some((own.0, operands(own)?))).collect()
+}
+
+/// Starts `op` with these views of its last operands. `renamed` gives what stands for its others.
+pub(super) fn start(
+    builder: &mut KernelBuilder<'_>,
+    op: &Op,
+    views: Vec<View>,
+    renamed: impl Fn(Value) -> Value,
+) -> Value {
+    let operands =
+        Vec::from_iter(op.operands[..2 - views.len()].iter().chain([&op.operands[2]]).map(|&own| renamed(own)));
+    reads_lds(op)
+        .and_then(|mma| builder.op(OpKind::LdsMma(mma, views), &operands))
+        .expect("it is an instruction that reads LDS")
 }
 
 /// Adds the transforms from an operand's own dimension and its `k` to their address.

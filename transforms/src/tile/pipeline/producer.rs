@@ -12,7 +12,7 @@
 //! The producer repeats all the loops around, so it fills the ring for the next tile while the others store this one.
 
 use super::expand::Renamed;
-use super::panels::{PanelOperand, panel_operands, reads_lds};
+use super::panels::{PanelOperand, panel_operands, reads_lds, start};
 use super::ring::Ring;
 use super::{Iteration, only_accumulates};
 use crate::Machine;
@@ -202,9 +202,8 @@ impl<'k> Specialiser<'k> {
                     if place == 0 {
                         builder.op(OpKind::Receive(ring), &[]);
                     }
-                    let (matrices, sums) = ([0, 1].map(|side| views[&op.operands[side]].clone()), op.operands[2]);
-                    let sums =
-                        builder.lds_mma(products[place].1[0].mma, matrices, *renamed.get(&sums).unwrap_or(&sums));
+                    let matrices = products[place].1.iter().map(|own| views[&own.fragments].clone()).collect();
+                    let sums = start(builder, op, matrices, |own| *renamed.get(&own).unwrap_or(&own));
                     renamed.insert(op.results[0], if lags { sums } else { builder.finish_mma(sums) });
                     if place + 1 == products.len() {
                         if lags {

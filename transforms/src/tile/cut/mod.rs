@@ -10,18 +10,21 @@
 //!
 //! Every operation goes in the outermost block that has indices for all its dimensions.
 
+mod grid;
+mod mask;
+mod streaming;
+
 use crate::analysis::{
-    Definitions, DimSubstitution, ScaledLoads, define, neutral, scanned_dims, stand_ins, summed_dims,
+    Definitions, DimSubstitution, ScaledLoads, Streaming, define, neutral, scanned_dims, stand_ins, summed_dims,
 };
-use crate::remap::{GroupAxis, group_tiles, remap_xcc};
 use crate::schedule::{TileAxis, TileSchedule};
+use grid::{persistent, workgroup};
 use ordinate_ir::{
     Arithmetic, Axis, ContractHints, Dim, Domains, Expr, KernelBuilder, Layout, LayoutAxis, Loop, MapError, Op, OpKind,
     Path, Program, Role, Scalar, TensorMap, Value,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::hash_map::Entry;
-use std::num::NonZeroU32;
 
 /// An axis of the schedule, in the graph.
 struct CutAxis {
@@ -31,6 +34,7 @@ struct CutAxis {
     whole: Dim,
     /// The index within a tile, unless that is one point across.
     place: Option<Dim>,
+    extent: u64,
     tiles: Expr,
     /// Whether the last tile may reach past the end.
     is_ragged: bool,
@@ -52,7 +56,7 @@ impl CutAxis {
         let (facts, tiles) = (program.exprs().facts(size), program.exprs_mut().terms().of(size).div_ceil(extent));
         let tiles = if facts.range.lo < 1 { tiles.max(1) } else { tiles }.expr();
         let is_ragged = facts.range.lo < 1 || !facts.divisor.is_multiple_of(extent.into());
-        Self { name, members: axis.members.clone(), whole, place, tiles, is_ragged }
+        Self { name, members: axis.members.clone(), whole, place, extent, tiles, is_ragged }
     }
 
     /// A new dimension that numbers the tiles.
@@ -78,6 +82,8 @@ struct Scope {
     values: FxHashMap<Value, Value>,
     /// For each scan that the innermost loop runs, its total so far.
     totals: FxHashMap<Value, Value>,
+    /// The paths of the kernel's loads, by their results.
+    loads: FxHashMap<Value, Path>,
 }
 
 struct Cutter<'a> {
@@ -89,9 +95,12 @@ struct Cutter<'a> {
     /// What numbers the grid's tiles: the workgroup, and the turn if it loops over them.
     ids: Vec<Dim>,
     grid: Vec<CutAxis>,
+    /// The number of the tile along each of those.
+    numbers: Vec<Dim>,
     loops: Vec<CutAxis>,
     /// Whether each of those has only one tile.
     is_single: Vec<bool>,
+    streaming: Option<Streaming<'a>>,
 }
 
 impl Cutter<'_> {
@@ -197,6 +206,11 @@ impl Cutter<'_> {
             OpKind::Dft(_, _, radices) => {
                 *radices = self.schedule.radices.get(&op.results[0]).cloned().unwrap_or_default()
             }
+            OpKind::Contract(over, _) if let Some(axis) = self.loops.iter().position(|axis| axis.is_in(over)) => {
+                let [a, b] = self.oriented(op).map(|value| self.operand(builder, value, axis, scope));
+                own.kind = self.contraction(self.loops[axis].place);
+                return Ok(substitution.place(builder, &own, &[a?, b?])?.expect("a contraction has a result"));
+            }
             OpKind::Contract(..) => (own.kind, own.operands) = (self.contraction(None), self.oriented(op)[..].into()),
             OpKind::ReduceOver(_, over) => *over = summed_dims(builder, op),
             OpKind::ScanOver(_, over) => *over = scanned_dims(builder, op),
@@ -209,6 +223,8 @@ impl Cutter<'_> {
         }
         let operands: Vec<Value> = own.operands.iter().map(|operand| scope.values[operand]).collect();
         let result = substitution.place(builder, &own, &operands)?.expect("only a store has no result");
+        let load = builder.current().body.ops.last().and_then(|op| op.kind.view());
+        scope.loads.extend(load.map(|view| (result, view.path.clone())));
         Ok(self.pinned(builder, result, self.schedule.layouts.get(&op.results[0])))
     }
 
@@ -242,7 +258,12 @@ impl Cutter<'_> {
         let turn = |op: &Op| (depths[&op.results[0]], self.summed_axis(op).unwrap_or(usize::MAX));
         ops.sort_by_key(|op| turn(op));
         for group in ops.chunk_by(|a, b| turn(a) == turn(b)) {
-            if let Some(axis) = self.summed_axis(group[0]) {
+            if let Some(streaming) = self.streaming.as_ref().filter(|_| self.summed_axis(group[0]).is_some()) {
+                if !scope.values.contains_key(&streaming.top.results[0]) {
+                    self.stream(builder, streaming, scope)?;
+                }
+                continue;
+            } else if let Some(axis) = self.summed_axis(group[0]) {
                 let sums = self.accumulate(builder, group, axis, scope)?;
                 scope.values.extend(group.iter().map(|op| op.results[0]).zip(sums));
                 continue;
@@ -286,8 +307,7 @@ impl Cutter<'_> {
         let loads = ScaledLoads::sources(self.map.body(), &self.definitions, value);
         let mut are_guarded = true;
         for loaded in loads.iter().map(|load| scope.values[load]) {
-            let load = builder.current().body.ops.iter().find(|op| op.results.contains(&loaded));
-            let route = load.and_then(|op| op.kind.view()).map(|view| builder.route_of(&view.path)).transpose()?;
+            let route = scope.loads.get(&loaded).map(|path| builder.route_of(path)).transpose()?;
             are_guarded &= route
                 .is_some_and(|route| route.steps().iter().any(|&(id, _)| builder[id].outputs.contains(&own.whole)));
         }
@@ -386,61 +406,19 @@ impl Cutter<'_> {
         for (number, (op, domain)) in stores.iter().zip(&domains).enumerate() {
             let mut operands: Vec<Value> = op.operands.iter().map(|operand| scope.values[operand]).collect();
             operands[0] = self.pinned(builder, operands[0], self.schedule.store_layouts.get(number));
-            self.substitution(domain, scope, true).place(builder, op, &operands)?;
+            let mut substitution = self.substitution(domain, scope, true);
+            // What is the same for all the columns of a streamed map is stored with their first tile.
+            if self.streaming.is_some()
+                && !self.grid[2].is_in(domain)
+                && builder.exprs().value(self.grid[2].tiles) != Some(1)
+            {
+                let first = *substitution.guarded.push_mut(builder.program_mut().dim("first", 1));
+                define(builder.program_mut(), &self.numbers[2..], first, |at| [at[0].sibling(0), at[0].lt(1)]);
+            }
+            substitution.place(builder, op, &operands)?;
         }
         Ok(())
     }
-}
-
-/// The workgroup, whose digits number the tiles of the grid's axes, in the order that the hints ask for. With a `member` of a cluster
-/// along one of the axes, it is the cluster.
-fn workgroup(program: &mut Program, grid: &[CutAxis], hints: &ContractHints, member: Option<(usize, Dim)>) -> Dim {
-    let number = |axis: &CutAxis| {
-        if axis.place.is_some() || axis.is_ragged { axis.number(program, Role::Linear) } else { axis.whole }
-    };
-    let mut numbers: Vec<Dim> = grid.iter().map(number).collect();
-    if let Some((axis, member)) = member {
-        let size = program[member].size;
-        let count = program.exprs_mut().terms().of(grid[axis].tiles).div_ceil(size).expr();
-        let cluster = program.dim(&format!("{}.cluster", grid[axis].name), count);
-        program.flatten([cluster, member], std::mem::replace(&mut numbers[axis], cluster));
-    }
-    let workgroups = program.product_of_sizes(&numbers);
-    let mut workgroup = program.add_dim("workgroup", Role::Workgroup(Axis::X), workgroups);
-    match numbers[..] {
-        [only] if program[only].size == workgroups => program.pass_through(workgroup, only),
-        _ => program.tile(workgroup, &numbers),
-    };
-    if let Some(group) = hints.group.filter(|&group| program.exprs().value(group) != Some(1)) {
-        let without_empty_batch = &numbers[usize::from(grid[0].members.is_empty())..];
-        let shape: Vec<Expr> = without_empty_batch.iter().map(|&dim| program[dim].size).collect();
-        workgroup = group_tiles(program, workgroup, &shape, GroupAxis::P, group);
-    }
-    hints
-        .dies
-        .filter(|&dies| dies > 1)
-        .and_then(NonZeroU32::new)
-        .map_or(workgroup, |dies| remap_xcc(program, workgroup, dies))
-}
-
-/// Deals the tiles that `workgroup` numbers to fewer workgroups in turns. Returns those and the turn, and the path to how many
-/// turns each has, unless all have as many.
-fn persistent(program: &mut Program, workgroup: Dim, most: u32) -> ([Dim; 2], Option<Path>) {
-    let tiles = program[workgroup].size;
-    let terms = program.exprs_mut().terms();
-    let [turns, counts] = [0, 1].map(|more| (terms.of(tiles).div_ceil(most) + more).expr());
-    let ids =
-        [program.add_dim("workgroup", Role::Workgroup(Axis::X), most), program.add_dim("turn", Role::Loop, turns)];
-    program.set_role(workgroup, Role::Linear);
-    program.flatten([ids[1], ids[0]], workgroup);
-    let own_turns = (!program.exprs().facts(tiles).divisor.is_multiple_of(most.into())).then(|| {
-        let count = program.dim("turns", counts);
-        define(program, &ids[..1], count, |id| {
-            [(id[0].sibling(tiles) - id[0]).max(0).div_ceil(most), id[0].sibling(1)]
-        });
-        Path::new(&ids[..1], count)
-    });
-    (ids, own_turns)
 }
 
 /// Appends the tile kernel. `may_share` is as for [`stand_ins`].
@@ -460,10 +438,15 @@ pub(super) fn cut(
     let along = schedule.hints.cluster.and_then(along);
     let (cluster, member) =
         (along.map_or(1, |own| own.1), along.map(|(axis, size)| (axis, program.dim("member", size))));
-    let workgroup = workgroup(program, &grid, &schedule.hints, member);
+    let number = |axis: &CutAxis| {
+        if axis.place.is_some() || axis.is_ragged { axis.number(program, Role::Linear) } else { axis.whole }
+    };
+    let numbers: Vec<Dim> = grid.iter().map(number).collect();
+    let workgroup = workgroup(program, (&grid, &numbers), schedule, member);
     let most = schedule.hints.workgroups.map(|most| (most / cluster).max(1));
     let most = most.filter(|&most| program.exprs().range(program[workgroup].size).hi > most.into());
-    let (ids, own_turns) = most.map(|most| persistent(program, workgroup, most)).unzip();
+    let (ids, own_turns) =
+        most.map(|most| persistent(program, workgroup, most, 1 + u32::from(schedule.is_folded))).unzip();
     let (mut ids, mut own_turns) = (ids.map_or(vec![workgroup], Vec::from), own_turns.flatten());
     if let Some((_, member)) = member {
         let size = program.product_of_sizes(&[ids[0], member]);
@@ -475,22 +458,26 @@ pub(super) fn cut(
     let (domains, definitions) = (Domains::new(program, map.body()), Definitions::new(&map.body().body));
     let is_single =
         |axis: &CutAxis| schedule.hints.instruction.is_none() && program.exprs().value(axis.tiles) == Some(1);
-    let is_single: Vec<bool> = loops.iter().map(is_single).collect();
+    let streaming = Streaming::of(program, map.body());
+    let is_single =
+        Vec::from_iter((0..).zip(&loops).map(|(number, axis)| is_single(axis) && (streaming.is_none() || number > 0)));
     let only_tile = |(axis, &is_single): (&CutAxis, &bool)| is_single.then(|| axis.number(program, Role::Linear));
-    let (counters, (values, totals)) = (loops.iter().zip(&is_single).map(only_tile).collect(), Default::default());
-    let mut scope = Scope { counters, values, totals };
-    let cutter = Cutter { map, schedule, domains, definitions, stand_ins, ids, grid, loops, is_single };
+    let (counters, (values, totals, loads)) =
+        (loops.iter().zip(&is_single).map(only_tile).collect(), Default::default());
+    let mut scope = Scope { counters, values, totals, loads };
+    let cutter =
+        Cutter { map, schedule, domains, definitions, stand_ins, ids, grid, numbers, loops, is_single, streaming };
     let stores: Vec<&Op> = map.ops().iter().filter(|op| op.results.is_empty()).collect();
     let one = program.exprs_mut().constant(1);
     program.tile_kernel(map.name(), [program[cutter.ids[0]].size, one, one], |builder| {
         builder.set_workitems(Some(schedule.workitems));
         builder.set_resident(schedule.resident);
         builder.set_cluster(cluster);
-        let Some(&turn) = cutter.ids.get(1) else { return cutter.store(builder, &stores, &mut scope) };
+        let Some(&turn) = cutter.ids.get(1) else { return cutter.store_unless_masked(builder, &stores, &mut scope) };
         let end = own_turns.map(|path| builder.coordinate(Scalar::I64, path));
         builder
             .try_for_range(turn, [None, end], &[], |builder, _| {
-                cutter.store(builder, &stores, &mut scope).map(|()| Vec::new())
+                cutter.store_unless_masked(builder, &stores, &mut scope).map(|()| Vec::new())
             })
             .map(drop)
     })
