@@ -49,11 +49,12 @@ impl Programs {
         let (executable, sizes) = (ordinate::compile(program, target)?, self.sizes_of(program));
         let session = Session::new(gpu, &executable, &sizes)?;
         let mut bytes = 0;
-        for (seed, (_, info)) in (0..).zip(program.buffers()).filter(|(_, (_, info))| info.role.is_visible()) {
+        for (seed, (buffer, info)) in (0..).zip(program.buffers()).filter(|(_, (_, info))| info.role.is_visible()) {
             let elements = program.exprs().eval(program[info.dim].size, &sizes).map_err(MapError::from)? as usize;
-            bytes += (elements * info.scalar.bytes()) as u64 * if info.role == BufferRole::InOut { 2 } else { 1 };
+            bytes += program.buffer_bytes(buffer, &sizes)? as u64 * if info.role == BufferRole::InOut { 2 } else { 1 };
             if info.role != BufferRole::Output {
-                session.write(&info.name, &random_data(info.scalar, elements, seed))?;
+                let data = random_data(info.scalar, elements, seed);
+                session.write(&info.name, &if info.is_packed() { info.scalar.pack(&data) } else { data })?;
             }
         }
         let ms = self.method.timer.median_ms(gpu, || session.launch())?;

@@ -210,9 +210,13 @@ impl<'a, 'c> Body<'a, 'c> {
             destination.copy(&source, &mut self.indices)?;
         } else {
             let count: i128 = program.static_shape(&program.registers(&views[0].path.from)).iter().product();
+            if self.filling.is_some() {
+                let rule = "an `async` copy in a `fill` must move aligned words, of 4, 8 or 16 bytes";
+                return Err(Diagnostic::new(op.origin.position, rule).into());
+            }
             destination.store(&self.load(op, &views[0], count as usize)?, &mut self.indices)?;
         }
-        self.target.end_copies(self.emitter)
+        if self.filling.is_some() { Ok(()) } else { self.target.end_copies(self.emitter) }
     }
 
     /// Emits an operation, and returns the elements of all its results.

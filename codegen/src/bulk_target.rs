@@ -69,6 +69,9 @@ pub trait BulkTarget {
         workgroups: u32,
     ) -> Emitted;
 
+    /// Arrives once the workitem's asynchronous copies so far have landed.
+    fn arrive_after_copies<'c>(&self, emitter: &Emitter<'_, 'c>, barrier: PointerValue<'c>) -> Emitted;
+
     /// Starts to copy boxes from LDS.
     fn store_boxes<'c>(&self, emitter: &Emitter<'_, 'c>, accesses: &[BoxAccess<'c>]) -> Emitted;
 
@@ -81,6 +84,8 @@ pub trait BulkTarget {
 pub(crate) struct Ring<'c> {
     pub dim: ordinate_ir::Dim,
     pub stages: u32,
+    /// Whether all the producer's workitems copy to it.
+    pub is_wide: bool,
     /// Those that are full when their phase ends, and after them those that are free.
     pub barriers: PointerValue<'c>,
     /// The stage that was taken last, and the parity of its lap.

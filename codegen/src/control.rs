@@ -2,6 +2,7 @@
 
 use crate::CodegenError;
 use crate::body::{Body, Elements};
+use crate::carriage::Carriage;
 use crate::index::constant;
 use crate::values::Element;
 use inkwell::IntPredicate;
@@ -24,16 +25,6 @@ fn has_turns(body: &Block) -> bool {
         |number: usize, op: &Op| computes(op) || moves(op) && number.is_multiple_of(2) && number + 1 < stretches.len();
     !stretches.len().is_multiple_of(2)
         && stretches.iter().enumerate().all(|(number, ops)| ops.iter().all(|op| may_stand(number, op)))
-}
-
-/// How a loop carries a value.
-struct Carriage {
-    /// The elements that repeat no other, and for every element the one among those that it is.
-    places: Vec<usize>,
-    repeats: Vec<usize>,
-    /// How many go in one vector. Taken apart, sums would have to be moved back into neighbouring registers, and narrow elements would
-    /// each take one.
-    run: usize,
 }
 
 impl<'c> Body<'_, 'c> {
@@ -69,56 +60,6 @@ impl<'c> Body<'_, 'c> {
         self.stagger(false).map(|()| results)
     }
 
-    fn carriage(&self, body: &Block, first: Value, next: Value) -> Carriage {
-        let (repeats, ty) = (self.lowered.repeats(next), self.lowered.kernel().type_of(first));
-        let repeats = if repeats == self.lowered.repeats(first) { repeats } else { (0..ty.count).collect() };
-        let places = Vec::from_iter((0..ty.count).filter(|&place| repeats[place] == place));
-        let run = match body.ops.iter().find(|op| op.results.contains(&next)).map(|op| &op.kind) {
-            Some(OpKind::Mma(mma)) => mma.instruction.fragments[2].elements(),
-            Some(OpKind::Load(_)) => self
-                .emitter
-                .run_length(&Vec::from_iter(places.iter().map(|&own| self.values[first.index()][own])), ty.scalar),
-            _ => 1,
-        };
-        Carriage { places, repeats, run }
-    }
-
-    fn carriers(&self, values: &[Value], carriages: &[Carriage]) -> Elements<'c> {
-        let (emitter, mut carriers) = (self.emitter, Vec::new());
-        for (&value, &Carriage { ref places, run, .. }) in values.iter().zip(carriages) {
-            let scalar = self.lowered.kernel().type_of(value).scalar;
-            for elements in Vec::from_iter(places.iter().map(|&own| self.values[value.index()][own])).chunks(run) {
-                carriers.push(match run {
-                    1 => elements[0],
-                    _ if scalar.bytes() >= 4 => emitter.pack(elements, scalar)?.into(),
-                    _ => {
-                        let words = emitter.context.i32_type().vec_type((run * scalar.bytes() / 4) as u32);
-                        emitter.builder.build_bit_cast(emitter.pack(elements, scalar)?, words, "")?
-                    }
-                });
-            }
-        }
-        Ok(carriers)
-    }
-
-    /// The elements of `values`, from their [`carriers`](Self::carriers).
-    fn carried(
-        &self,
-        values: &[Value],
-        carriages: &[Carriage],
-        mut carriers: impl Iterator<Item = Element<'c>>,
-    ) -> Elements<'c> {
-        let mut elements = Vec::new();
-        for (&value, &Carriage { ref places, ref repeats, run }) in values.iter().zip(carriages) {
-            let (scalar, mut distinct) = (self.lowered.kernel().type_of(value).scalar, Vec::new());
-            for carrier in carriers.by_ref().take(places.len() / run) {
-                distinct.extend(if run == 1 { vec![carrier] } else { self.emitter.unpack(carrier, scalar, run)? });
-            }
-            elements.extend(repeats.iter().map(|first| distinct[places.partition_point(|own| own < first)]));
-        }
-        Ok(elements)
-    }
-
     /// A loop's bound, brought into `0..=size`.
     fn clamped(&self, bound: Value, size: IntValue<'c>) -> Result<IntValue<'c>, CodegenError> {
         let (emitter, builder, scalar) =
@@ -142,8 +83,11 @@ impl<'c> Body<'_, 'c> {
         let (size, initial, bounds) = (self.indices.get(size, ty)?, &op.operands[..body.parameters.len()], op.bounds());
         let [start, end] = bounds.map(|bound| bound.map(|bound| self.clamped(bound, size)).transpose());
         let (start, end) = (start?.unwrap_or(ty.const_zero()), end?.unwrap_or(size));
-        let carriages: Vec<Carriage> =
-            initial.iter().zip(&body.yields).map(|(&first, &next)| self.carriage(body, first, next)).collect();
+        let carriages: Vec<Carriage> = initial
+            .iter()
+            .zip(&body.yields)
+            .map(|(&first, &next)| self.carriage(body, first, next))
+            .collect::<Result<_, _>>()?;
         let mut first = Vec::new();
         for ((&value, next), carriage) in initial.iter().zip(&body.yields).zip(&carriages) {
             let is_sums = carriage.run > 1

@@ -16,10 +16,16 @@ impl<'c> Body<'_, 'c> {
         let (emitter, kernel) = (self.emitter, self.lowered.kernel());
         let own = |&value: &ordinate_ir::Value| self.values[value.index()][number % kernel.type_of(value).count];
         let (x, scalar) = (Vec::from_iter(op.operands.iter().map(own)), || kernel.type_of(op.operands[0]).scalar);
-        match op.kind {
+        if let Some(known) = self.lowered.constants(op.results[0]) {
+            return emitter.literal(kernel.type_of(op.results[0]).scalar, known[number]);
+        }
+        let result = match op.kind {
             OpKind::Constant(scalar, bits) => emitter.literal(scalar, bits),
             OpKind::Arithmetic(kind) => emitter.arithmetic(kind, scalar(), &x),
             OpKind::Compare(kind) => emitter.compare(kind, scalar(), x[0], x[1]),
+            OpKind::Select if let Some(holds) = x[0].into_int_value().get_zero_extended_constant() => {
+                Ok(x[2 - holds as usize])
+            }
             OpKind::Select => Ok(emitter.builder.build_select(x[0].into_int_value(), x[1], x[2], "")?),
             OpKind::Convert(to) => emitter.convert(scalar(), to, x[0]),
             OpKind::Bitcast(to) => emitter.bitcast(to, x[0]),
@@ -27,7 +33,11 @@ impl<'c> Body<'_, 'c> {
             OpKind::Real => emitter.part(x[0], 0),
             OpKind::Imag => emitter.part(x[0], 1),
             _ => Err(lacks("this operation")),
+        }?;
+        if matches!(op.kind, OpKind::Arithmetic(_) | OpKind::Convert(_) | OpKind::Bitcast(_)) {
+            emitter.follow_field(&op.kind, scalar(), &x, result);
         }
+        Ok(result)
     }
 
     /// Emits elementwise operations that follow each other.
@@ -39,10 +49,14 @@ impl<'c> Body<'_, 'c> {
         for first in (0..longest).step_by(chunk) {
             for op in ops.iter().filter(|op| count(op) > first) {
                 let numbers = first..count(op).min(first + chunk);
-                let elements = match self.in_pairs(op, [numbers.start, numbers.end])? {
-                    Some(elements) => elements,
-                    None => numbers.clone().map(|number| self.element(op, number)).collect::<Result<_, _>>()?,
-                };
+                let mut elements = Vec::new();
+                while let number = first + elements.len()
+                    && number < numbers.end
+                {
+                    elements.extend(
+                        self.pair(op, number)?.map_or_else(|| self.element(op, number).map(|own| vec![own]), Ok)?,
+                    );
+                }
                 self.values[op.results[0].index()].truncate(first);
                 self.values[op.results[0].index()].extend(elements);
                 self.add_to_region(op, numbers.len())?;

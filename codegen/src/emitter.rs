@@ -26,13 +26,28 @@ pub struct Emitter<'m, 'c> {
     pub builder: Builder<'c>,
     /// See [`Target::normal_exp2`](crate::Target::normal_exp2).
     pub(crate) normal_exp2: &'static str,
+    /// See [`Target::permutation`](crate::Target::permutation).
+    pub(crate) permutation: Option<&'static str>,
+    pub(crate) fields: RefCell<FxHashMap<BasicValueEnum<'c>, crate::fields::Field<'c>>>,
+    /// Constants that are kept in registers, by the first block of their function.
+    pub(crate) hidden: RefCell<FxHashMap<(inkwell::basic_block::BasicBlock<'c>, u32), inkwell::values::IntValue<'c>>>,
     /// The vector that each unpacked element came from, and its place there.
     pub(crate) sources: RefCell<FxHashMap<BasicValueEnum<'c>, (VectorValue<'c>, u32)>>,
 }
 
 impl<'m, 'c> Emitter<'m, 'c> {
-    pub(crate) fn new(context: &'c Context, module: &'m Module<'c>, normal_exp2: &'static str) -> Self {
-        Self { context, module, normal_exp2, builder: context.create_builder(), sources: RefCell::default() }
+    pub(crate) fn new(context: &'c Context, module: &'m Module<'c>, target: &dyn crate::Target) -> Self {
+        let (normal_exp2, permutation, fields) = (target.normal_exp2(), target.permutation(), RefCell::default());
+        Self {
+            context,
+            module,
+            normal_exp2,
+            permutation,
+            fields,
+            hidden: RefCell::default(),
+            builder: context.create_builder(),
+            sources: RefCell::default(),
+        }
     }
 
     /// Calls an intrinsic, at the types `overloads`. Returns its result, if it has one.

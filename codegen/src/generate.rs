@@ -67,7 +67,7 @@ pub fn generate_library(
     in_new_context(target, |context, machine| {
         let module = new_module(context, machine);
         for function in functions {
-            kernel::emit(&Emitter::new(context, &module, target.normal_exp2()), function, target, Entry::Function)?;
+            kernel::emit(&Emitter::new(context, &module, target), function, target, Entry::Function)?;
         }
         let text = MemoryBuffer::create_from_memory_range_copy(callers.as_bytes(), "callers");
         let callers = context.create_module_from_ir(text)?;
@@ -79,7 +79,7 @@ pub fn generate_library(
             .filter_map(|own| module.get_function(own.symbol()))
             .for_each(|own| own.set_linkage(Linkage::Internal));
         optimise(&module, machine)?;
-        target.after_optimiser(&Emitter::new(context, &module, target.normal_exp2())).map(|()| bitcode(&module))
+        target.after_optimiser(&Emitter::new(context, &module, target)).map(|()| bitcode(&module))
     })
 }
 
@@ -132,10 +132,10 @@ fn compile(
 ) -> Result<(Vec<u8>, Output), CodegenError> {
     let module = new_module(context, machine);
     for kernel in kernels {
-        kernel::emit(&Emitter::new(context, &module, target.normal_exp2()), kernel, target, Entry::Kernel)?;
+        kernel::emit(&Emitter::new(context, &module, target), kernel, target, Entry::Kernel)?;
     }
     optimise(&module, machine)?;
-    target.after_optimiser(&Emitter::new(context, &module, target.normal_exp2()))?;
+    target.after_optimiser(&Emitter::new(context, &module, target))?;
     // A host's module keeps its own flags.
     let mut output = Output { bitcode: extras.bitcode.then(|| bitcode(&module)), ..Output::default() };
     target.annotate_module(&module);

@@ -5,12 +5,14 @@
 mod atomic;
 mod body;
 mod bulk_target;
+mod carriage;
 mod control;
 mod convert;
 mod elementwise;
 mod embed;
 mod emitter;
 mod error;
+mod fields;
 mod generate;
 mod guard;
 mod halves;

@@ -186,6 +186,9 @@ impl<'c> Access<'_, 'c> {
             (self.emitter, fields.iter().flat_map(|field| field.bytes).max().map_or(0, |last| last + 1));
         let (bytes, builder, half) = (self.load(count, indices)?, &emitter.builder, emitter.context.i16_type());
         let element = |field: &Field| {
+            if let (4, Some(shift)) = (self.scalar.bits(), self.exprs.value(field.shift)) {
+                return emitter.nibble(bytes[field.bytes[0]], shift as u32);
+            }
             let [low, high] =
                 field.bytes.map(|place| builder.build_int_z_extend(bytes[place].into_int_value(), half, ""));
             let both = builder.build_or(low?, builder.build_left_shift(high?, half.const_int(8, false), "")?, "")?;

@@ -9,6 +9,7 @@ use crate::target::lacks;
 use crate::{BoxAccess, BulkTarget, CodegenError};
 use inkwell::IntPredicate;
 use inkwell::values::{IntValue, PointerValue};
+use ordinate_ir::limits::PRODUCER_WORKITEMS;
 use ordinate_ir::{AccessMode, Axis, Block, Dim, Op, OpKind, Panel, View};
 use ordinate_transforms::internal::Input;
 
@@ -72,9 +73,19 @@ impl<'a, 'c> Body<'a, 'c> {
                 let variable = emitter.builder.build_alloca(emitter.context.i32_type(), "")?;
                 self.set(variable, emitter.word(first)).map(|()| variable)
             });
-            let ring = Ring { dim, stages, barriers, index: index?, lap: lap?, released: released?, held: held? };
+            let ring = Ring {
+                dim,
+                stages,
+                is_wide: kernel.has_wide_producer(),
+                barriers,
+                index: index?,
+                lap: lap?,
+                released: released?,
+                held: held?,
+            };
             for (stage, is_free) in (0..stages).flat_map(|stage| [(stage, false), (stage, true)]) {
-                let arrivals = if is_free { waves * kernel.sharers() } else { 1 };
+                let arrivals =
+                    if is_free { waves * kernel.sharers() } else { 1 + PRODUCER_WORKITEMS * u32::from(ring.is_wide) };
                 counts.push((self.barrier_of(ring, emitter.word(stage), is_free)?, arrivals));
             }
             self.rings.push(ring);
@@ -93,7 +104,16 @@ impl<'a, 'c> Body<'a, 'c> {
         emitter.builder.build_conditional_branch(self.is(self.wave()?, IntPredicate::UGE, waves)?, own, others)?;
         emitter.builder.position_at_end(own);
         bulk.share_registers(emitter, self.lowered, true)?;
-        self.in_one_lane(waves, |this| this.block(producer).map(drop))?;
+        if self.lowered.kernel().has_wide_producer() {
+            let (outer, id) = (self.indices.clone(), emitter.compute(self.target.workitem_id(Axis::X), &[], &[])?);
+            let id = emitter.builder.build_and(id.into_int_value(), emitter.word(PRODUCER_WORKITEMS - 1), "")?;
+            self.lowered.variable_of(Input::Workitem(Axis::X)).map_or(Ok(()), |own| self.indices.bind(own, id))?;
+            self.block(producer)?;
+            self.indices = outer;
+            self.target.end_copies(emitter).and(self.target.await_copies(emitter, 0))?;
+        } else {
+            self.in_one_lane(waves, |this| this.block(producer).map(drop))?;
+        }
         emitter.builder.build_return(None)?;
         emitter.builder.position_at_end(others);
         bulk.share_registers(emitter, self.lowered, false)
@@ -188,9 +208,25 @@ impl<'a, 'c> Body<'a, 'c> {
         };
         self.take(ring, true)?;
         let full = self.barrier_of(ring, self.get(ring.index)?, false)?;
-        self.bulk()?.expect(self.emitter, full, copies.ops.iter().map(bytes).sum())?;
+        let (bytes, places) = (copies.ops.iter().map(bytes).sum(), 0..copies.ops.len());
+        let start = |this: &mut Self, is_bulk: bool| {
+            places
+                .clone()
+                .filter(|&place| copies.ops[place].kind.is_bulk() == is_bulk)
+                .try_for_each(|place| this.ops(copies, place..place + 1))
+        };
+        let start_boxes =
+            |this: &mut Self| this.bulk()?.expect(this.emitter, full, bytes).and_then(|()| start(this, true));
         self.filling = Some(full);
-        self.block(copies).map(|_| self.filling = None)
+        if ring.is_wide {
+            self.in_one_lane(self.lowered.kernel().block[0] / self.machine.wave_size, start_boxes)?;
+            start(self, false)?;
+            self.bulk()?.arrive_after_copies(self.emitter, full)?;
+        } else {
+            start_boxes(self)?;
+        }
+        self.filling = None;
+        Ok(())
     }
 
     /// Emits an operation that [is bulk](OpKind::is_bulk).
@@ -211,7 +247,8 @@ impl<'a, 'c> Body<'a, 'c> {
             (OpKind::Receive(ring), _) => {
                 let ring = self.ring(*ring)?;
                 self.set(ring.held, emitter.builder.build_int_add(self.get(ring.held)?, emitter.word(1), "")?)?;
-                self.take(ring, false)
+                self.take(ring, false)?;
+                if ring.is_wide && self.lowered.has_panels() { self.target.publish_panels(emitter) } else { Ok(()) }
             }
             (OpKind::Release(ring, kept), _) => self.release(self.ring(*ring)?, *kept),
             // It has branched off at the start.

@@ -170,9 +170,9 @@ pub trait Target: Send + Sync {
         Err(lacks(instruction.name))
     }
 
-    /// Whether arithmetic on 16-bit floats is to be emitted for two elements at a time.
-    fn pairs_halves(&self) -> bool {
-        false
+    /// If 16-bit floats are to be computed two at a time: the intrinsic that picks four bytes from two words, by a hexadecimal digit each.
+    fn permutation(&self) -> Option<&'static str> {
+        None
     }
 
     /// Starts an instruction that reads LDS, or up to four side by side along `n`, whose panels follow each other.

@@ -15,12 +15,13 @@ impl<'c> Emitter<'_, 'c> {
         count: usize,
     ) -> Result<Vec<Element<'c>>, CodegenError> {
         let vector = self.builder.build_bit_cast(vector, self.vector_type(scalar, count), "")?.into_vector_value();
-        let element = |place: u32| {
-            let element = self.builder.build_extract_element(vector, self.word(place), "")?;
-            self.sources.borrow_mut().insert(element, (vector, place));
-            Ok(element)
-        };
-        (0..count as u32).map(element).collect()
+        (0..count as u32).map(|place| self.unpack_one(vector, place)).collect()
+    }
+
+    pub(crate) fn unpack_one(&self, vector: VectorValue<'c>, place: u32) -> Result<Element<'c>, CodegenError> {
+        let element = self.builder.build_extract_element(vector, self.word(place), "")?;
+        self.sources.borrow_mut().insert(element, (vector, place));
+        Ok(element)
     }
 
     /// A vector of real numbers. If they were all unpacked from one, it is cut from that, which keeps them in its registers.

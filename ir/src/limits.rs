@@ -76,3 +76,6 @@ pub const REFERENCE_TURNS: i128 = 1 << 18;
 
 /// The most processing elements of a program.
 pub const PES: u32 = 256;
+
+/// The workitems that a producer adds to a launch. Registers change hands only between such groups.
+pub const PRODUCER_WORKITEMS: u32 = 128;

@@ -6,6 +6,7 @@ use inkwell::attributes::{Attribute, AttributeLoc};
 use inkwell::types::AnyType;
 use inkwell::values::{BasicValueEnum, FunctionValue, IntValue, PointerValue};
 use ordinate_codegen::{BoxAccess, BulkTarget, CodegenError, Emitter};
+use ordinate_ir::OpKind;
 use ordinate_transforms::Machine;
 use ordinate_transforms::internal::LoweredKernel;
 
@@ -26,7 +27,20 @@ pub(crate) fn resident(kernel: &LoweredKernel<'_>) -> Option<u32> {
 pub(crate) fn registers(kernel: &LoweredKernel<'_>, machine: &Machine) -> Option<[u32; 3]> {
     let (all, own) = (kernel.block()[0], kernel.kernel().block[0]);
     let usual = machine.registers / (resident(kernel).unwrap_or(1) * all) / 8 * 8;
-    let producer = if usual >= 128 { 40 } else { 24 };
+    // A producer that gathers keeps the addresses of its rows, unless the others need their registers for factors too.
+    let holds_factors =
+        kernel.kernel().body.all_ops().any(|op| matches!(&op.kind, OpKind::LdsMma(_, views) if views.len() == 1));
+    let producer = match (usual, kernel.kernel().has_wide_producer()) {
+        (168.., true) => {
+            if holds_factors {
+                56
+            } else {
+                104
+            }
+        }
+        (128.., _) => 40,
+        _ => 24,
+    };
     let others = ((usual * all).checked_sub(producer * (all - own))? / own / 8 * 8).min(MOST_REGISTERS);
     (all > own && others > usual && usual > producer).then_some([usual, producer, others])
 }
@@ -152,6 +166,10 @@ impl BulkTarget for Nvptx {
             _ => format!("{name}.multicast::cluster [$1], BOX, [$2], {};", (1 << workgroups) - 1),
         };
         copy(emitter, &text, access, Some(barrier))
+    }
+
+    fn arrive_after_copies<'c>(&self, emitter: &Emitter<'_, 'c>, barrier: PointerValue<'c>) -> Emitted {
+        emitter.assembly("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [$0];", &["r"], &[address(emitter, barrier)?])
     }
 
     fn store_boxes<'c>(&self, emitter: &Emitter<'_, 'c>, accesses: &[BoxAccess<'c>]) -> Emitted {

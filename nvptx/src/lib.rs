@@ -102,8 +102,8 @@ impl Target for Nvptx {
         "device"
     }
 
-    fn pairs_halves(&self) -> bool {
-        true
+    fn permutation(&self) -> Option<&'static str> {
+        Some("llvm.nvvm.prmt")
     }
 
     fn normal_exp2(&self) -> &'static str {

@@ -89,6 +89,11 @@ impl Kernel {
         self.body.ops.iter().find_map(|op| if let OpKind::Producer(block) = &op.kind { Some(block) } else { None })
     }
 
+    /// Whether its producer has asynchronous copies, and so runs in all its workitems.
+    pub fn has_wide_producer(&self) -> bool {
+        self.producer().into_iter().flat_map(Block::all_ops).any(|op| matches!(op.kind, OpKind::AsyncCopy(_)))
+    }
+
     /// The workgroups that fill each other's rings: its cluster if it has a [multicast](AccessMode::Multicast), and otherwise 1.
     pub fn sharers(&self) -> u32 {
         let mut views = self.producer().into_iter().flat_map(Block::all_ops).flat_map(|op| op.kind.accesses());

@@ -109,6 +109,8 @@ pub enum OpKind {
     AwaitBulk,
     /// Runs a block in one further workitem, from the kernel's start and beside the rest. It hands them tiles through *rings*. A ring is
     /// named by a Loop dimension that no loop runs over, which counts its stages.
+    ///
+    /// If it has [asynchronous copies](Self::AsyncCopy), it runs in [128](crate::limits::PRODUCER_WORKITEMS), whose ids count from 0.
     Producer(Block),
     /// In a producer: waits until a ring's next stage is free, and runs the copies of a block with that as the ring's index.
     Fill(Dim, Block),

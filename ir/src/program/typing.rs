@@ -25,6 +25,13 @@ impl CoordGraph {
     }
 }
 
+impl Program {
+    /// The type of the elements that a load of `view` gives.
+    pub(crate) fn scalar_of(&self, view: &crate::View) -> Scalar {
+        if view.mode == crate::AccessMode::Bytes { Scalar::U8 } else { self.buffer(view.buffer).scalar }
+    }
+}
+
 fn within_limit(count: usize) -> Result<usize, String> {
     if count <= limits::VALUE_ELEMENTS {
         Ok(count)
@@ -170,8 +177,7 @@ impl Kernel {
             }
             OpKind::Coordinate(scalar, path) => over(*scalar, &path.from)?,
             OpKind::Valid(path) => over(Scalar::Bool, &path.from)?,
-            OpKind::Load(view) if view.mode == crate::AccessMode::Bytes => over(Scalar::U8, &view.path.from)?,
-            OpKind::Load(view) => over(program.buffer(view.buffer).scalar, &view.path.from)?,
+            OpKind::Load(view) => over(program.scalar_of(view), &view.path.from)?,
             OpKind::Store(view) | OpKind::Atomic(view)
                 if view.mode.atomic().is_some() && !AtomicOp::accepts(program.buffer(view.buffer).scalar) =>
             {
@@ -252,8 +258,7 @@ impl Kernel {
             }
             OpKind::Bitcast(scalar) => Type { scalar: *scalar, ..operands[0] },
             OpKind::AsyncCopy(views) | OpKind::BulkCopy(views) => {
-                let [read, written] =
-                    views.each_ref().map(|view| over(program.buffer(view.buffer).scalar, &view.path.from));
+                let [read, written] = views.each_ref().map(|view| over(program.scalar_of(view), &view.path.from));
                 return expect(read?, written?).map(|()| Vec::new());
             }
             OpKind::Barrier | OpKind::Await(_) | OpKind::AwaitMma(_) | OpKind::Collective(..) => return Ok(Vec::new()),

@@ -248,27 +248,28 @@ impl<'a> Workgroup<'a> {
     /// What each workitem reads through a view that has no run-time index.
     pub(super) fn gather(&mut self, op: &'a Op, view: &'a View, active: &[usize]) -> Outcome<Array> {
         let count: i128 = self.program.static_shape(&self.program.registers(&view.path.from)).iter().product();
-        let mut elements =
-            Array::zeros(self.program.buffer(view.buffer).scalar, count as usize * self.kernel.workitems());
+        let mut elements = Array::zeros(self.program.scalar_of(view), count as usize * self.kernel.workitems());
         for (slot, target) in self.reach(op, view, false, active)? {
-            elements.set(slot.number, target.map(|target| self.read(target, view)).transpose()?.unwrap_or_default());
+            elements.set(slot.number, target.map(|target| self.fetch(target, view)).transpose()?.unwrap_or_default());
         }
         Ok(elements)
     }
 
+    /// An element, or the byte that it starts in if the view asks for that.
+    pub(super) fn fetch(&mut self, target: Target<'a>, view: &View) -> Outcome<Element> {
+        if view.mode != AccessMode::Bytes {
+            return self.read(target, view);
+        }
+        let bits = self.program.buffer(view.buffer).scalar.bits() as usize;
+        let start = target.index * bits / 8 * 8;
+        let [low, high] = [0, 1].map(|next| self.read(Target { index: start / bits + next, ..target }, view));
+        let both = low?[0].bits | high?[0].bits << bits;
+        Ok(super::element::exact(crate::Scalar::U8, both >> (start % bits) & 0xff))
+    }
+
     pub(super) fn load(&mut self, op: &'a Op, view: &'a View, active: &[usize]) -> Outcome {
         for (slot, target) in self.reach(op, view, false, active)? {
-            let read = |target: Target<'a>| {
-                if view.mode != AccessMode::Bytes {
-                    return self.read(target, view);
-                }
-                let bits = self.program.buffer(view.buffer).scalar.bits() as usize;
-                let start = target.index * bits / 8 * 8;
-                let [low, high] = [0, 1].map(|next| self.read(Target { index: start / bits + next, ..target }, view));
-                let both = low?[0].bits | high?[0].bits << bits;
-                Ok(super::element::exact(crate::Scalar::U8, both >> (start % bits) & 0xff))
-            };
-            let element = target.map(read).transpose()?;
+            let element = target.map(|target| self.fetch(target, view)).transpose()?;
             self.give(op, &slot, element.unwrap_or_default());
         }
         if view.mode.loads_matrices() {

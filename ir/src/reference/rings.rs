@@ -3,10 +3,10 @@
 //! A producer reads nothing that its kernel writes, so it can run first, and leave a queue of fills. Each lands as late as it may, when
 //! it is received, and its tiles are gone as early as they may be, when it is released. So a read outside that span finds nothing.
 
-use super::accesses::Deferred;
+use super::accesses::{Deferred, Target};
 use super::kernel::Workgroup;
 use super::{Outcome, fault};
-use crate::{AccessMode, Block, Buffer, Dim, Op, OpKind};
+use crate::{AccessMode, Block, Buffer, Dim, Op, OpKind, View};
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 
@@ -31,9 +31,13 @@ pub(super) struct Rings<'a> {
 }
 
 impl<'a> Workgroup<'a> {
+    fn producing(&self) -> Vec<usize> {
+        (0..if self.kernel.has_wide_producer() { crate::limits::PRODUCER_WORKITEMS as usize } else { 1 }).collect()
+    }
+
     fn fills_of(&mut self, producer: &'a Block, workgroup: i128) -> Outcome<VecDeque<Fill<'a>>> {
         let own = std::mem::replace(&mut self.ids[0], workgroup);
-        self.run_block(producer, &[vec![0]])?;
+        self.run_block(producer, &[self.producing()])?;
         self.ids[0] = own;
         Ok(std::mem::take(&mut self.rings).waiting)
     }
@@ -62,6 +66,20 @@ impl<'a> Workgroup<'a> {
         self.program.static_size(ring).unwrap_or(1)
     }
 
+    /// Each element of an asynchronous copy: where it goes in LDS, and where it comes from if it is valid there.
+    fn copied(&mut self, op: &'a Op, views: &'a [View; 2]) -> Outcome<Vec<(Target<'a>, Option<Target<'a>>)>> {
+        let (active, mut pairs) = (self.producing(), Vec::new());
+        let (sources, targets) =
+            (self.reach(op, &views[0], false, &active)?, self.reach(op, &views[1], true, &active)?);
+        for ((slot, source), (_, target)) in sources.into_iter().zip(targets) {
+            if !slot.certainty.is_certain() {
+                self.doubt("the index of a copy", slot.certainty, [views[1].buffer])?;
+            }
+            pairs.extend(target.map(|target| (target, source)));
+        }
+        Ok(pairs)
+    }
+
     pub(super) fn fill(&mut self, op: &'a Op, ring: Dim, copies: &'a Block) -> Outcome {
         let stages = self.stage_count(ring);
         let count = self.rings.counts.entry(ring).or_default();
@@ -69,9 +87,10 @@ impl<'a> Workgroup<'a> {
         *count += 1;
         self.loops.insert(ring, fill.stage.into());
         for copy in &copies.ops {
-            let OpKind::BulkCopy(views) = &copy.kind else { continue };
-            for (target, source) in self.boxes(copy, views)? {
-                let element = source.map(|source| self.read(source, &views[0])).transpose()?.unwrap_or_default();
+            let (OpKind::BulkCopy(views) | OpKind::AsyncCopy(views)) = &copy.kind else { continue };
+            let pairs = if copy.kind.is_bulk() { self.boxes(copy, views)? } else { self.copied(copy, views)? };
+            for (target, source) in pairs {
+                let element = source.map(|source| self.fetch(source, &views[0])).transpose()?.unwrap_or_default();
                 fill.elements[usize::from(views[1].mode == AccessMode::Multicast)].push((target, element));
             }
         }

@@ -127,7 +127,9 @@ impl Scope<'_> {
             }
             self.findings.check_view(program, origin, view, is_written);
             let mode = if is_written { AccessMode::Async } else { AccessMode::Plain };
-            if view.mode != mode || is_written != (program.buffer(view.buffer).role == BufferRole::Lds) {
+            let info = program.buffer(view.buffer);
+            let is_bytes = view.mode == AccessMode::Bytes && info.role == BufferRole::Input && info.is_packed();
+            if view.mode != mode && !is_bytes || is_written != (program.buffer(view.buffer).role == BufferRole::Lds) {
                 self.findings.report(origin, "a `copy` in a kernel goes from device memory to an `async` view of LDS");
             }
             if view.peer.is_some()

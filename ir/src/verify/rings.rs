@@ -51,9 +51,15 @@ fn is_bulk_load(op: &Op) -> bool {
 }
 
 /// Why an operation cannot stand in a producer, outside its fills.
-fn unfit_for_producer(program: &Program, op: &Op, written: &FxHashSet<Buffer>) -> Option<&'static str> {
-    if op.kind.starts().iter().any(|&dim| matches!(program[dim].role, Role::Workitem(_))) {
-        return Some("a `producer` is none of the block's workitems, and has no index for them");
+fn unfit_for_producer(
+    program: &Program,
+    op: &Op,
+    (written, is_wide): (&FxHashSet<Buffer>, bool),
+) -> Option<&'static str> {
+    if !is_wide && op.kind.starts().iter().any(|&dim| matches!(program[dim].role, Role::Workitem(_))) {
+        return Some(
+            "a `producer` is none of the block's workitems, and has an index of its own only with `async` copies",
+        );
     }
     let is_fit = match &op.kind {
         OpKind::For(head, _) => head.stages.is_none(),
@@ -78,12 +84,18 @@ impl Findings {
             kernel.body.all_ops().flat_map(of).filter(|own| own.0).map(|own| program.memory_of(own.1)).collect()
         };
         let (read, written) = (memories(&|_, writes| !writes), memories(&|_, writes| writes));
-        let stored = memories(&|op, writes| writes && !op.kind.is_bulk());
         let (mut rings, producer) = (FxHashSet::default(), kernel.producer());
-        if let Some(producer) = producer {
-            self.check_producer(program, producer, &written, &mut rings);
-        }
         let inside: FxHashSet<*const Op> = producer.into_iter().flat_map(Block::all_ops).map(|op| op as _).collect();
+        let stored = memories(&|op, writes| writes && !op.kind.is_bulk() && !inside.contains(&(op as _)));
+        if kernel.has_wide_producer() && kernel.workitems() < limits::PRODUCER_WORKITEMS as usize {
+            self.report(
+                &kernel.origin,
+                format!("a `producer` with `async` copies needs a block of at least {}", limits::PRODUCER_WORKITEMS),
+            );
+        }
+        if let Some(producer) = producer {
+            self.check_producer(program, producer, (&written, kernel.has_wide_producer()), &mut rings);
+        }
         for op in kernel.body.all_ops() {
             let is_inside = inside.contains(&(op as _));
             let fault = match &op.kind {
@@ -96,9 +108,9 @@ impl Findings {
                     "no `producer` fills this ring"
                 }
                 OpKind::For(head, _) if rings.contains(&head.dim) => "a ring is no loop's counter",
-                OpKind::BulkCopy(views) => {
+                OpKind::BulkCopy(views) | OpKind::AsyncCopy(views) if is_inside || op.kind.is_bulk() => {
                     let [from, to] = views.each_ref().map(|view| program.memory_of(view.buffer));
-                    let is_shared = if is_bulk_load(op) { written.contains(&from) } else { read.contains(&to) };
+                    let is_shared = if is_inside { written.contains(&from) } else { read.contains(&to) };
                     if !is_shared && !stored.contains(&to) {
                         continue;
                     }
@@ -120,13 +132,13 @@ impl Findings {
         &mut self,
         program: &Program,
         block: &Block,
-        written: &FxHashSet<Buffer>,
+        context: (&FxHashSet<Buffer>, bool),
         rings: &mut FxHashSet<Dim>,
     ) {
         for op in &block.ops {
-            unfit_for_producer(program, op, written).into_iter().for_each(|rule| self.report(&op.origin, rule));
+            unfit_for_producer(program, op, context).into_iter().for_each(|rule| self.report(&op.origin, rule));
             let OpKind::Fill(ring, copies) = &op.kind else {
-                op.kind.blocks().into_iter().for_each(|inner| self.check_producer(program, inner, written, rings));
+                op.kind.blocks().into_iter().for_each(|inner| self.check_producer(program, inner, context, rings));
                 continue;
             };
             rings.insert(*ring);
@@ -134,8 +146,10 @@ impl Findings {
             if program[*ring].role != Role::Loop || program.static_size(*ring).is_none_or(|size| size > most.into()) {
                 self.report(&op.origin, format!("a ring is a `loop` dimension of a constant size up to {most}"));
             }
-            if copies.ops.is_empty() || !copies.ops.iter().all(is_bulk_load) {
-                self.report(&op.origin, "a `fill` holds at least one `bulk` copy to LDS, and nothing else");
+            if copies.ops.is_empty()
+                || !copies.ops.iter().all(|op| is_bulk_load(op) || matches!(op.kind, OpKind::AsyncCopy(_)))
+            {
+                self.report(&op.origin, "a `fill` holds at least one `bulk` or `async` copy to LDS, and nothing else");
             }
         }
     }

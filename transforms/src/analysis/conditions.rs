@@ -42,16 +42,17 @@ pub(crate) fn tests_of(exprs: &Exprs, condition: Expr) -> Vec<Expr> {
     tests
 }
 
-fn range_of(scalar: Scalar) -> Interval {
+pub(crate) fn range_of(scalar: Scalar) -> Interval {
     let bits = if scalar == Scalar::Bool { 1 } else { scalar.bits().min(100) - u32::from(scalar.is_signed()) };
     Interval::new(if scalar.is_signed() { -1 << bits } else { 0 }, (1 << bits) - 1)
 }
 
 /// What an elementwise operation on integers is, if it does not wrap.
-fn formula(exprs: &mut Exprs, kind: &OpKind, scalar: Scalar, operands: &[Expr]) -> Option<Expr> {
+pub(crate) fn formula(exprs: &mut Exprs, kind: &OpKind, scalar: Scalar, operands: &[Expr]) -> Option<Expr> {
     let terms = exprs.terms();
     let (x, is_truth) = (|place: usize| terms.of(operands[place]), scalar == Scalar::Bool);
     let is_natural = || x(0).facts().range.lo >= 0 && x(1).facts().range.lo > 0;
+    let is_short_shift = || x(1).value().is_some_and(|by| (0..scalar.bits().min(32).into()).contains(&by));
     let term = match kind {
         OpKind::Constant(_, bits) if scalar.bits() <= 64 => {
             terms.of(if scalar.is_signed() { scalar.sign_extend(*bits) } else { bits.cast_signed() })
@@ -73,7 +74,9 @@ fn formula(exprs: &mut Exprs, kind: &OpKind, scalar: Scalar, operands: &[Expr]) 
             Arithmetic::Max => x(0).max(x(1)),
             Arithmetic::Div if is_natural() => x(0) / x(1),
             Arithmetic::Rem if is_natural() => x(0) % x(1),
-            Arithmetic::And if is_truth => x(0) & x(1),
+            Arithmetic::And if is_truth || is_natural() => x(0) & x(1),
+            Arithmetic::Shl if is_short_shift() => x(0) << x(1),
+            Arithmetic::Shr if is_short_shift() => x(0) >> x(1),
             Arithmetic::Or if is_truth => x(0) | x(1),
             Arithmetic::Xor if is_truth => x(0).lt(x(1)) | x(1).lt(x(0)),
             _ => return None,
@@ -214,4 +217,21 @@ impl Conditions {
         }
         [firsts, ends]
     }
+}
+
+/// The conditions without which a map of products stores nothing, since an index of each of its scatters is then negative.
+pub(crate) fn store_conditions(body: &Kernel) -> Vec<Value> {
+    let definitions = Definitions::new(&body.body);
+    let is_negative = |op: &Op| matches!(op.kind, OpKind::Constant(scalar, bits) if scalar.is_signed() && scalar.sign_extend(bits) < 0);
+    let is_mask =
+        |op: &&Op| matches!(op.kind, OpKind::Select) && definitions.of(op.operands[2]).is_some_and(is_negative);
+    let conditions = |store: &Op| {
+        let masks = store.indices().iter().filter_map(|&index| definitions.of(index)).filter(is_mask);
+        Vec::from_iter(masks.flat_map(|op| conjuncts(&definitions, op.operands[0])))
+    };
+    let stores = body.body.ops.iter().filter(|op| op.results.is_empty() && super::contractions(body).next().is_some());
+    stores
+        .map(conditions)
+        .reduce(|all, own| all.into_iter().filter(|value| own.contains(value)).collect())
+        .unwrap_or_default()
 }

@@ -222,6 +222,8 @@ impl<'p> Audit<'p> {
             OpKind::GroupBarrier(_) => true,
             _ => false,
         });
+        let is_filled =
+            |op: &Op| kernel.producer().is_some_and(|block| block.all_ops().any(|own| std::ptr::eq(own, op)));
         let mut stores: Vec<(&Site<'_>, &View)> = Vec::new();
         for site in &sites {
             let (kind, origin) = (&site.op.kind, &site.op.origin);
@@ -253,9 +255,9 @@ impl<'p> Audit<'p> {
                             site.is_conditional,
                         )?;
                     }
-                    // A view of panels names only where they start.
+                    // A view of panels names only where they start. The reference checks that a fill writes nothing twice.
                     match views.last() {
-                        Some(&(view, _)) if !view.mode.names_panels() => view,
+                        Some(&(view, _)) if !view.mode.names_panels() && !is_filled(site.op) => view,
                         _ => continue,
                     }
                 }

@@ -13,6 +13,8 @@ struct Completion<'a> {
     machine: &'a Machine,
     workitems: u32,
     products: FxHashMap<Value, Product>,
+    /// The bytes of each other load that goes through LDS.
+    staged: FxHashMap<Value, u64>,
     hints: FxHashMap<Value, ContractHints>,
     /// The heads of all loops, in the order of the text.
     heads: Vec<Loop>,
@@ -43,7 +45,8 @@ impl Completion<'_> {
             }
         }
         if let Some(head) = head.filter(|_| !tilings.is_empty()).map(|head| &mut self.heads[head]) {
-            let stages = stages.unwrap_or_else(|| MatrixTiling::stages_for(&tilings, self.machine) as u32);
+            let others = block.ops.iter().filter_map(|op| self.staged.get(op.results.first()?)).sum();
+            let stages = stages.unwrap_or_else(|| MatrixTiling::stages_for(&tilings, others, self.machine) as u32);
             let is_usual = stages > 1 && tilings.iter().all(|tiling| tiling.is_async);
             let is_direct = stages > 1 && self.machine.has_direct_loads && (is_async || head.is_async);
             (head.stages, head.is_async) = (Some(stages), is_usual || is_direct);
@@ -90,8 +93,17 @@ pub(crate) fn complete(program: &Program, tile: &mut TileKernel, machine: &Machi
         products.insert(op.results[0], product);
     }
     let workitems = tile.workitems.unwrap_or(wanted.into_iter().max().map_or(natural, |wanted| wanted.1) as u32);
-    let mut completion =
-        Completion { machine, workitems, products, hints: FxHashMap::default(), heads: Vec::new(), resident: None };
+    let bytes = |own: Value| (own, points(&domains[own]) * body.type_of(own).scalar.bytes() as u64);
+    let staged = super::staged_loads(program, (body, &domains), machine)?.into_iter().map(bytes).collect();
+    let mut completion = Completion {
+        machine,
+        workitems,
+        products,
+        staged,
+        hints: FxHashMap::default(),
+        heads: Vec::new(),
+        resident: None,
+    };
     completion.visit(&body.body, None)?;
 
     (tile.workitems, tile.kernel.resident) = (Some(workitems), tile.kernel.resident.or(completion.resident));

@@ -96,7 +96,10 @@ impl MatrixTiling {
             self.tile[0] >= 128 && product.operands.iter().all(|own| own.pitch.is_multiple_of(Panel::ROW_BYTES));
         match product.hints.cluster {
             Some(given) => vec![given.map(u64::from)],
-            None if self.is_bulk && !is_light && product.hints.workgroups.is_none() => vec![[1, 1], [2, 1], [1, 2]],
+            None if self.is_bulk && !is_light && product.hints.workgroups.is_none() => {
+                let shared = [[1, 2], [2, 1]].into_iter().zip(&product.operands).rev().filter(|own| own.1.is_boxed);
+                [[1, 1]].into_iter().chain(shared.map(|own| own.0)).collect()
+            }
             None => vec![[1, 1]],
         }
     }

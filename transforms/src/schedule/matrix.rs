@@ -18,7 +18,7 @@ pub(crate) struct MatrixTiling {
     pub stages: u64,
     /// Whether tiles go to LDS without passing through registers.
     pub is_async: bool,
-    /// Whether a producer is likely to copy them in bulk.
+    /// Whether a producer is likely to copy them.
     pub is_bulk: bool,
     /// Whether each operand goes straight to the registers of the one wave that needs it.
     pub is_private: [bool; 2],
@@ -26,6 +26,8 @@ pub(crate) struct MatrixTiling {
     pub is_chained: bool,
     /// Whether each lane [widens](Product::widened) its own fragments of `a`.
     pub is_widened: bool,
+    /// The bytes of LDS in each stage for what those are made from.
+    raw_bytes: u64,
     /// Whether its waves take turns, and so read no fragments ahead.
     pub is_ping_pong: bool,
     /// Whether fragments come from LDS as matrices.
@@ -217,13 +219,17 @@ impl MatrixTiling {
             }),
             is_chained: product.link.is_some(),
             is_widened: widened.is_some(),
+            // An eighth more is for scales.
+            raw_bytes: widened
+                .filter(|_| is_async)
+                .map_or(0, |vector| rows * depth * u64::from(machine.vector_bytes) / vector * 9 / 8),
             tile: [rows, columns, depth],
             waves,
             units: units(instruction, machine),
             wave_size,
             stages: product.hints.stages.map_or(usual_stages(is_async) + u64::from(instruction.reads_lds), u64::from),
             is_async,
-            is_bulk: is_async && instruction.reads_lds && product.operands.iter().all(|own| own.is_boxed),
+            is_bulk: is_async && instruction.reads_lds && product.operands.iter().all(|own| own.is_produced),
             is_ping_pong: product.hints.is_ping_pong && is_interleaved(instruction, machine),
             loads_matrices,
             steps: if instruction.reads_lds {
@@ -276,6 +282,7 @@ impl MatrixTiling {
     /// The LDS that one stage takes without padding.
     fn staged_bytes(&self) -> u64 {
         (0..2).filter(|&side| !self.is_private[side]).map(|side| self.tile_bytes(side)).sum::<u64>().max(1)
+            + self.operands[0] * self.raw_bytes
     }
 
     /// That of several products together. An operand that they share is there once.
@@ -389,9 +396,12 @@ impl MatrixTiling {
         let is_narrow = product.instruction.lanes() > 1 && rows.min(columns) == 32;
         let row_bytes = if is_narrow { vectors.max(row_bytes) } else { row_bytes };
         let elements = row_bytes * factors_in_byte(product.instruction) / product.scalar.bytes() as u64;
-        // A lane that widens has up to eight vectors on their way.
+        // A lane that widens has up to eight vectors on their way. A last tile that is not full would need a mask.
         let elements = product.widened.map_or(elements, |vector| {
-            (4 * vector * waves[0] * u64::from(machine.wave_size) * 2 / rows).min(8192 / columns).max(elements)
+            (4 * vector * waves[0] * u64::from(machine.wave_size) * 2 / rows)
+                .min(8192 / columns)
+                .min(product.depth_divisor.max(128))
+                .max(elements)
         });
         let depth = hints.tile.map_or(elements.min(sizes[2]), |tile| tile[2].into());
         let tiling = Self::new(product, [rows, columns, depth], waves, is_async, machine);
@@ -434,6 +444,9 @@ impl MatrixTiling {
             let depth = if pieces > 1 { depth.next_multiple_of(PIECE_BLOCK) } else { depth };
             let (sizes, pieces) = ([sizes[0], sizes[1], depth], sizes[2].div_ceil(depth));
             let tiles = TILES[1..].iter().chain(BULK_TILES.iter().filter(|_| least.is_bulk));
+            // Rows that are gathered are slower to fetch, and only a tall tile makes up for few columns.
+            let is_tall = least.is_bulk && !product.operands[0].is_boxed && sizes[1] <= 128;
+            let tiles = tiles.chain([&[256, 128]].into_iter().filter(|_| is_tall));
             let tilings = tiles.filter_map(|&wanted| candidate(wanted).ok()).filter(fits).chain([least.clone()]);
             let estimated =
                 |tiling: Self| Self { cycles: tiling.estimate(product, sizes, (batches, pieces), machine), ..tiling };
@@ -460,7 +473,11 @@ impl MatrixTiling {
     /// With as much of a sum of this `depth` in flight as hides the latency of memory, if so many workgroups are `sharing` a compute
     /// unit. Hints are kept.
     fn fitted(mut self, product: &Product, (depth, sharing): (u64, u64), machine: &Machine) -> Self {
-        if product.hints.stages.is_some() || product.widened.is_some() {
+        if product.hints.stages.is_some() {
+            return self;
+        } else if self.is_widened {
+            let most = if self.is_async { 4 } else { 2 };
+            self.stages = (Self::lds_room(sharing.clamp(1, 2) as u32, machine) / self.staged_bytes()).clamp(2, most);
             return self;
         }
         let (room, lag) = (u64::from(machine.lds_bytes), u64::from(self.instruction.reads_lds));
@@ -490,7 +507,7 @@ impl MatrixTiling {
         if self.is_bulk {
             // Room for a bulk copy of the result is worth more than a fourth stage.
             let (room, result) = (Self::lds_room(1, machine), self.tile[0] * self.tile[1] * product.stored_bytes);
-            let beside = room.saturating_sub(result) / self.stage_bytes();
+            let beside = room.saturating_sub(if product.is_scattered { 0 } else { result }) / self.stage_bytes();
             self.stages = if beside >= 3 { beside } else { room / self.stage_bytes() }.clamp(2, 8);
             return self;
         }
@@ -558,13 +575,16 @@ impl MatrixTiling {
         }
     }
 
-    /// The stages of a loop that has these contractions: the usual number, if LDS has room for them.
-    pub(super) fn stages_for(all: &[Self], machine: &Machine) -> u64 {
-        let stage_bytes: u64 =
-            all.iter().map(|own| if own.is_chained { own.staged_bytes() } else { own.stage_bytes() }).sum();
+    /// The stages of a loop that has these contractions: the usual number, if LDS has room for them and for so
+    /// many other bytes in each.
+    pub(super) fn stages_for(all: &[Self], other_bytes: u64, machine: &Machine) -> u64 {
+        let stage_bytes: u64 = all
+            .iter()
+            .map(|own| if own.is_chained || own.is_widened { own.staged_bytes() } else { own.stage_bytes() })
+            .sum();
         let lag = u64::from(all.iter().any(|tiling| tiling.instruction.reads_lds));
         (usual_stages(all.iter().all(|tiling| tiling.is_async)) + lag)
-            .min(u64::from(machine.lds_bytes) / stage_bytes)
+            .min(u64::from(machine.lds_bytes) / (stage_bytes + other_bytes))
             .max(1)
     }
 }

@@ -28,6 +28,7 @@ mod split;
 mod streaming;
 mod transpose;
 
+pub(crate) use chain::staged_loads;
 pub(crate) use complete::complete;
 pub(crate) use cost::{LAUNCH, Stream, Workload, open_ended_time};
 pub(crate) use matrix::MatrixTiling;

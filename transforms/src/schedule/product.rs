@@ -7,12 +7,13 @@ use super::matrix::MatrixTiling;
 use super::{TileAxis, TileError, TileSchedule, greatest_points};
 use crate::Machine;
 use crate::analysis::{
-    Addresses, Definitions, ScaledLoads, Strides, contractions, own_dims, points_between, summed_dims, typical_points,
+    Addresses, Definitions, ScaledLoads, Strides, contractions, own_dims, points_between, store_conditions,
+    summed_dims, typical_points,
 };
 use indexmap::IndexSet;
 use ordinate_ir::{
     ContractHints, Dim, Domains, IndexBit, Kernel, MapError, MatrixInstruction, Op, OpKind, Panel, Program, Scalar,
-    Value, View,
+    SumSplit, Value, View,
 };
 
 /// What a run-time size is taken to be, if its range allows.
@@ -36,6 +37,8 @@ pub(crate) struct Operand {
     pub is_copyable: bool,
     /// Whether a bulk copy is likely to be able to fetch its tiles.
     pub is_boxed: bool,
+    /// Whether a producer can, in that way or by asynchronous copies of whole vectors.
+    pub is_produced: bool,
     /// Whether it lies in LDS as in memory, and is read [as columns](ordinate_ir::AccessMode::Columns).
     pub is_read_across: bool,
     /// The bytes from one of its rows in memory to the next.
@@ -58,11 +61,15 @@ pub(crate) struct Product {
     /// If `a` is computed from narrower elements, and `b` has so few rows that loading those is most of the work: how many of them
     /// make a vector. Each lane then loads and widens its own fragments.
     pub widened: Option<u64>,
+    /// A power of two that divides the length of the sum.
+    pub depth_divisor: u64,
     /// Slowest first.
     pub summed: Vec<Dim>,
     pub scalar: Scalar,
     /// The size of an element of the first store.
     pub stored_bytes: u64,
+    /// Whether that is a scatter, which no bulk copy can make.
+    pub is_scattered: bool,
     pub instruction: &'static MatrixInstruction,
     /// Its sizes are in the instruction's order too.
     pub hints: ContractHints,
@@ -172,10 +179,22 @@ impl Product {
             let is_copyable = is_plain && !shares_bytes && vector * scalar.bytes() as u64 >= 4;
             let within =
                 own.last().zip(summed.last()).map(|(&own, &k)| if is_k_contiguous { [own, k] } else { [k, own] });
+            // A tile of several dimensions' rows is a box only if they follow each other, with no guard between them.
+            let is_total = own.len() > 1 && views[side].map_or(Ok(false), |view| addresses.is_total(view))?;
+            let is_one_run = |dims: &[Dim]| {
+                let follows = |pair: &[Dim]| {
+                    strides[side].of(pair[0])
+                        == strides[side].of(pair[1]).saturating_mul(typical_points(program, [pair[1]]))
+                };
+                dims.len() < 2
+                    || is_total && dims.windows(2).all(follows)
+                    || typical_points(program, dims.last().copied()).is_multiple_of(Panel::BOX_ROWS)
+            };
             let is_whole = |index: &Value| within.iter().flatten().all(|dim| !domains[*index].contains(dim));
             let is_boxed = machine.has_bulk_copies
                 && loads[side].is_some_and(|load| load.operands.iter().all(is_whole))
                 && is_copyable
+                && is_one_run(&own)
                 && views[side].zip(within).is_some_and(|(view, within)| {
                     addresses.has_boxes((view.buffer, view.path.to), &view.path.from, within, false)
                 });
@@ -189,6 +208,7 @@ impl Product {
                 vector,
                 is_copyable,
                 is_boxed,
+                is_produced: is_boxed || machine.has_bulk_copies && is_copyable && vector == widest,
                 is_read_across: false,
                 pitch,
                 scales,
@@ -197,17 +217,19 @@ impl Product {
         };
         let mut operands = [operand(0)?, operand(1)?];
         let link = matches!(level, Level::Tile(..)).then(|| link(program, (body, domains), op)).flatten();
-        let is_widened = |&side: &usize| {
-            let is_narrower =
-                loads[side].is_some_and(|load| body.type_of(load.results[0]).scalar.bits() < scalar.bits());
-            is_narrower
-                && scalar.bytes() == 2
-                && operands[side].is_k_contiguous
+        let mut widened = None;
+        for side in (0..2).filter(|_| link.is_none() && scaled.is_none() && scalar.bytes() == 2) {
+            let has_shape = operands[side].is_k_contiguous
                 && hints.waves.is_none_or(|waves| waves[1 - side] == 1)
                 && greatest_points(program, &own[1 - side]) <= FEW_ROWS
-                && greatest_points(program, &own[side]) >= 16
-        };
-        let widened = (0..2).find(is_widened).filter(|_| link.is_none() && scaled.is_none());
+                && greatest_points(program, &own[side]) >= 16;
+            let Some((view, &k)) = views[side].zip(summed.last()).filter(|_| has_shape) else { continue };
+            // Several may share an element of the buffer.
+            let bits = u128::from(program.buffer(view.buffer).scalar.bits()) * addresses.distance(view, k, 16)? / 16;
+            if (1..=8).contains(&bits) {
+                widened = Some((side, u64::from(machine.vector_bytes) * 8 / (bits.max(4) as u64).next_power_of_two()));
+            }
+        }
         let is_long = |dims: &[Dim]| greatest_points(program, dims) > Panel::ROWS / 2;
         let fills = |(axis, dims): (usize, &[Dim])| match (level, dims) {
             // Otherwise a narrow float would be widened, which takes longer than empty rows do.
@@ -247,23 +269,17 @@ impl Product {
         if let Some(link) = link {
             is_swapped = link.side != side;
             let own = &mut operands[link.side];
-            (own.is_copyable, own.is_boxed, own.is_read_across) = (true, true, false);
+            (own.is_copyable, own.is_produced, own.is_read_across) = (true, true, false);
         }
         let link = link.map(|link| Link { side, ..link });
         let widened =
             widened.filter(|_| instruction.lanes() > 1 && !instruction.reads_lds && instruction.input == scalar);
-        if let Some(side) = widened {
+        if let Some((side, _)) = widened {
             (is_swapped, operands[side].is_copyable) = (side == 1, true);
         }
-        let widened = widened.and_then(|side| views[side].zip(summed.last()));
-        // Of a byte that holds several, all are in one vector.
-        let widened = widened
-            .map(|(view, &k)| {
-                let bits =
-                    u128::from(program.buffer(view.buffer).scalar.bits()) * addresses.distance(view, k, 16)? / 16;
-                Ok::<_, MapError>(u64::from(machine.vector_bytes) * 8 / (bits.clamp(4, 8) as u64).next_power_of_two())
-            })
-            .transpose()?;
+        let widened = widened.map(|own| own.1);
+        let depth_divisor =
+            summed.last().map_or(1, |&k| 1 << program.exprs().facts(program[k].size).divisor.trailing_zeros().min(16));
         if is_swapped {
             let is_mirror = |own: &&MatrixInstruction| own.inputs() == [instruction.second_input, instruction.input];
             if instruction.input != instruction.second_input {
@@ -285,9 +301,11 @@ impl Product {
             are_rows_fastest,
             link,
             widened,
+            depth_divisor,
             summed,
             scalar,
             stored_bytes,
+            is_scattered: first_store(body).is_some_and(|view| !program.data_dims(&view.path.from).is_empty()),
             instruction,
             hints,
         })
@@ -368,7 +386,12 @@ impl Products {
         let mut batch = strides_of(&mut Addresses::new(program), first_store(body))?.order(domain);
         batch.retain(|dim| lead.operands.iter().all(|operand| !operand.own.contains(dim)));
         lead.operands[0].is_copyable = all.iter().flat_map(|own| &own.operands).all(|operand| operand.is_copyable);
-        lead.operands[0].is_boxed = all.iter().flat_map(|own| &own.operands).all(|operand| operand.is_boxed);
+        lead.operands[0].is_produced = all.iter().flat_map(|own| &own.operands).all(|operand| operand.is_produced);
+        // Tiles that are left out would upset both.
+        if !store_conditions(body).is_empty() {
+            lead.hints.split.get_or_insert(SumSplit::NONE);
+            lead.hints.cluster.get_or_insert([1, 1]);
+        }
         Ok(Self { all, lead, batch })
     }
 

@@ -158,13 +158,14 @@ impl<'a> Chooser<'a> {
         let registers =
             (tiles.rows * (factors + sums + tiles.keys * self.score_bytes) + staged) / self.lanes / 4 + OTHER_REGISTERS;
         // An FMA has no fragments to keep, so its rows and its weights go through LDS too.
+        let staged_scores = if self.reads_lds { tiles.rows * tiles.waves * tiles.keys * self.score_bytes } else { 0 };
         let unkept = if self.is_matrix {
             0
         } else {
             tiles.rows * tiles.waves * (self.depth() + tiles.keys) * self.element_bytes
         };
         registers <= u64::from(machine.workitem_registers) - 16 * u64::from(self.reads_lds)
-            && 2 * (self.stage_bytes(tiles) + unkept) <= machine.lds_bytes.into()
+            && 2 * (self.stage_bytes(tiles) + staged_scores + unkept) <= machine.lds_bytes.into()
     }
 
     /// The largest tiles that fit, or those that are `rank` places after them.

@@ -16,9 +16,6 @@ pub struct BoxTransfers {
 }
 
 impl LoweredKernel<'_> {
-    /// The workitems that a producer adds to a launch. Registers change hands only between such groups.
-    pub const PRODUCER_WORKITEMS: u32 = 128;
-
     pub(super) fn lower_boxes(
         &mut self,
         key @ (view, repeats): &(View, IndexRepeats),
@@ -66,6 +63,6 @@ impl LoweredKernel<'_> {
     /// The size of the workgroup that is launched.
     pub fn block(&self) -> [u32; 3] {
         let [x, y, z] = self.kernel.block;
-        [x + self.kernel.producer().map_or(0, |_| Self::PRODUCER_WORKITEMS), y, z]
+        [x + self.kernel.producer().map_or(0, |_| ordinate_ir::limits::PRODUCER_WORKITEMS), y, z]
     }
 }

@@ -114,6 +114,7 @@ pub struct LoweredKernel<'p> {
     fields: FxHashMap<(View, IndexRepeats), Vec<Field>>,
     recipes: FxHashMap<Expr, Expr>,
     repeats: FxHashMap<Value, Vec<usize>>,
+    constants: FxHashMap<Value, Vec<u128>>,
     wave_size: u32,
     workitem: Option<Expr>,
     /// The lanes that shuffles read, by their results.
@@ -210,6 +211,7 @@ impl<'p> LoweredKernel<'p> {
             fields: FxHashMap::default(),
             recipes: FxHashMap::default(),
             repeats: FxHashMap::default(),
+            constants: FxHashMap::default(),
             wave_size: machine.wave_size,
             workitem: None,
             arrays: Vec::new(),
@@ -228,7 +230,7 @@ impl<'p> LoweredKernel<'p> {
             Diagnostic::new(kernel.origin.position, format!("kernel `{}` {message}", kernel.name))
         })?;
         let mut exprs = program.exprs().clone();
-        let mut normalizer = Normalizer::new(&mut exprs);
+        let (mut normalizer, mut formulas) = (Normalizer::new(&mut exprs), FxHashMap::default());
         for op in kernel.body.all_ops() {
             let fail = |message: String| Diagnostic::new(op.origin.position, message);
             match op.kind {
@@ -259,6 +261,7 @@ impl<'p> LoweredKernel<'p> {
             }
             lowered.lower_paths(op, machine, &mut normalizer, prover).map_err(fail)?;
             lowered.find_repeats(op);
+            lowered.find_constants(op, &mut formulas, &mut normalizer);
         }
         if machine.has_buffer_loads {
             lowered.use_descriptors(&invariant_buffers(program, step), &mut normalizer);

@@ -1,9 +1,11 @@
-//! Which elements of a value are the same in each workitem.
+//! What is known of a value's elements before the kernel runs: which are the same in each workitem, and which are constants.
 //!
 //! The index of a gathered row is held once for each of its columns. Only by knowing that those agree can the row move in vectors.
 
 use super::LoweredKernel;
-use ordinate_ir::{AccessMode, Op, OpKind, Value};
+use crate::analysis::{formula, range_of};
+use crate::simplify::Normalizer;
+use ordinate_ir::{AccessMode, Expr, Op, OpKind, Scalar, Value};
 use rustc_hash::FxHashMap;
 use std::hash::Hash;
 
@@ -17,6 +19,57 @@ impl LoweredKernel<'_> {
     /// For each element of a value, the first that is known to be the same.
     pub fn repeats(&self, value: Value) -> Vec<usize> {
         self.repeats.get(&value).cloned().unwrap_or_else(|| (0..self.kernel.type_of(value).count).collect())
+    }
+
+    /// The bits of each element of a value that is computed from coordinates, if all are constants, as `k % 2` may be.
+    pub fn constants(&self, value: Value) -> Option<&[u128]> {
+        self.constants.get(&value).map(Vec::as_slice)
+    }
+
+    /// `formulas` has those of the earlier values that have any.
+    pub(super) fn find_constants(
+        &mut self,
+        op: &Op,
+        formulas: &mut FxHashMap<Value, Vec<Expr>>,
+        normalizer: &mut Normalizer<'_>,
+    ) -> Option<()> {
+        let ty = op
+            .results
+            .first()
+            .map(|&own| self.kernel.type_of(own))
+            .filter(|ty| ty.scalar.is_integer() || ty.scalar == Scalar::Bool)?;
+        let (room, operands) =
+            (range_of(ty.scalar), op.operands.iter().map(|own| formulas.get(own)).collect::<Option<Vec<_>>>()?);
+        let element = |place: usize| {
+            let own = match op.kind {
+                // A run-time index or a ring's stage means something else in each operation.
+                OpKind::Coordinate(..) if op.operands.is_empty() && self.kernel.producer().is_none() => {
+                    let own = self.elements(op)[place];
+                    let index = normalizer.exprs.terms().of(own.index);
+                    index
+                        .sibling(own.valid)
+                        .select(
+                            if ty.scalar.is_signed() || ty.scalar.bits() > 64 { index } else { index % (room.hi + 1) },
+                            0,
+                        )
+                        .expr()
+                }
+                _ => formula(
+                    normalizer.exprs,
+                    &op.kind,
+                    ty.scalar,
+                    &Vec::from_iter(operands.iter().map(|own| own[place % own.len()])),
+                )?,
+            };
+            let own = normalizer.normalize(own);
+            Some(own).filter(|&own| {
+                room.contains(normalizer.exprs.range(own).lo) && room.contains(normalizer.exprs.range(own).hi)
+            })
+        };
+        let elements: Vec<Expr> = (0..ty.count).map(element).collect::<Option<_>>()?;
+        let bits = elements.iter().map(|&own| Some(ty.scalar.truncate(normalizer.exprs.value(own)?.cast_unsigned())));
+        self.constants.extend(bits.collect::<Option<_>>().filter(|_| ty.count > 1).map(|bits| (op.results[0], bits)));
+        formulas.insert(op.results[0], elements).map(drop)
     }
 
     /// For an operation whose paths have been lowered.

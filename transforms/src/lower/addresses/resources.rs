@@ -30,8 +30,13 @@ impl LoweredKernel<'_> {
         if self.kernel.cluster > 1 && !machine.has_bulk_copies {
             return Err("has a `cluster`, and the target has none".to_owned());
         }
-        if self.kernel.producer().is_some() && !self.kernel.block[0].is_multiple_of(Self::PRODUCER_WORKITEMS) {
-            return Err(format!("has a `producer`, so its block must be a multiple of {}", Self::PRODUCER_WORKITEMS));
+        if self.kernel.producer().is_some()
+            && !self.kernel.block[0].is_multiple_of(ordinate_ir::limits::PRODUCER_WORKITEMS)
+        {
+            return Err(format!(
+                "has a `producer`, so its block must be a multiple of {}",
+                ordinate_ir::limits::PRODUCER_WORKITEMS
+            ));
         }
         match self.lds_bytes() {
             bytes if bytes > machine.lds_bytes.into() => {

@@ -1,9 +1,9 @@
 //! What a mask lets whole tiles do: be left out, or go without it.
 
 use super::{CutAxis, Cutter, Scope};
-use crate::analysis::{Conditions, MOST_GIVEN, conjuncts, contractions};
+use crate::analysis::{Conditions, MOST_GIVEN};
 use crate::simplify::Normalizer;
-use ordinate_ir::{Dim, Expr, KernelBuilder, MapError, Op, OpKind, Path, Program, Role, Scalar, Value};
+use ordinate_ir::{Dim, Expr, KernelBuilder, MapError, OpKind, Path, Program, Role, Scalar, Value};
 
 /// Conditions of the map, over the places along some of the kernel's axes.
 pub(super) struct TileMask {
@@ -48,6 +48,13 @@ impl TileMask {
         let own = self.conditions.of(value)?;
         let own = self.conditions.exprs.substitute(&[own], &self.members)[0];
         Some(Normalizer::new(&mut self.conditions.exprs).normalize(own))
+    }
+
+    /// That all those of `conditions` hold that have one.
+    pub fn all(&mut self, conditions: &[Value]) -> Expr {
+        let formulas = Vec::from_iter(conditions.iter().filter_map(|&own| self.formula(own)));
+        let terms = self.conditions.exprs.terms();
+        terms.all(formulas.into_iter().map(|own| terms.of(own))).expr()
     }
 
     pub fn is_given(&self, formula: Expr) -> bool {
@@ -150,48 +157,5 @@ impl TileMask {
         let starts = Vec::from_iter(cutter.ids.iter().copied().chain([counter]).chain(places));
         let (path, _) = self.path(builder.program_mut(), &starts, axis.whole, [zero, formula]);
         builder.valid(path)
-    }
-}
-
-impl Cutter<'_> {
-    /// The conditions without which a scatter's index is negative, so that it stores nothing.
-    fn conditions_of(&self, store: &Op) -> Vec<Value> {
-        let is_negative = |op: &Op| matches!(op.kind, OpKind::Constant(scalar, bits) if scalar.is_signed() && scalar.sign_extend(bits) < 0);
-        let is_mask = |op: &&Op| {
-            matches!(op.kind, OpKind::Select) && self.definitions.of(op.operands[2]).is_some_and(is_negative)
-        };
-        let masks = store.indices().iter().filter_map(|&index| self.definitions.of(index)).filter(is_mask);
-        masks.flat_map(|op| conjuncts(&self.definitions, op.operands[0])).collect()
-    }
-
-    /// Like [`store`](Self::store). A product's tile is left out if a mask hides all that it would store.
-    pub(super) fn store_unless_masked(
-        &self,
-        builder: &mut KernelBuilder<'_>,
-        stores: &[&Op],
-        scope: &mut Scope,
-    ) -> Result<(), MapError> {
-        let shared = stores
-            .iter()
-            .map(|op| self.conditions_of(op))
-            .reduce(|all, own| all.into_iter().filter(|value| own.contains(value)).collect());
-        let is_alone = contractions(self.map.body()).next().is_some() && builder.current().cluster == 1;
-        let Some(conditions) = shared.filter(|own| is_alone && !own.is_empty()) else {
-            return self.store(builder, stores, scope);
-        };
-        let mut mask = TileMask::new(builder, self, &conditions, &[])?;
-        let (formulas, spans) =
-            (Vec::from_iter(conditions.iter().filter_map(|&own| mask.formula(own))), mask.spans(builder, self));
-        let terms = mask.conditions.exprs.terms();
-        let all = terms.all(formulas.into_iter().map(|own| terms.of(own))).expr();
-        let [_, may_hold] = mask.conditions.bounds(all, &spans);
-        let is_hidden = mask.conditions.exprs.terms().of(may_hold).lt(1).expr();
-        let [is_hidden, one] = [mask.count(builder, (self, scope), None, is_hidden)?, builder.constant(Scalar::I64, 1)];
-        let (turns, once) = (builder.sub(one, is_hidden), builder.program_mut().add_dim("needed", Role::Loop, 1));
-        builder
-            .try_for_range(once, [None, Some(turns)], &[], |builder, _| {
-                self.store(builder, stores, scope).map(|()| Vec::new())
-            })
-            .map(drop)
     }
 }

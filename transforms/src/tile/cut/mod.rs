@@ -11,11 +11,13 @@
 //! Every operation goes in the outermost block that has indices for all its dimensions.
 
 mod grid;
+mod groups;
 mod mask;
 mod streaming;
 
 use crate::analysis::{
-    Definitions, DimSubstitution, ScaledLoads, Streaming, define, neutral, scanned_dims, stand_ins, summed_dims,
+    Definitions, DimSubstitution, ScaledLoads, Streaming, define, neutral, scanned_dims, stand_ins, store_conditions,
+    summed_dims,
 };
 use crate::schedule::{TileAxis, TileSchedule};
 use grid::{persistent, workgroup};
@@ -84,6 +86,8 @@ struct Scope {
     totals: FxHashMap<Value, Value>,
     /// The paths of the kernel's loads, by their results.
     loads: FxHashMap<Value, Path>,
+    /// The numbers of the tile's row and column, if they are [dealt](Cutter::deal) as values.
+    numbers: Vec<Value>,
 }
 
 struct Cutter<'a> {
@@ -109,6 +113,10 @@ impl Cutter<'_> {
         let loops = self.loops.iter().zip(&scope.counters).filter(|(axis, _)| axis.is_in(dims));
         let mut own = DimSubstitution { starts: self.ids.clone(), ..DimSubstitution::default() };
         own.starts.extend(loops.filter_map(|(_, counter)| *counter));
+        for (axis, &number) in (1..).zip(&scope.numbers).filter(|own| self.grid[own.0].is_in(dims)) {
+            own.starts.push(self.numbers[axis]);
+            own.indices.push(number);
+        }
         for axis in self.grid.iter().chain(&self.loops).filter(|axis| axis.is_in(dims)) {
             own.starts.extend(axis.place);
             own.dims.extend(axis.members.iter().map(|member| (*member, self.stand_ins[member])));
@@ -438,16 +446,27 @@ pub(super) fn cut(
     let along = schedule.hints.cluster.and_then(along);
     let (cluster, member) =
         (along.map_or(1, |own| own.1), along.map(|(axis, size)| (axis, program.dim("member", size))));
-    let number = |axis: &CutAxis| {
-        if axis.place.is_some() || axis.is_ragged { axis.number(program, Role::Linear) } else { axis.whole }
-    };
-    let numbers: Vec<Dim> = grid.iter().map(number).collect();
-    let workgroup = workgroup(program, (&grid, &numbers), schedule, member);
+    let conditions = if cluster == 1 { store_conditions(map.body()) } else { Vec::new() };
     let most = schedule.hints.workgroups.map(|most| (most / cluster).max(1));
-    let most = most.filter(|&most| program.exprs().range(program[workgroup].size).hi > most.into());
-    let (ids, own_turns) =
-        most.map(|most| persistent(program, workgroup, most, 1 + u32::from(schedule.is_folded))).unzip();
-    let (mut ids, mut own_turns) = (ids.map_or(vec![workgroup], Vec::from), own_turns.flatten());
+    let is_dealt = most.is_some()
+        && !conditions.is_empty()
+        && schedule.hints.instruction.is_some()
+        && grid[1..].iter().all(|axis| axis.place.is_some());
+    let number = |(place, axis): (usize, &CutAxis)| match is_dealt {
+        true => axis.number(program, if place == 0 { Role::Loop } else { Role::Data }),
+        false if axis.place.is_some() || axis.is_ragged => axis.number(program, Role::Linear),
+        false => axis.whole,
+    };
+    let numbers: Vec<Dim> = grid.iter().enumerate().map(number).collect();
+    let (mut ids, mut own_turns) = match most.filter(|_| is_dealt) {
+        Some(most) => (vec![program.add_dim("workgroup", Role::Workgroup(Axis::X), most), numbers[0]], None),
+        None => {
+            let workgroup = workgroup(program, (&grid, &numbers), schedule, member);
+            let most = most.filter(|&most| program.exprs().range(program[workgroup].size).hi > most.into());
+            let turns = most.map(|most| persistent(program, workgroup, most, 1 + u32::from(schedule.is_folded)));
+            turns.map_or((vec![workgroup], None), |(ids, own_turns)| (ids.into(), own_turns))
+        }
+    };
     if let Some((_, member)) = member {
         let size = program.product_of_sizes(&[ids[0], member]);
         let id = program.add_dim("workgroup", Role::Workgroup(Axis::X), size);
@@ -464,7 +483,7 @@ pub(super) fn cut(
     let only_tile = |(axis, &is_single): (&CutAxis, &bool)| is_single.then(|| axis.number(program, Role::Linear));
     let (counters, (values, totals, loads)) =
         (loops.iter().zip(&is_single).map(only_tile).collect(), Default::default());
-    let mut scope = Scope { counters, values, totals, loads };
+    let mut scope = Scope { counters, values, totals, loads, numbers: Vec::new() };
     let cutter =
         Cutter { map, schedule, domains, definitions, stand_ins, ids, grid, numbers, loops, is_single, streaming };
     let stores: Vec<&Op> = map.ops().iter().filter(|op| op.results.is_empty()).collect();
@@ -473,11 +492,16 @@ pub(super) fn cut(
         builder.set_workitems(Some(schedule.workitems));
         builder.set_resident(schedule.resident);
         builder.set_cluster(cluster);
-        let Some(&turn) = cutter.ids.get(1) else { return cutter.store_unless_masked(builder, &stores, &mut scope) };
+        if is_dealt {
+            return cutter.deal(builder, (&stores, &conditions), &mut scope);
+        }
+        let Some(&turn) = cutter.ids.get(1) else {
+            return cutter.store_if_visible(builder, (&stores, &conditions), &mut scope);
+        };
         let end = own_turns.map(|path| builder.coordinate(Scalar::I64, path));
         builder
             .try_for_range(turn, [None, end], &[], |builder, _| {
-                cutter.store_unless_masked(builder, &stores, &mut scope).map(|()| Vec::new())
+                cutter.store_if_visible(builder, (&stores, &conditions), &mut scope).map(|()| Vec::new())
             })
             .map(drop)
     })

@@ -7,11 +7,12 @@ use super::coalescing::{blocked, memory_order, pairs, run_bytes, vector_width};
 use super::contract::Contraction;
 use super::dft::Stockham;
 use super::layouts::{LayoutId, Layouts};
+use super::raw::RawLoad;
 use super::reduce::{self, TileReduction};
 use super::scan::TileScan;
 use crate::Machine;
-use crate::analysis::{MemoryTraffic, Traffic, batch_dims, scanned_dims, summed_dims, typical_points};
-use crate::schedule::{MatrixTiling, Product, TileError, Workload, dfts};
+use crate::analysis::{Definitions, MemoryTraffic, Traffic, batch_dims, scanned_dims, summed_dims, typical_points};
+use crate::schedule::{MatrixTiling, Product, TileError, Workload, dfts, staged_loads};
 use indexmap::IndexSet;
 use ordinate_ir::{Block, Dim, Domains, Kernel, MapError, Op, OpKind, Program, Value};
 use rustc_hash::FxHashMap;
@@ -33,6 +34,8 @@ struct Upstream<'k> {
     load: Option<&'k Traffic>,
     /// Whether it is computed from an anchor, a `relabel` or a loop. If not, it can be recomputed in any layout.
     is_anchored: bool,
+    /// Whether workitems have combined their own parts for it. The verifier then cannot see that they agree on a scalar.
+    is_combined: bool,
     /// The layout that all its varying operands are pinned to, if there is one. It is then computed there.
     pinned: Option<LayoutId>,
 }
@@ -47,6 +50,8 @@ pub(super) struct Assignment<'k> {
     /// The one layout that an anchor's result, a pinned value or a carried one is made in.
     pub homes: FxHashMap<Value, LayoutId>,
     pub stores: FxHashMap<OpId, LayoutId>,
+    /// By the results of their loads, each with the layout that it serves.
+    pub raw: FxHashMap<Value, (RawLoad, LayoutId)>,
     /// The rows and the columns of those that a bulk copy makes.
     pub bulk_stores: FxHashMap<OpId, [Dim; 2]>,
     /// For both accesses of each [pair](pairs), the lower and the upper.
@@ -64,6 +69,8 @@ struct Assigner<'k, 'p> {
     traffic: &'k MemoryTraffic,
     machine: &'p Machine,
     dfts: Vec<(Value, Dim)>,
+    /// The loads that go through LDS, for a producer to make.
+    staged: Vec<Value>,
     wanted: FxHashMap<Value, IndexSet<LayoutId>>,
     /// A coalesced layout to compute a value in, where it is wanted in another.
     detours: FxHashMap<(Value, LayoutId), LayoutId>,
@@ -77,12 +84,21 @@ impl<'k> Assignment<'k> {
         layouts: Layouts<'k>,
         machine: &Machine,
     ) -> Result<Self, TileError> {
-        let (anchors, homes, stores, bulk_stores, pairs, computed, conversions, upstream) = Default::default();
+        let (anchors, homes, raw, stores, bulk_stores, pairs, computed, conversions, upstream) = Default::default();
         let done =
-            Self { layouts, domains, anchors, homes, stores, bulk_stores, pairs, computed, conversions, upstream };
+            Self { layouts, domains, anchors, homes, raw, stores, bulk_stores, pairs, computed, conversions, upstream };
         let (wanted, detours) = Default::default();
-        let mut assigner =
-            Assigner { program, body, traffic, machine, dfts: dfts(program, body), wanted, detours, done };
+        let mut assigner = Assigner {
+            program,
+            body,
+            traffic,
+            machine,
+            dfts: dfts(program, body),
+            staged: staged_loads(program, (body, domains), machine)?,
+            wanted,
+            detours,
+            done,
+        };
         // A carried value has its layout only once its loop has been seen.
         for _ in 0..=usize::from(body.body.ops.iter().any(|op| !op.kind.blocks().is_empty())) {
             assigner.forward(&body.body, false)?;
@@ -91,9 +107,8 @@ impl<'k> Assignment<'k> {
         Ok(assigner.done)
     }
 
-    /// Whether a value comes from an anchor or a loop.
-    pub fn is_anchored(&self, value: Value) -> bool {
-        self.upstream[&value].is_anchored
+    pub fn is_combined(&self, value: Value) -> bool {
+        self.upstream[&value].is_combined
     }
 }
 
@@ -107,6 +122,7 @@ impl<'k> Assigner<'k, '_> {
         let mut all = Upstream::default();
         for own in values.iter().map(|value| &self.done.upstream[value]) {
             all.layouts.extend(&own.layouts);
+            all.is_combined |= own.is_combined;
             (all.load, all.is_anchored) = (all.load.or(own.load), all.is_anchored || own.is_anchored);
         }
         all.layouts.sort_by_key(|own| std::cmp::Reverse(own.0));
@@ -204,12 +220,28 @@ impl<'k> Assigner<'k, '_> {
         }
     }
 
+    fn find_raw_loads(&mut self, block: &Block, contraction: &Contraction) -> Result<(), MapError> {
+        let (Some((operand, id)), [&[own], _, &[k]]) = (contraction.operands()[0], contraction.product.dims()) else {
+            return Ok(());
+        };
+        for op in Definitions::new(block).upstream([operand], |op| op.kind.is_elementwise()) {
+            if let (OpKind::Load(view), true) =
+                (&op.kind, op.operands.is_empty() && self.done.domains[op.results[0]].len() == 2)
+            {
+                let raw = RawLoad::new(self.program, view, [own, k], self.done.layouts.workitems, self.machine)?;
+                self.done.raw.extend(raw.map(|raw| (op.results[0], (raw, id))));
+            }
+        }
+        Ok(())
+    }
+
     fn forward_loop(&mut self, op: &'k Op, body: &'k Block, is_async: bool) -> Result<(), TileError> {
         for (&carried, first) in body.parameters.iter().zip(&op.operands) {
             let own = Upstream { is_anchored: true, pinned: None, ..self.done.upstream[first].clone() };
             self.done.upstream.entry(carried).or_insert(own);
         }
         self.forward(body, is_async)?;
+        let is_combined = op.operands.iter().chain(&body.yields).any(|own| self.done.upstream[own].is_combined);
         for (place, &carried) in body.parameters.iter().enumerate() {
             let (mut own, dims) = (self.joined(&[body.yields[place], carried]), &self.done.domains[carried]);
             let held = inherited(&self.done.layouts, &own, dims).map(|own| own.1);
@@ -218,6 +250,7 @@ impl<'k> Assigner<'k, '_> {
                 None => self.coalesced("carried", dims, own.load)?,
             };
             own.layouts = vec![(op.results[place], home)];
+            own.is_combined = is_combined;
             for value in [carried, op.results[place]] {
                 self.done.homes.insert(value, home);
                 self.done.upstream.insert(value, own.clone());
@@ -258,7 +291,7 @@ impl<'k> Assigner<'k, '_> {
                     (None, None)
                 }
                 OpKind::Relabel(_) => {
-                    own = Upstream { is_anchored: true, ..Upstream::default() };
+                    own = Upstream { is_anchored: true, is_combined: true, ..Upstream::default() };
                     (None, None)
                 }
                 OpKind::Layout(layout) => {
@@ -315,6 +348,9 @@ impl<'k> Assigner<'k, '_> {
                         inherited(layouts, &upstream[&value], dims).map(|own| own.1)
                     };
                     let contraction = Contraction::new(self.program, layouts, product, tiling, held);
+                    if contraction.tiling.is_widened && contraction.tiling.is_async {
+                        self.find_raw_loads(block, &contraction)?;
+                    }
                     (Some(contraction.accumulator), Some(Anchor::Contract(Box::new(contraction))))
                 }
                 other if other.is_elementwise() => {
@@ -326,7 +362,7 @@ impl<'k> Assigner<'k, '_> {
             let result = op.results[0];
             if let Some(home) = home {
                 own.layouts.insert(0, (result, home));
-                own.is_anchored = true;
+                (own.is_anchored, own.is_combined) = (true, true);
                 self.done.homes.insert(result, home);
             }
             self.done.anchors.extend(anchor.map(|anchor| (result, anchor)));
@@ -392,6 +428,14 @@ impl<'k> Assigner<'k, '_> {
                 op.indices().iter().for_each(|&index| self.want(index, id));
                 continue;
             };
+            if self.staged.contains(&result) {
+                let traffic = op.kind.view().and_then(|view| self.traffic.of(view.buffer, false));
+                let detour = self.coalesced("load", &self.done.domains[result], traffic)?;
+                for &id in self.wanted.get(&result).into_iter().flatten() {
+                    self.detours.insert((result, id), detour);
+                    self.done.layouts[id].staged_from = Some(detour);
+                }
+            }
             let load =
                 op.kind.view().filter(|_| op.operands.is_empty()).and_then(|view| self.traffic.of(view.buffer, false));
             for id in self.settle(result, load)? {

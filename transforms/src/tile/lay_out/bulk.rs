@@ -3,9 +3,9 @@
 use super::assign::{Anchor, Assignment};
 use super::layouts::{LayoutId, Layouts};
 use crate::Machine;
-use crate::analysis::{Addresses, DimSubstitution, contractions};
+use crate::analysis::{Addresses, DimSubstitution, contractions, typical_points};
 use crate::lower::Staging;
-use crate::schedule::MatrixTiling;
+use crate::schedule::{MatrixTiling, staged_loads};
 use crate::tile::boxes::BoxedTile;
 use crate::tile::pipeline::panels;
 use ordinate_ir::{
@@ -29,6 +29,11 @@ pub(super) fn stored_dims(
     let stages = body.body.all_ops().filter_map(stages).max().unwrap_or(1);
     let rings =
         u64::from(stages) * MatrixTiling::shared_stage_bytes(products.iter().map(|own| (&own.product, &own.tiling)));
+    let other = |own: Value| {
+        typical_points(program, plan.domains[own].iter().copied()) * body.type_of(own).scalar.bytes() as u64
+    };
+    let others: u64 = staged_loads(program, (body, plan.domains), machine).ok()?.into_iter().map(other).sum();
+    let rings = rings + u64::from(stages) * others;
     let bytes = own.tiling.tile[0] * own.tiling.tile[1] * scalar.bytes() as u64;
     let mut others = body.body.all_ops().filter(|other| !std::ptr::eq(*other, op));
     let is_alone = others.all(|other| {

@@ -78,7 +78,7 @@ impl<'k> Emitter<'k> {
         let (everywhere, mut bounds) = (self.plan.layouts.everywhere(), op.bounds());
         for bound in bounds.iter_mut().flatten() {
             let own = self.values[&(*bound, everywhere)];
-            *bound = if self.plan.is_anchored(*bound) { self.plan.layouts.uniform(builder, own)? } else { own };
+            *bound = if self.plan.is_combined(*bound) { self.plan.layouts.uniform(builder, own)? } else { own };
         }
         // An iteration starts with all that the one before did, and the loop may end after any.
         self.order(builder, body.all_ops());
@@ -228,6 +228,11 @@ impl<'k> Emitter<'k> {
     fn compute(&mut self, builder: &mut KernelBuilder<'_>, op: &'k Op, id: LayoutId) -> Result<Value, MapError> {
         if let Some(anchor) = self.plan.anchors.remove(&op.results[0]) {
             return self.anchored(builder, op, &anchor);
+        }
+        if let Some(((raw, _), view)) = self.plan.raw.get(&op.results[0]).filter(|own| own.1 == id).zip(op.kind.view())
+            && let Some(value) = raw.emit(builder, &mut self.plan.layouts, view, id)?
+        {
+            return Ok(value);
         }
         if let OpKind::Atomic(_) = op.kind {
             return self.atomic(builder, op, id);

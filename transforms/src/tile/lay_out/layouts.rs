@@ -19,6 +19,8 @@ pub(super) struct LayoutInfo<'k> {
     pub is_fixed: bool,
     /// A layout that it differs from only within each wave.
     pub near: Option<LayoutId>,
+    /// One that it is to be reached from through LDS.
+    pub staged_from: Option<LayoutId>,
     /// What its dimensions in the graph are called.
     name: &'static str,
     /// The `relabel`s that follow it, in order, each with its result.
@@ -73,7 +75,15 @@ impl<'k> Layouts<'k> {
     }
 
     pub fn add(&mut self, name: &'static str, layout: Layout) -> LayoutId {
-        self.intern(LayoutInfo { dims: layout.dims(), layout, is_fixed: false, near: None, name, relabels: Vec::new() })
+        self.intern(LayoutInfo {
+            dims: layout.dims(),
+            layout,
+            is_fixed: false,
+            near: None,
+            staged_from: None,
+            name,
+            relabels: Vec::new(),
+        })
     }
 
     pub fn add_fixed(&mut self, name: &'static str, layout: Layout) -> LayoutId {
@@ -89,7 +99,7 @@ impl<'k> Layouts<'k> {
 
     /// The layout in which a `relabel`'s operand gives its `result` in `id`.
     pub fn relabelled(&mut self, program: &Program, id: LayoutId, result: Value, relabel: &'k Relabel) -> LayoutId {
-        let mut info = LayoutInfo { is_fixed: true, near: None, ..self[id].clone() };
+        let mut info = LayoutInfo { is_fixed: true, near: None, staged_from: None, ..self[id].clone() };
         info.relabels.push((result, relabel));
         info.dims.extend(relabel.axes.iter().filter(|&&axis| program.static_size(axis) != Some(1)));
         info.dims.sort_unstable();
@@ -199,7 +209,8 @@ impl<'k> Layouts<'k> {
         let tile = self.tile(program, dims);
         let target = self.holding(program, to, &tile, Holders::All)?.starts;
         let mut exchange = self.exchange_to(program, from, &tile, &target)?;
-        exchange.means = (self[to].near == Some(from)).then_some(Means::Lanes);
+        let means = [(self[to].near, Means::Lanes), (self[to].staged_from, Means::Lds)];
+        exchange.means = means.into_iter().find(|own| own.0 == Some(from)).map(|own| own.1);
         Ok(exchange)
     }
 

@@ -18,6 +18,7 @@ mod emit;
 mod fragments;
 mod grouped;
 mod layouts;
+mod raw;
 mod reduce;
 mod scan;
 

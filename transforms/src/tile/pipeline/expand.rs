@@ -1,6 +1,6 @@
 //! Expanding one loop into a prologue and a pipelined loop.
 
-use super::panels::{PanelOperand, panel_operands, reads_lds, start};
+use super::panels::{PanelOperand, PanelRings, finish_all, panel_operands, reads_lds, start};
 use super::ring::Ring;
 use super::{Iteration, exchanges_by_tile, only_accumulates};
 use crate::Machine;
@@ -113,22 +113,18 @@ impl<'l> Pipeline<'l> {
             let copied = copied(value).filter(|_| ring.is_written_in_order || !machine.has_direct_loads);
             staged.push(Staged { value, exchange: exchanges[0].clone(), ring, copied });
         }
-        let mut firsts: Vec<PanelOperand> = Vec::new();
+        let mut rings = PanelRings::default();
         let mut number = |operand: PanelOperand| {
-            for (tile, first) in firsts.iter().enumerate() {
-                if first.shares_with(&operand, builder)? {
-                    return Ok((operand, tile));
-                }
-            }
-            let (value, (name, scalar)) = (operand.tile, describe(builder, operand.tile));
-            let ring = operand.ring(builder, (&name, scalar), stages)?;
-            staged.push(Staged { value, exchange: operand.exchange.clone(), ring, copied: copied(value) });
-            Ok::<_, TileError>((firsts.push_mut(operand).clone(), staged.len() - 1))
+            let (name, _) = describe(builder, operand.tile);
+            rings.find(builder, &operand, &name, stages).map(|(place, _)| (operand, place))
         };
         let products: Vec<_> = products
             .into_iter()
             .map(|(op, operands)| Ok((op, operands.into_iter().map(&mut number).collect::<Result<Vec<_>, _>>()?)))
             .collect::<Result<_, TileError>>()?;
+        for (PanelOperand { tile: value, exchange, .. }, ring) in rings.0 {
+            staged.push(Staged { value, exchange, ring, copied: copied(value) });
+        }
         let is_alone = products.len() == body.all_ops().filter_map(reads_lds).count();
         let lag = u64::from(
             stages > 2 && !products.is_empty() && is_alone && products.iter().all(|own| only_accumulates(body, own.0)),
@@ -483,10 +479,8 @@ pub(super) fn expand(
         builder.op(OpKind::Await(0), &[]);
     }
     results.truncate(op.results.len());
-    for (result, next) in results.iter_mut().zip(&body.yields) {
-        if pipeline.lag > 0 && pipeline.products.iter().any(|own| own.0.results.contains(next)) {
-            *result = builder.finish_mma(*result);
-        }
+    if pipeline.lag > 0 {
+        finish_all(builder, &mut results, body);
     }
     Ok(results)
 }

@@ -192,9 +192,9 @@ impl Pass for PipelineLoops {
     }
 
     fn run(&self, program: &mut Program, machine: &Machine) -> Result<(), Diagnostic> {
-        producer::specialise(program, machine)?;
         let invariant = |step: &Step| matches!(step, Step::Kernel(_)).then(|| invariant_buffers(program, step));
         let invariant: Vec<_> = program.steps().iter().map(invariant).collect();
+        producer::specialise(program, machine)?;
         program.rewrite_ops(|builder, op| match &invariant[builder.steps().len()] {
             Some(invariant) if has_stages(op) => {
                 let results = expand::expand(builder, op, invariant, machine);

@@ -21,7 +21,7 @@ pub(super) struct PanelOperand {
     pub fragments: Value,
     pub exchange: Exchange,
     pub mma: Mma,
-    side: usize,
+    pub side: usize,
 }
 
 pub(super) fn reads_lds(op: &Op) -> Option<Mma> {
@@ -62,6 +62,39 @@ pub(super) fn start(
     reads_lds(op)
         .and_then(|mma| builder.op(OpKind::LdsMma(mma, views), &operands))
         .expect("it is an instruction that reads LDS")
+}
+
+/// Waits for those of a loop's `results` that such instructions of its `body` may still be computing.
+pub(super) fn finish_all(builder: &mut KernelBuilder<'_>, results: &mut [Value], body: &Block) {
+    for (result, next) in results.iter_mut().zip(&body.yields) {
+        if body.ops.iter().any(|op| reads_lds(op).is_some() && op.results.contains(next)) {
+            *result = builder.finish_mma(*result);
+        }
+    }
+}
+
+/// The rings of a loop's operands. Those that are one tile share one.
+#[derive(Default)]
+pub(super) struct PanelRings(pub Vec<(PanelOperand, Ring)>);
+
+impl PanelRings {
+    /// The place of an operand's ring, and whether that is new.
+    pub fn find(
+        &mut self,
+        builder: &mut KernelBuilder<'_>,
+        operand: &PanelOperand,
+        name: &str,
+        stages: u64,
+    ) -> Result<(usize, bool), TileError> {
+        for (place, (first, _)) in self.0.iter().enumerate() {
+            if first.shares_with(operand, builder)? {
+                return Ok((place, false));
+            }
+        }
+        let scalar = builder.type_of(operand.tile).scalar;
+        self.0.push((operand.clone(), operand.ring(builder, (name, scalar), stages)?));
+        Ok((self.0.len() - 1, true))
+    }
 }
 
 /// Adds the transforms from an operand's own dimension and its `k` to their address.
@@ -115,7 +148,7 @@ impl PanelOperand {
     }
 
     /// Whether one ring can serve both.
-    pub fn shares_with(&self, other: &Self, builder: &KernelBuilder<'_>) -> Result<bool, MapError> {
+    fn shares_with(&self, other: &Self, builder: &KernelBuilder<'_>) -> Result<bool, MapError> {
         let (own, its) = (&self.exchange, &other.exchange);
         Ok((self.tile, &own.source, &own.tile) == (other.tile, &its.source, &its.tile)
             && self.orientation(builder)? == other.orientation(builder)?)

@@ -112,7 +112,9 @@ impl Ring {
         let way = may_load_matrices.then(|| as_matrices(&tables, (modes, scalar), workitems as u64)).flatten();
         let placed = way.map(|(mode, rows, tables)| (place(&tables), Some((mode, rows))));
         let (placement, matrices) = placed
-            .filter(|way| way.0.read_width == modes[0].row_elements(scalar))
+            .filter(|way| {
+                way.0.read_width == modes[0].row_elements(scalar) && (!copies_vectors || way.0.write_width > 1)
+            })
             .unwrap_or_else(|| (place(&tables), None));
 
         let name = format!("{name}.tiles");
@@ -130,8 +132,12 @@ impl Ring {
         })
     }
 
+    pub fn writes_vectors(&self, elements: usize) -> bool {
+        self.widths[0] >= elements
+    }
+
     pub fn of_panels(staging: Staging, stages: u64, mode: AccessMode) -> Self {
-        Self { staging, stages, widths: [8, 1], mode, rows: None, is_written_in_order: false }
+        Self { staging, stages, widths: [16, 1], mode, rows: None, is_written_in_order: false }
     }
 
     fn view(&self, program: &mut Program, mut starts: Vec<Dim>, within: Dim, at: Iteration, width: usize) -> View {
