@@ -36,15 +36,18 @@ impl<'c> Emitter<'_, 'c> {
     }
 
     /// A word whose halves start with two fields. It takes one permutation of bytes, and shifts that neighbouring fields share.
-    fn side_by_side(&self, fields: [Field<'c>; 2]) -> Result<IntValue<'c>, CodegenError> {
+    /// With a `mask` for each byte, which leaves its top bit clear, all else is zero.
+    fn side_by_side(&self, fields: [Field<'c>; 2], mask: Option<u8>) -> Result<IntValue<'c>, CodegenError> {
         let (builder, word) = (&self.builder, self.context.i32_type());
         let [low, high] = fields.map(|Field { vector, offset, .. }| {
             let words = builder.build_bit_cast(vector, word.vec_type(bits_in(vector) / 32), "")?.into_vector_value();
             let own = builder.build_extract_element(words, self.word(offset / 32), "")?.into_int_value();
-            Ok::<_, CodegenError>(builder.build_right_shift(own, self.word(offset % 8), false, "")?.into())
+            let own = builder.build_right_shift(own, self.word(offset % 8), false, "")?;
+            Ok::<_, CodegenError>(builder.build_and(own, self.word(u32::from_le_bytes([mask.unwrap_or(u8::MAX); 4])), "")?.into())
         });
         let [first, second] = fields.map(|own| own.offset % 32 / 8);
-        let choice = self.word((4 + second) << 8 | first);
+        // A digit of 8 repeats the first byte's top bit.
+        let choice = self.word(0x8080 | (4 + second) << 8 | first);
         Ok(self.compute(self.permutation.unwrap_or_default(), &[], &[low?, high?, choice.into()])?.into_int_value())
     }
 
@@ -59,13 +62,19 @@ impl<'c> Emitter<'_, 'c> {
         };
         let (builder, both) = (&self.builder, |bits: u32| self.word(bits << 16 | bits));
         (fields.iter().all(fits) && (fields.iter().all(|own| own.is_float) || from == Scalar::F4E2M1)).then(|| {
-            let codes = self.side_by_side(fields)?;
+            let is_spread = (from, to) == (Scalar::F4E2M1, Scalar::Bf16);
+            let codes = self.side_by_side(fields, is_spread.then_some(15))?;
             if from == Scalar::F4E2M1 {
                 // The multiplication corrects the bias, and makes a subnormal number normal.
                 let moved = |by: u32, mask: u32| {
                     builder.build_and(builder.build_left_shift(codes, self.word(by), "")?, both(mask << by), "")
                 };
-                let bits = builder.build_or(moved(fraction - 1, 7)?, moved(12, 8)?, "")?;
+                let bits = if is_spread {
+                    // The two copies of each code do not meet, so one multiplication makes both.
+                    builder.build_and(builder.build_int_mul(codes, self.word(1 << 12 | 1 << 6), "")?, both(8 << 12 | 7 << 6), "")?
+                } else {
+                    builder.build_or(moved(fraction - 1, 7)?, moved(12, 8)?, "")?
+                };
                 return Ok(builder.build_float_mul(
                     self.as_halves(bits, to)?,
                     self.halves_of([2f64.powi(bias - 1); 2], to)?,

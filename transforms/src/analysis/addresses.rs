@@ -245,7 +245,7 @@ impl<'p> Addresses<'p> {
         let first = at(0);
         let are_alike = others.into_iter().all(|element| at(element.into()) == first);
         let start = first.0.build(&mut self.exprs);
-        are_alike && (step == 0 || self.exprs.facts(start).divisor.is_multiple_of(length as u128))
+        are_alike && (step == 0 || self.exprs.facts(start).divisor.is_multiple_of((length * step).unsigned_abs()))
     }
 
     /// Whether both views reach the same bytes at each point.

@@ -371,7 +371,7 @@ impl MatrixTiling {
         let (hints, least) = (product.hints, least_tile(product.instruction, machine));
         let given_waves = hints.waves.map(|waves| waves.map(u64::from));
         let extent = |axis: usize| {
-            let wanted = if product.widened.is_some() { [wanted[1].min(128), wanted[0]] } else { wanted };
+            let wanted = if product.widened.is_some() { [wanted[1].min(128), 32] } else { wanted };
             let needed = least[axis] * given_waves.map_or(1, |waves| waves[axis]);
             hints.tile.map_or(wanted[axis].min(sizes[axis]).max(needed), |tile| tile[axis].into())
         };
@@ -543,6 +543,10 @@ impl MatrixTiling {
     /// A rough count for one compute unit that takes so many `tiles`, each of a sum of this `depth`. It is only fit to compare splits.
     pub(super) fn cycles_for(&self, tiles: u64, depth: u64) -> u64 {
         let [rows, columns, _] = self.tile;
+        if self.is_widened {
+            // Fewer than four waves leave some of a compute unit idle, and four leave it little to do while one waits.
+            return tiles * ((self.accumulators * rows.max(64) + columns + 32) * depth / 46 + START_CYCLES);
+        }
         let rate = match (self.element_bytes, self.instruction.lanes()) {
             (..=2, 2..) => 1280 + 768 * u64::from(self.instruction.reads_lds),
             _ => 128,

@@ -19,7 +19,7 @@ use ordinate_ir::{
 /// What a run-time size is taken to be, if its range allows.
 const LIKELY_SIZE: u64 = 4096;
 /// No more rows than this are few.
-const FEW_ROWS: u64 = 32;
+const FEW_ROWS: u64 = 64;
 /// The lanes that run an instruction that reads LDS.
 const GROUP: u32 = 128;
 
@@ -230,7 +230,7 @@ impl Product {
                 widened = Some((side, u64::from(machine.vector_bytes) * 8 / (bits.max(4) as u64).next_power_of_two()));
             }
         }
-        let is_long = |dims: &[Dim]| greatest_points(program, dims) > Panel::ROWS / 2;
+        let is_long = |dims: &[Dim]| widened.is_none() && greatest_points(program, dims) > Panel::ROWS / 2;
         let fills = |(axis, dims): (usize, &[Dim])| match (level, dims) {
             // Otherwise a narrow float would be widened, which takes longer than empty rows do.
             (Level::Map, _) if scalar.is_narrow() && axis < 2 && is_long(&own[1 - axis]) => true,

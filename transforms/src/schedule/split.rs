@@ -59,6 +59,7 @@ impl Chooser<'_> {
         let results =
             [most_rows, most_columns, batches].into_iter().fold(all.len() as u64, u64::saturating_mul).min(1 << 40);
         let bytes = ((rows + columns) * depth * lead.scalar.bytes() as u64).saturating_mul(batches);
+        let bytes = lead.widened.map_or(bytes, |vector| bytes / (vector / 8).max(1));
         let is_estimated = self.products.tiling(program, 1, 0, self.machine).ok()?.has_estimate(self.machine);
         let cycles = |pieces: u64| {
             let own = self.products.tiling(program, pieces, 0, self.machine).ok()?.cycles;

@@ -55,8 +55,18 @@ fn is_shared(program: &Program, path: &Path, count: u32) -> Result<bool, MapErro
     Ok(!exprs.symbols_in(&there).contains(&member))
 }
 
+/// Whether a block's waves compute their factors from what they read in LDS. They should then not also wait to start their copies.
+fn widens(block: &Block) -> bool {
+    let is_read = |value: &Value| block.ops.iter().any(|op| matches!(op.kind, OpKind::Exchange(_)) && op.results[0] == *value);
+    let takes_apart = |op: &Op| matches!(op.kind, OpKind::Extract(_) | OpKind::Bitcast(_)) && is_read(&op.operands[0]);
+    let is_product = |op: &Op| matches!(op.kind, OpKind::Mma(mma) if mma.instruction.lanes() > 1 && !mma.instruction.reads_lds);
+    block.ops.iter().any(is_product) && block.ops.iter().any(takes_apart)
+}
+
+/// Whether an operation is, or holds, a loop that a producer may serve.
 fn has_products(op: &Op) -> bool {
-    op.kind.blocks().into_iter().flat_map(Block::all_ops).any(|op| reads_lds(op).is_some())
+    let mut inner = op.kind.blocks().into_iter().flat_map(Block::all_ops).chain([op]).flat_map(|op| op.kind.blocks());
+    inner.any(|block| block.ops.iter().any(|op| reads_lds(op).is_some()) || widens(block))
 }
 
 impl<'k> Repeater<'k> {
@@ -102,30 +112,26 @@ impl<'k> Repeater<'k> {
         Ok(is_boxed.then_some(Boxed { view, dims, is_transposed }))
     }
 
-    /// Whether asynchronous copies of whole vectors can fetch a tile.
-    fn is_copyable(&self, builder: &KernelBuilder<'_>, tile: Value, machine: &Machine) -> Result<bool, MapError> {
-        let Some((load, view)) = self.load_of(tile) else { return Ok(false) };
-        let (info, Some(&fastest)) = (builder.buffer(view.buffer), builder.registers(&view.path.from).last()) else {
-            return Ok(false);
-        };
-        let (vector, mut addresses) = (machine.vector_elements(info.scalar.bytes()) as u64, Addresses::new(builder));
-        let mut paths = self
-            .definitions
-            .upstream(load.operands.iter().copied(), |_| true)
-            .into_iter()
-            .filter_map(|op| op.kind.path());
+    /// The elements in each of the asynchronous copies that can fetch a tile: a whole vector, or all that a workitem has if that is words.
+    fn copy_width(&self, builder: &KernelBuilder<'_>, tile: Value, machine: &Machine) -> Result<Option<usize>, MapError> {
+        let Some((load, view)) = self.load_of(tile) else { return Ok(None) };
+        let (info, ty, mut addresses) = (builder.buffer(view.buffer), builder.type_of(tile), Addresses::new(builder));
+        let width = machine.vector_elements(ty.scalar.bytes()).min(ty.count);
         let mut has_runs = |path: &Path, step: i128| match builder.registers(&path.from).last() {
-            Some(&own) if builder.static_size(own) != Some(1) => {
-                addresses.has_runs(&View::new(view.buffer, path.clone()), own, vector, step)
+            Some(&own) if builder.static_size(own).is_some_and(|size| size.is_multiple_of(width as u64)) => {
+                addresses.has_runs(&View::new(view.buffer, path.clone()), own, width as u64, step)
             }
-            _ => Ok(true),
+            own => Ok(step == 0 && own.is_none_or(|&own| builder.static_size(own) == Some(1))),
         };
-        Ok(builder.static_size(fastest).is_some_and(|size| size.is_multiple_of(vector))
-            && info.aligned_elements() as u64 >= vector
-            && !info.is_packed()
+        let mut paths = self.definitions.upstream(load.operands.iter().copied(), |_| true).into_iter().filter_map(|op| op.kind.path());
+        let is_copyable = width.is_power_of_two()
+            && width * ty.scalar.bytes() >= 4
+            && info.aligned_elements() >= width
+            && (view.mode == AccessMode::Bytes) == info.is_packed()
             && view.max_vector.is_none()
-            && has_runs(&view.path, 1)?
-            && paths.try_fold(true, |all, path| Ok::<_, MapError>(all && has_runs(path, 0)?))?)
+            && has_runs(&view.path, (ty.scalar.bits() / info.scalar.bits()).into())?
+            && paths.try_fold(true, |all, path| Ok::<_, MapError>(all && has_runs(path, 0)?))?;
+        Ok(is_copyable.then_some(width))
     }
 
     /// Adds the copy of one tile to `fill`.
@@ -172,11 +178,18 @@ impl<'k> Repeater<'k> {
         let (products, mut operands) = (panel_operands(body), Vec::new());
         for own in products.iter().flat_map(|product| &product.1) {
             match self.boxed(builder, own)? {
-                None if !self.is_copyable(builder, own.tile, machine)? => return Ok(None),
+                None if self.copy_width(builder, own.tile, machine)?.is_none() => return Ok(None),
                 boxed => operands.push((own, boxed)),
             }
         }
-        if operands.is_empty() || products.len() < body.all_ops().filter_map(reads_lds).count() {
+        let mut others = Vec::new();
+        for group in exchanges_by_tile(body).into_iter().filter(|group| group[0].1.means == Some(Means::Lds)) {
+            if operands.iter().all(|own| own.0.fragments != group[0].0.results[0]) {
+                others.push((self.copy_width(builder, group[0].0.operands[0], machine)?, group));
+            }
+        }
+        let is_served = !operands.is_empty() || widens(body) && !others.is_empty() && others.iter().all(|own| own.0.is_some());
+        if !is_served || products.len() < body.all_ops().filter_map(reads_lds).count() {
             return Ok(None);
         }
         let mut fill = Fill { ring: builder.program_mut().add_dim("ring", Role::Loop, stages), copies: Vec::new() };
@@ -192,23 +205,18 @@ impl<'k> Repeater<'k> {
             }
             views.insert(own.fragments, own.view(builder, &rings.0[place].1, now)?);
         }
-        for group in exchanges_by_tile(body) {
+        for (width, group) in others.into_iter().filter_map(|own| Some((own.0?, own.1))) {
             let (tile, exchanges) = (group[0].0.operands[0], Vec::from_iter(group.iter().map(|own| own.1)));
-            if exchanges[0].means == Some(Means::Lds)
-                && !views.contains_key(&group[0].0.results[0])
-                && self.is_copyable(builder, tile, machine)?
-            {
-                let (name, scalar) = (name(builder, tile), builder.type_of(tile).scalar);
-                let ring = Ring::new(builder, &exchanges, (&name, scalar), (stages.into(), 0, true), machine)?;
-                if ring.writes_vectors(machine.vector_elements(scalar.bytes())) {
-                    self.copy(builder, (tile, exchanges[0]), (&ring, None), &mut fill)?;
-                    for (op, exchange) in group {
-                        views.insert(op.results[0], ring.read(builder, exchange, now)?);
-                    }
+            let (name, scalar) = (name(builder, tile), builder.type_of(tile).scalar);
+            let ring = Ring::new(builder, &exchanges, (&name, scalar), (stages.into(), 0, true), machine)?;
+            if ring.writes_vectors(width) {
+                self.copy(builder, (tile, exchanges[0]), (&ring, None), &mut fill)?;
+                for (op, exchange) in group {
+                    views.insert(op.results[0], ring.read(builder, exchange, now)?);
                 }
             }
         }
-        Ok(Some((fill, views)))
+        Ok(Some((fill, views)).filter(|own| !own.0.copies.is_empty()))
     }
 
     /// Appends the loop that receives what `op` loads, if the producer can take that on.

@@ -67,7 +67,7 @@ impl<'k> Repeater<'k> {
                 continue;
             };
             let is_pure = match &op.kind {
-                OpKind::Load(view) => view.mode == AccessMode::Plain && self.invariant.contains(&view.buffer),
+                OpKind::Load(view) => [AccessMode::Plain, AccessMode::Bytes].contains(&view.mode) && self.invariant.contains(&view.buffer),
                 other => other.is_elementwise() || matches!(other, OpKind::Coordinate(..) | OpKind::Valid(_)),
             };
             pending.extend(is_pure.then_some(&op.operands)?);
