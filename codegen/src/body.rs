@@ -47,6 +47,8 @@ pub(crate) struct Body<'a, 'c> {
     pub rings: Vec<Ring<'c>>,
     /// In a fill: the barrier that its copies count for.
     pub filling: Option<PointerValue<'c>>,
+    /// Whether one of that fill's copies has gone through registers.
+    pub has_stored: bool,
     /// The elements of each value.
     pub values: Vec<Vec<Element<'c>>>,
 }
@@ -210,10 +212,7 @@ impl<'a, 'c> Body<'a, 'c> {
             destination.copy(&source, &mut self.indices)?;
         } else {
             let count: i128 = program.static_shape(&program.registers(&views[0].path.from)).iter().product();
-            if self.filling.is_some() {
-                let rule = "an `async` copy in a `fill` must move aligned words, of 4, 8 or 16 bytes";
-                return Err(Diagnostic::new(op.origin.position, rule).into());
-            }
+            self.has_stored = true;
             destination.store(&self.load(op, &views[0], count as usize)?, &mut self.indices)?;
         }
         if self.filling.is_some() { Ok(()) } else { self.target.end_copies(self.emitter) }
@@ -259,9 +258,7 @@ impl<'a, 'c> Body<'a, 'c> {
             OpKind::Mma(mma) => self.mma(op, *mma),
             OpKind::LdsMma(mma, views) => self.lds_mma(op, *mma, views),
             OpKind::AwaitMma(unfinished) => self.target.await_lds_mmas(emitter, *unfinished, &[]),
-            OpKind::Finish(unfinished) => {
-                self.target.await_lds_mmas(emitter, *unfinished, &self.elements_of(&op.operands))
-            }
+            OpKind::Finish => self.target.await_lds_mmas(emitter, 0, &self.elements_of(&op.operands)),
             OpKind::Shuffle(shuffle) => self.shuffle(op, *shuffle),
             OpKind::GroupBarrier(width) if *width <= self.machine.wave_size => {
                 self.target.wave_barrier(emitter).map(|()| Vec::new())

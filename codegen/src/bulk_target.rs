@@ -69,8 +69,8 @@ pub trait BulkTarget {
         workgroups: u32,
     ) -> Emitted;
 
-    /// Arrives once the workitem's asynchronous copies so far have landed.
-    fn arrive_after_copies<'c>(&self, emitter: &Emitter<'_, 'c>, barrier: PointerValue<'c>) -> Emitted;
+    /// Arrives once the workitem's asynchronous copies so far have landed, and with `has_stored` its stores too.
+    fn arrive_after_copies<'c>(&self, emitter: &Emitter<'_, 'c>, barrier: PointerValue<'c>, has_stored: bool) -> Emitted;
 
     /// Starts to copy boxes from LDS.
     fn store_boxes<'c>(&self, emitter: &Emitter<'_, 'c>, accesses: &[BoxAccess<'c>]) -> Emitted;

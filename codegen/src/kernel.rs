@@ -84,6 +84,7 @@ pub(crate) fn emit<'c>(
         arrays: Vec::new(),
         rings: Vec::new(),
         filling: None,
+        has_stored: false,
         values: vec![Vec::new(); kernel.value_count()],
     };
     body.bind_arguments(function, entry)?;

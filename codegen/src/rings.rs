@@ -220,8 +220,12 @@ impl<'a, 'c> Body<'a, 'c> {
         self.filling = Some(full);
         if ring.is_wide {
             self.in_one_lane(self.lowered.kernel().block[0] / self.machine.wave_size, start_boxes)?;
+            self.has_stored = false;
             start(self, false)?;
-            self.bulk()?.arrive_after_copies(self.emitter, full)?;
+            if self.has_stored && self.lowered.has_panels() {
+                self.target.publish_panels(self.emitter)?;
+            }
+            self.bulk()?.arrive_after_copies(self.emitter, full, self.has_stored)?;
         } else {
             start_boxes(self)?;
         }

@@ -168,8 +168,13 @@ impl BulkTarget for Nvptx {
         copy(emitter, &text, access, Some(barrier))
     }
 
-    fn arrive_after_copies<'c>(&self, emitter: &Emitter<'_, 'c>, barrier: PointerValue<'c>) -> Emitted {
-        emitter.assembly("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [$0];", &["r"], &[address(emitter, barrier)?])
+    fn arrive_after_copies<'c>(&self, emitter: &Emitter<'_, 'c>, barrier: PointerValue<'c>, has_stored: bool) -> Emitted {
+        // Without `noinc` the copies only hold the phase open, and the plain arrival releases the stores.
+        let text = match has_stored {
+            true => "cp.async.mbarrier.arrive.shared::cta.b64 [$0]; mbarrier.arrive.shared::cta.b64 _, [$0];",
+            false => "cp.async.mbarrier.arrive.noinc.shared::cta.b64 [$0];",
+        };
+        emitter.assembly(text, &["r"], &[address(emitter, barrier)?])
     }
 
     fn store_boxes<'c>(&self, emitter: &Emitter<'_, 'c>, accesses: &[BoxAccess<'c>]) -> Emitted {

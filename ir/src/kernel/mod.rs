@@ -84,6 +84,28 @@ impl Kernel {
         found
     }
 
+    /// Whether `op` stands in a loop, and nothing that `value` is computed from changes with the innermost.
+    #[doc(hidden)]
+    pub fn is_invariant_at(&self, op: &Op, value: Value) -> bool {
+        let around = |own: &'_ Op| match &own.kind {
+            OpKind::For(head, body) => body.all_ops().any(|inner| std::ptr::eq(inner, op)).then_some(head.dim),
+            _ => None,
+        };
+        let Some((innermost, counter)) = self.body.all_ops().filter_map(|own| Some((own, around(own)?))).last() else {
+            return false;
+        };
+        let body = innermost.kind.blocks()[0];
+        let mut changing = FxHashSet::from_iter(body.parameters.iter().copied());
+        for own in &body.ops {
+            let is_moving = |inner: &Op| inner.kind.starts().contains(&counter) || inner.kind.accesses().iter().any(|access| access.0.mode.names_panels());
+            let mut all = own.kind.blocks().into_iter().flat_map(Block::all_ops).chain([own]);
+            if all.any(is_moving) || own.uses().any(|used| changing.contains(&used)) {
+                changing.extend(&own.results);
+            }
+        }
+        !changing.contains(&value)
+    }
+
     /// The block of its [producer](OpKind::Producer), if it has one.
     pub fn producer(&self) -> Option<&Block> {
         self.body.ops.iter().find_map(|op| if let OpKind::Producer(block) = &op.kind { Some(block) } else { None })

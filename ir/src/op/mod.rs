@@ -100,8 +100,8 @@ pub enum OpKind {
     LdsMma(Mma, Vec<View>),
     /// Waits until at most this many of the latest [`LdsMma`](Self::LdsMma)s still read their matrices.
     AwaitMma(u32),
-    /// Its operand, once all but this many of the latest [`LdsMma`](Self::LdsMma)s have finished. It comes from none of those.
-    Finish(u32),
+    /// Its operand, once all [`LdsMma`](Self::LdsMma)s have finished.
+    Finish,
     /// Starts to copy boxes between a [bulk](AccessMode::Bulk) view of device memory and [panels](AccessMode::Panels) of LDS, from the
     /// first view to the second. One to LDS stands in a [`Fill`](Self::Fill). One from LDS is made once for the whole workgroup.
     BulkCopy(Box<[View; 2]>),
@@ -259,7 +259,7 @@ impl OpKind {
         match self {
             Self::Exchange(_) | Self::Shuffle(_) | Self::Reduce(_) | Self::AsyncCopy(_) => true,
             Self::Barrier | Self::GroupBarrier(_) | Self::Await(_) | Self::Collective(..) => true,
-            Self::LdsMma(..) | Self::AwaitMma(_) | Self::Finish(_) => true,
+            Self::LdsMma(..) | Self::AwaitMma(_) | Self::Finish => true,
             Self::Mma(mma) => mma.instruction.lanes() > 1,
             _ if self.is_bulk() => true,
             _ => self.view().is_some_and(|view| view.mode == AccessMode::Async || view.mode.loads_matrices()),
@@ -281,7 +281,7 @@ impl OpKind {
             Self::AwaitMma(_) | Self::BulkCopy(_) | Self::AwaitBulk => Some(0),
             Self::Producer(_) | Self::Fill(..) | Self::Receive(_) | Self::Release(..) => Some(0),
             Self::LdsMma(_, views) => Some(1 + usize::from(views.len() < 2)),
-            Self::Finish(_) => Some(1),
+            Self::Finish => Some(1),
             Self::Mma(mma) if mma.instruction.scales.is_some() => Some(5),
             Self::Select | Self::Mma(_) => Some(3),
             Self::Arithmetic(op) => Some(op.operand_count()),

@@ -462,7 +462,7 @@ impl<'p> KernelBuilder<'p> {
     /// See [`OpKind::Finish`].
     #[track_caller]
     pub fn finish_mma(&mut self, sums: Value) -> Value {
-        self.value(OpKind::Finish(0), &[sums])
+        self.value(OpKind::Finish, &[sums])
     }
 
     /// See [`Reduction`].

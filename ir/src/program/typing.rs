@@ -243,10 +243,10 @@ impl Kernel {
                 }
                 mma_type(*mma, &all)?
             }
-            OpKind::Finish(_) if ![Scalar::F32, Scalar::I32].contains(&operands[0].scalar) => {
+            OpKind::Finish if ![Scalar::F32, Scalar::I32].contains(&operands[0].scalar) => {
                 return Err(format!("`finish` takes the sums of an `mma`, not {}", operands[0]));
             }
-            OpKind::Finish(_) => operands[0],
+            OpKind::Finish => operands[0],
             OpKind::Contract(..) => contract_type(&operands)?,
             OpKind::ReduceOver(op, _) | OpKind::ScanOver(op, _) => reduced_type(*op, operands[0])?,
             OpKind::ArgReduce(extreme, _) if operands[0].scalar.is_complex() || operands[0].scalar.bits() > 64 => {

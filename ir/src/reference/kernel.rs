@@ -291,10 +291,7 @@ impl<'a> Workgroup<'a> {
             OpKind::Mma(mma) => self.mma(op, *mma, active),
             OpKind::LdsMma(mma, views) => self.lds_mma(op, *mma, views, active)?,
             OpKind::AwaitMma(allowed) => self.finish_products(*allowed as usize)?,
-            OpKind::Finish(allowed) => {
-                self.finish_products(*allowed as usize)?;
-                self.assign(&op.operands, &op.results, active);
-            }
+            OpKind::Finish => self.finish_products(0).map(|()| self.assign(&op.operands, &op.results, active))?,
             OpKind::Dft(..)
             | OpKind::Relabel(_)
             | OpKind::Contract(..)

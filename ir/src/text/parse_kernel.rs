@@ -306,10 +306,7 @@ impl KernelParser<'_, '_> {
                 (OpKind::Release(ring, if self.cursor.eat("keep") { self.cursor.natural()? } else { 0 }), Vec::new())
             }
             "await" => (OpKind::Await(self.cursor.natural()?), Vec::new()),
-            "finish" => {
-                let sums = self.values()?;
-                (OpKind::Finish(if self.cursor.eat("keep") { self.cursor.natural()? } else { 0 }), sums)
-            }
+            "finish" => (OpKind::Finish, self.values()?),
             "mma" => {
                 let (instruction, mut views, mut operands) =
                     (parse_tensor::instruction(self.cursor)?, Vec::new(), Vec::new());

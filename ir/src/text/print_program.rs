@@ -221,8 +221,7 @@ impl Program {
             OpKind::Collective(call, Scope::Wave(wave)) => format!("{} wave {wave}", self.collective_text(call)),
             OpKind::Await(unfinished) => format!("await {unfinished}"),
             OpKind::AwaitMma(unfinished) => format!("await mma {unfinished}"),
-            OpKind::Finish(0) => format!("finish {operands}"),
-            OpKind::Finish(unfinished) => format!("finish {operands} keep {unfinished}"),
+            OpKind::Finish => format!("finish {operands}"),
             OpKind::LdsMma(Mma { instruction, steps }, views) => {
                 let (first, sums) = operands.split_at(operands.rfind('%').unwrap_or(0));
                 let views = crate::words::commas(views.iter().map(|view| self.view_text(view)));

@@ -22,25 +22,6 @@ fn spread(block: &Block, unfinished: &mut FxHashSet<Value>) {
 }
 
 impl Findings {
-    /// A `finish` that lets some go on must be seen to have waited for its own operand.
-    fn check_kept(&mut self, block: &Block) {
-        let mut started: Vec<Value> = Vec::new();
-        for op in &block.ops {
-            match op.kind {
-                OpKind::LdsMma(..) => started.push(op.results[0]),
-                OpKind::Finish(kept @ 1..)
-                    if !started.iter().rev().skip(kept as usize).any(|&own| own == op.operands[0]) =>
-                {
-                    self.report(
-                        &op.origin,
-                        format!("this takes the sums of an `mma` of its block that {kept} more have followed"),
-                    );
-                }
-                _ => {}
-            }
-        }
-    }
-
     /// For a kernel whose types are right.
     pub(super) fn check_unfinished(&mut self, kernel: &Kernel) {
         let mut unfinished = FxHashSet::default();
@@ -51,19 +32,19 @@ impl Findings {
                 break;
             }
         }
-        if !unfinished.is_empty() {
-            let inner = kernel.body.all_ops().flat_map(|op| op.kind.blocks());
-            inner.chain([&kernel.body]).for_each(|block| self.check_kept(block));
-        }
         for op in kernel.body.all_ops().filter(|_| !unfinished.is_empty()) {
             let used = match &op.kind {
-                OpKind::Finish(_) | OpKind::For(..) => continue,
+                OpKind::Finish | OpKind::For(..) => continue,
                 OpKind::LdsMma(..) => op.operands[..op.operands.len() - 1].to_vec(),
                 OpKind::If(then, otherwise) => [&then.yields[..], &otherwise.yields].concat(),
                 _ => op.operands.to_vec(),
             };
             if used.iter().any(|value| unfinished.contains(value)) {
                 self.report(&op.origin, "an `mma` from LDS may still be computing this operand; `finish` it first");
+            }
+            // The assembler of CUDA 13.0 gives such registers to other values while the loop still needs them.
+            if matches!(&op.kind, OpKind::LdsMma(_, views) if views.len() == 1) && kernel.is_invariant_at(op, used[0]) {
+                self.report(&op.origin, "an `a` in registers must change in each turn of its loop; put it in `panels`");
             }
         }
     }

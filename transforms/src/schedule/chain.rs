@@ -1,7 +1,7 @@
 //! Products of a tile kernel that are chained: one's result, or a softmax, is a factor of the next.
 //!
 //! If each wave has rows of its own, and all of the other dimensions, that factor is in the right lanes already. So is a first product's
-//! factor with the same rows, which is loaded straight to registers.
+//! factor with the same rows, which is loaded straight to registers, unless the instruction reads LDS.
 
 use crate::Machine;
 use crate::analysis::{Addresses, Definitions, contractions, own_dims, summed_dims};

@@ -22,6 +22,8 @@ pub(crate) struct MatrixTiling {
     pub is_bulk: bool,
     /// Whether each operand goes straight to the registers of the one wave that needs it.
     pub is_private: [bool; 2],
+    /// Whether `a` is [in LDS once](Product::is_stationary), and in no stage.
+    is_stationary: bool,
     /// Whether it is one of a [chain](super::chain).
     pub is_chained: bool,
     /// Whether each lane [widens](Product::widened) its own fragments of `a`.
@@ -215,8 +217,9 @@ impl MatrixTiling {
             is_private: [0, 1].map(|side| {
                 product
                     .link
-                    .map_or_else(|| is_private(side) || side == 0 && widened.is_some(), |link| link.side == side)
+                    .map_or_else(|| is_private(side) || side == 0 && widened.is_some(), |link| link.side == side && !product.is_stationary)
             }),
+            is_stationary: product.is_stationary,
             is_chained: product.link.is_some(),
             is_widened: widened.is_some(),
             // An eighth more is for scales.
@@ -279,17 +282,24 @@ impl MatrixTiling {
         self.tile_bytes(0) + self.tile_bytes(1)
     }
 
+    fn staged_sides(&self) -> impl Iterator<Item = usize> {
+        (usize::from(self.is_stationary)..2).filter(|&side| !self.is_private[side])
+    }
+
+    pub fn stationary_bytes(&self) -> u64 {
+        if self.is_stationary { self.tile_bytes(0) } else { 0 }
+    }
+
     /// The LDS that one stage takes without padding.
     fn staged_bytes(&self) -> u64 {
-        (0..2).filter(|&side| !self.is_private[side]).map(|side| self.tile_bytes(side)).sum::<u64>().max(1)
+        self.staged_sides().map(|side| self.tile_bytes(side)).sum::<u64>().max(1)
             + self.operands[0] * self.raw_bytes
     }
 
     /// That of several products together. An operand that they share is there once.
     pub fn shared_stage_bytes<'p>(all: impl Iterator<Item = (&'p Product, &'p Self)>) -> u64 {
         let tiles = all.flat_map(|(product, own)| {
-            (0..2)
-                .filter(|&side| !own.is_private[side])
+            own.staged_sides()
                 .map(|side| (product.operands[side].value, own.tile[side] * own.row_bytes(side)))
         });
         indexmap::IndexSet::<_>::from_iter(tiles).iter().map(|tile| tile.1).sum()
@@ -348,7 +358,7 @@ impl MatrixTiling {
         let most_held = limits::VALUE_ELEMENTS as u64;
         let needs = [
             (workitems, "workitems", limits::WORKITEMS as u64),
-            (self.stages * self.staged_bytes(), "bytes of LDS", machine.lds_bytes.into()),
+            (self.stages * self.staged_bytes() + self.stationary_bytes(), "bytes of LDS", machine.lds_bytes.into()),
             (self.accumulator_registers(), "registers for each workitem's accumulator", self.register_limit(machine)),
             (
                 rows.max(columns) * depth / factors_in_byte(self.instruction) / workitems,
@@ -587,8 +597,10 @@ impl MatrixTiling {
             .map(|own| if own.is_chained || own.is_widened { own.staged_bytes() } else { own.stage_bytes() })
             .sum();
         let lag = u64::from(all.iter().any(|tiling| tiling.instruction.reads_lds));
-        (usual_stages(all.iter().all(|tiling| tiling.is_async)) + lag)
-            .min(u64::from(machine.lds_bytes) / (stage_bytes + other_bytes))
-            .max(1)
+        let stationary: u64 = all.iter().map(Self::stationary_bytes).sum();
+        let beside = |bytes: u64| u64::from(machine.lds_bytes).saturating_sub(bytes) / (stage_bytes + other_bytes);
+        // Room for the next stationary tile, and for a result of its size, is worth more than a third stage.
+        let most = beside(3 * stationary).max(2).min(beside(stationary));
+        (usual_stages(all.iter().all(|tiling| tiling.is_async)) + lag).min(most).max(1)
     }
 }

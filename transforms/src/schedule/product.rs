@@ -58,6 +58,9 @@ pub(crate) struct Product {
     pub are_rows_fastest: bool,
     /// Its place in a chain, with the side in the instruction's order.
     pub link: Option<Link>,
+    /// Whether the instruction reads LDS, and the chain's `a` is the same in each turn of its loop. It then stays in LDS, and not in
+    /// registers.
+    pub is_stationary: bool,
     /// If `a` is computed from narrower elements, and `b` has so few rows that loading those is most of the work: how many of them
     /// make a vector. Each lane then loads and widens its own fragments.
     pub widened: Option<u64>,
@@ -266,6 +269,7 @@ impl Product {
             hints.waves.map_or(waves <= (rows / instruction.shape()[side]).max(1), |waves| waves[1 - link.side] == 1)
         };
         let link = link.filter(|link| instruction.lanes() > 1 && scaled.is_none() && has_rows(link));
+        let is_stationary = instruction.reads_lds && link.is_some_and(|link| body.is_invariant_at(op, values[link.side]));
         if let Some(link) = link {
             is_swapped = link.side != side;
             let own = &mut operands[link.side];
@@ -300,6 +304,7 @@ impl Product {
             is_swapped,
             are_rows_fastest,
             link,
+            is_stationary,
             widened,
             depth_divisor,
             summed,

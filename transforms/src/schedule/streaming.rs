@@ -152,7 +152,8 @@ impl<'a> Chooser<'a> {
                 .matrix_instructions
                 .iter()
                 .any(|own| own.fragments[0].lanes.contains(&ordinate_ir::IndexBit::Copy));
-        let factors = (self.depth() + tiles.keys) * self.element_bytes * (1 + u64::from(has_copies));
+        let (held, stationary) = if self.reads_lds { (0, self.depth()) } else { (self.depth(), 0) };
+        let factors = (held + tiles.keys) * self.element_bytes * (1 + u64::from(has_copies));
         let sums = (tiles.keys + tiles.columns * self.streaming.products().count() as u64) * sum_bytes;
         let staged = if machine.has_async_copies { 0 } else { self.stage_bytes(tiles) / tiles.waves };
         let registers =
@@ -164,8 +165,9 @@ impl<'a> Chooser<'a> {
         } else {
             tiles.rows * tiles.waves * (self.depth() + tiles.keys) * self.element_bytes
         };
+        let stationary = tiles.rows * tiles.waves * stationary * self.element_bytes;
         registers <= u64::from(machine.workitem_registers) - 16 * u64::from(self.reads_lds)
-            && 2 * (self.stage_bytes(tiles) + staged_scores + unkept) <= machine.lds_bytes.into()
+            && 2 * (self.stage_bytes(tiles) + staged_scores + unkept) + stationary <= machine.lds_bytes.into()
     }
 
     /// The largest tiles that fit, or those that are `rank` places after them.
@@ -253,11 +255,12 @@ pub(super) fn schedule(
     hints.stages = given.stages;
     // The tiles of one head share its keys, and so should share a cache.
     hints.dies = Some(machine.dies);
+    let has_rows = !chooser.rows.is_empty() || chooser.is_matrix && !streaming.inner.is_empty();
     let Chooser { batch, rows, keys, columns, depths, lanes, .. } = chooser;
     let (domains, conditions) = (Domains::new(program, body), streaming.unmasked(&Definitions::new(&body.body)).1);
     let is_folded = conditions.iter().any(|&own| rows.iter().any(|dim| domains[own].contains(dim)))
         && greatest_points(program, &rows) > tiles.rows * tiles.waves;
-    let grid = [(batch, 1), (rows, tiles.rows * tiles.waves), (columns, tiles.columns)];
+    let grid = [(batch, 1), (rows, if has_rows { tiles.rows * tiles.waves } else { 1 }), (columns, tiles.columns)];
     let grid = grid.map(|(members, extent)| TileAxis { members, extent }).into();
     let loops = [TileAxis { members: keys, extent: tiles.keys }].into_iter().chain(depths).collect();
     Ok(TileSchedule { loops, hints, is_folded, ..TileSchedule::new(grid, tiles.waves * lanes) })

@@ -43,7 +43,8 @@ struct CutAxis {
 }
 
 impl CutAxis {
-    fn new(program: &mut Program, axis: &TileAxis, stand_ins: &FxHashMap<Dim, Dim>) -> Self {
+    /// With `is_padded`, even an axis with no members has its extent.
+    fn new(program: &mut Program, axis: &TileAxis, stand_ins: &FxHashMap<Dim, Dim>, is_padded: bool) -> Self {
         let names: Vec<&str> = axis.members.iter().map(|&member| program[member].name.as_str()).collect();
         let name = if names.is_empty() { "point".to_owned() } else { names.join("_") };
         let members: Vec<Dim> = axis.members.iter().map(|member| stand_ins[member]).collect();
@@ -52,7 +53,7 @@ impl CutAxis {
         if members.len() > 1 {
             program.tile(whole, &members);
         }
-        let extent = if members.is_empty() { 1 } else { axis.extent };
+        let extent = if members.is_empty() && !is_padded { 1 } else { axis.extent };
         let place = (extent > 1).then(|| program.dim(&format!("{name}.place"), extent));
         // An empty axis has one tile, with nothing in it.
         let (facts, tiles) = (program.exprs().facts(size), program.exprs_mut().terms().of(size).div_ceil(extent));
@@ -415,6 +416,10 @@ impl Cutter<'_> {
             let mut operands: Vec<Value> = op.operands.iter().map(|operand| scope.values[operand]).collect();
             operands[0] = self.pinned(builder, operands[0], self.schedule.store_layouts.get(number));
             let mut substitution = self.substitution(domain, scope, true);
+            if let Some((rows, place)) = self.spare_rows() {
+                substitution.starts.push(place);
+                substitution.guarded.push(rows);
+            }
             // What is the same for all the columns of a streamed map is stored with their first tile.
             if self.streaming.is_some()
                 && !self.grid[2].is_in(domain)
@@ -438,8 +443,10 @@ pub(super) fn cut(
 ) -> Result<(), MapError> {
     let members: Vec<Dim> = schedule.grid.iter().chain(&schedule.loops).flat_map(|axis| axis.members.clone()).collect();
     let stand_ins = stand_ins(program, &members, may_share);
-    let [grid, loops] = [&schedule.grid, &schedule.loops]
-        .map(|axes| Vec::from_iter(axes.iter().map(|axis| CutAxis::new(program, axis, &stand_ins))));
+    let streaming = Streaming::of(program, map.body());
+    let mut cut = |axis: &TileAxis, is_padded: bool| CutAxis::new(program, axis, &stand_ins, is_padded);
+    let grid = Vec::from_iter((0..).zip(&schedule.grid).map(|(place, axis)| cut(axis, place == 1 && streaming.is_some())));
+    let loops = Vec::from_iter(schedule.loops.iter().map(|axis| cut(axis, false)));
     let along = |sizes: [u32; 2]| {
         (0..2).map(|side| (side + 1, sizes[side])).find(|own| own.1 > 1 && grid[own.0].place.is_some())
     };
@@ -477,7 +484,6 @@ pub(super) fn cut(
     let (domains, definitions) = (Domains::new(program, map.body()), Definitions::new(&map.body().body));
     let is_single =
         |axis: &CutAxis| schedule.hints.instruction.is_none() && program.exprs().value(axis.tiles) == Some(1);
-    let streaming = Streaming::of(program, map.body());
     let is_single =
         Vec::from_iter((0..).zip(&loops).map(|(number, axis)| is_single(axis) && (streaming.is_none() || number > 0)));
     let only_tile = |(axis, &is_single): (&CutAxis, &bool)| is_single.then(|| axis.number(program, Role::Linear));

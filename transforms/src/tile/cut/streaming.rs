@@ -13,7 +13,7 @@
 use super::mask::TileMask;
 use super::{Cutter, Scope};
 use crate::analysis::{Streaming, weights};
-use ordinate_ir::{Arithmetic, Dim, Expr, KernelBuilder, MapError, OpKind, Role, Scalar, Value};
+use ordinate_ir::{Arithmetic, Dim, Expr, KernelBuilder, MapError, OpKind, Path, Role, Scalar, Value};
 
 /// The keys are the first of the schedule's loops.
 const KEYS: usize = 0;
@@ -27,6 +27,12 @@ struct Scores {
 }
 
 impl Cutter<'_> {
+    /// A lone query is the first row of a tile, so that a matrix instruction can take it. This is that axis, and the place in it.
+    pub(super) fn spare_rows(&self) -> Option<(Dim, Dim)> {
+        let rows = self.grid.get(1).filter(|rows| self.streaming.is_some() && rows.members.is_empty())?;
+        Some((rows.whole, rows.place?))
+    }
+
     /// The first tile of keys that may be visible, and the one after the last, unless they are the axis's own.
     fn visible_tiles(
         &self,
@@ -112,6 +118,14 @@ impl Cutter<'_> {
         streaming: &Streaming<'_>,
         outer: &mut Scope,
     ) -> Result<(), MapError> {
+        if let Some((rows, place)) = self.spare_rows() {
+            let is_first = builder.valid(Path::new([self.ids.clone(), vec![place]].concat(), rows));
+            for query in streaming.inner.iter().map(|&(op, side)| op.operands[1 - side]) {
+                self.compute(builder, &[query], outer)?;
+                let zero = builder.constant(self.map.type_of(query).scalar, 0);
+                outer.values.insert(query, builder.select(is_first, outer.values[&query], zero));
+            }
+        }
         let (unmasked, conditions) = streaming.unmasked(&self.definitions);
         let mut mask = TileMask::new(builder, self, &conditions, &self.loops[..=KEYS])?;
         let mut scores =

@@ -8,7 +8,7 @@ use crate::analysis::Definitions;
 use crate::schedule::TileError;
 use ordinate_ir::{
     AccessMode, Arithmetic, Block, Buffer, Dim, Exchange, Expr, KernelBuilder, Loop, MapError, Op, OpKind, Path,
-    Program, Role, Scalar, Value,
+    Program, Role, Scalar, Value, View,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -35,8 +35,8 @@ struct Pipeline<'l> {
     /// The loads whose results wait in registers for an iteration: on their way to a ring, and to be used as they are.
     prefetched: Vec<Value>,
     kept: Vec<Value>,
-    /// The instructions that read LDS by themselves. Each operand has the number of its tile in `staged`. With any, there are no `reads`.
-    products: Vec<(&'l Op, Vec<(PanelOperand, usize)>)>,
+    /// The instructions that read LDS by themselves. Each operand has where they start. With any, there are no `reads`.
+    products: Vec<(&'l Op, Vec<(PanelOperand, View)>)>,
     /// 1 if those go on while the next iteration starts. They then hold a stage for that much longer.
     lag: u64,
     /// Whether barriers set each run's accesses apart from its arithmetic.
@@ -79,7 +79,7 @@ impl<'l> Pipeline<'l> {
     ) -> Result<Self, TileError> {
         let (stages, definitions) = (head.stages.map_or(1, u64::from), Definitions::new(body));
         let mut products = panel_operands(body);
-        products.retain(|product| product.1.iter().all(|operand| early.contains(&operand.tile)));
+        products.retain(|product| product.1.iter().all(|operand| operand.is_outer || early.contains(&operand.tile)));
         let mut groups = exchanges_by_tile(body);
         groups.retain(|group| {
             early.contains(&group[0].0.operands[0]) && !body.ops.iter().any(|op| reads_lds(op).is_some())
@@ -114,13 +114,18 @@ impl<'l> Pipeline<'l> {
             staged.push(Staged { value, exchange: exchanges[0].clone(), ring, copied });
         }
         let mut rings = PanelRings::default();
-        let mut number = |operand: PanelOperand| {
+        let mut viewed = |operand: PanelOperand| {
+            if operand.is_outer {
+                return operand.stage(builder, operand.tile).map(|view| (operand, view));
+            }
             let (name, _) = describe(builder, operand.tile);
-            rings.find(builder, &operand, &name, stages).map(|(place, _)| (operand, place))
+            let (place, _) = rings.find(builder, &operand, &name, stages)?;
+            let view = operand.view(builder, &rings.0[place].1, Iteration { counter: Some(head.dim), ahead: 0 })?;
+            Ok((operand, view))
         };
         let products: Vec<_> = products
             .into_iter()
-            .map(|(op, operands)| Ok((op, operands.into_iter().map(&mut number).collect::<Result<Vec<_>, _>>()?)))
+            .map(|(op, operands)| Ok((op, operands.into_iter().map(&mut viewed).collect::<Result<Vec<_>, _>>()?)))
             .collect::<Result<_, TileError>>()?;
         for (PanelOperand { tile: value, exchange, .. }, ring) in rings.0 {
             staged.push(Staged { value, exchange, ring, copied: copied(value) });
@@ -348,8 +353,7 @@ impl<'l> Pipeline<'l> {
     /// Starts one of the `products`. The copies start after the first, which hides the time that they take to issue.
     fn multiply(&self, builder: &mut KernelBuilder<'_>, place: usize, renamed: &Renamed) -> Result<Value, MapError> {
         let (now, operands) = (Iteration { counter: Some(self.counter), ahead: 0 }, &self.products[place].1);
-        let view = |(operand, tile): &(PanelOperand, usize)| operand.view(builder, &self.staged[*tile].ring, now);
-        let views = operands.iter().map(view).collect::<Result<_, _>>()?;
+        let views = operands.iter().map(|own| own.1.clone()).collect();
         let sums = start(builder, self.products[place].0, views, |own| *renamed.get(&own).unwrap_or(&own));
         if place == 0 {
             self.copy(builder, now.plus(self.distance()))?;

@@ -157,11 +157,9 @@ fn stage_panels(program: &mut Program) -> Result<(), Diagnostic> {
     let mut rewrite = |builder: &mut KernelBuilder<'_>, op: &Op| -> Result<Option<Value>, TileError> {
         let step = builder.steps().len();
         if let Some(operand) = op.results.first().and_then(|&result| operands.get(&(step, result))) {
-            let scalar = builder.type_of(op.operands[0]).scalar;
-            let ring = operand.ring(builder, ("staged", scalar), 1)?;
-            fill(builder, &ring, &operand.exchange, op.operands[0]);
+            let (view, scalar) = (operand.stage(builder, op.operands[0])?, builder.type_of(op.operands[0]).scalar);
             let placeholder = builder.constant(scalar, 0);
-            views.insert((step, placeholder), operand.view(builder, &ring, Iteration::FIRST)?);
+            views.insert((step, placeholder), view);
             return Ok(Some(placeholder));
         }
         let factors = op.operands.iter().take(2).filter(|_| reads_lds(op).is_some());

@@ -22,6 +22,8 @@ pub(super) struct PanelOperand {
     pub exchange: Exchange,
     pub mma: Mma,
     pub side: usize,
+    /// Whether the tile comes from outside the block. If that is a loop's, it is staged once, before the loop.
+    pub is_outer: bool,
 }
 
 pub(super) fn reads_lds(op: &Op) -> Option<Mma> {
@@ -41,7 +43,9 @@ pub(super) fn panel_operands(block: &Block) -> Vec<(&Op, Vec<PanelOperand>)> {
         let (fragments, source) = (op.operands[side], definitions.of(op.operands[side])?);
         let OpKind::Exchange(exchange) = &source.kind else { return None };
         let is_own = uses.iter().filter(|&&used| used == fragments).count() == 1 && source.indices().is_empty();
-        is_own.then(|| PanelOperand { tile: source.operands[0], fragments, exchange: exchange.clone(), mma, side })
+        let tile = source.operands[0];
+        let is_outer = definitions.of(tile).is_none() && !block.parameters.contains(&tile);
+        is_own.then(|| PanelOperand { tile, fragments, exchange: exchange.clone(), mma, side, is_outer })
     };
     let is_exchanged =
         |op: &Op| definitions.of(op.operands[0]).is_some_and(|own| matches!(own.kind, OpKind::Exchange(_)));
@@ -171,6 +175,14 @@ impl PanelOperand {
             stages,
             if is_transposed { AccessMode::TransposedPanels } else { AccessMode::Panels },
         ))
+    }
+
+    /// Stores the tile to a ring of one stage, and returns its [`view`](Self::view).
+    pub fn stage(&self, builder: &mut KernelBuilder<'_>, tile: Value) -> Result<View, TileError> {
+        let scalar = builder.type_of(tile).scalar;
+        let ring = self.ring(builder, ("staged", scalar), 1)?;
+        super::fill(builder, &ring, &self.exchange, tile);
+        Ok(self.view(builder, &ring, Iteration::FIRST)?)
     }
 
     /// Where each fragment starts in an iteration's tile: at the first element of its group's first lane.

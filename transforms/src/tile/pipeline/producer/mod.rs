@@ -12,23 +12,24 @@
 //! The producer repeats all the loops around, so it fills the ring for the next tile while the others store this one. A tile
 //! that is a box is copied in bulk. Any other, such as gathered rows or a convolution's window, takes asynchronous copies.
 
+mod receive;
 mod repeat;
 
-use super::expand::Renamed;
-use super::panels::{PanelOperand, PanelRings, finish_all, panel_operands, reads_lds, start};
+use super::panels::{PanelOperand, PanelRings, panel_operands, reads_lds};
 use super::ring::Ring;
 use super::{Iteration, exchanges_by_tile, only_accumulates};
 use crate::Machine;
 use crate::analysis::dependence::invariant_buffers;
 use crate::analysis::{Addresses, Definitions};
-use crate::schedule::TileError;
+use crate::schedule::{MatrixTiling, TileError};
 use crate::simplify::Normalizer;
 use crate::tile::boxes::BoxedTile;
 use ordinate_ir::limits::PRODUCER_WORKITEMS;
 use ordinate_ir::{
-    AccessMode, Axis, Block, Diagnostic, Dim, Exchange, Interval, KernelBuilder, Loop, MapError, Means, Op, OpKind,
+    AccessMode, Axis, Block, BufferRole, Diagnostic, Dim, Exchange, Interval, KernelBuilder, Loop, MapError, Means, Op, OpKind,
     Path, Program, Role, Step, Value, View,
 };
+use receive::Staged;
 use repeat::{Fill, Repeater};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -167,16 +168,21 @@ impl<'k> Repeater<'k> {
         Ok(())
     }
 
-    /// Makes the rings of a loop's products, and of any other tile that it loads and exchanges, such as a bias. Returns their fill, and
-    /// the view that stands for each exchange's result. `None` unless the producer can copy all the products' operands.
+    fn name(&self, program: &Program, tile: Value) -> String {
+        self.load_of(tile).map_or_else(String::new, |own| program.buffer(own.1.buffer).name.clone())
+    }
+
+    /// Makes the rings of a loop's products, and of any other tile that it loads and exchanges, such as a bias. `None` unless the
+    /// producer can copy all the operands that change.
     fn stage(
         &self,
         builder: &mut KernelBuilder<'_>,
         (body, stages): (&Block, u32),
         machine: &Machine,
-    ) -> Result<Option<(Fill, FxHashMap<Value, View>)>, TileError> {
+    ) -> Result<Option<Staged>, TileError> {
         let (products, mut operands) = (panel_operands(body), Vec::new());
-        for own in products.iter().flat_map(|product| &product.1) {
+        let all = || products.iter().flat_map(|product| &product.1);
+        for own in all().filter(|own| !own.is_outer) {
             match self.boxed(builder, own)? {
                 None if self.copy_width(builder, own.tile, machine)?.is_none() => return Ok(None),
                 boxed => operands.push((own, boxed)),
@@ -184,7 +190,7 @@ impl<'k> Repeater<'k> {
         }
         let mut others = Vec::new();
         for group in exchanges_by_tile(body).into_iter().filter(|group| group[0].1.means == Some(Means::Lds)) {
-            if operands.iter().all(|own| own.0.fragments != group[0].0.results[0]) {
+            if all().all(|own| own.fragments != group[0].0.results[0]) {
                 others.push((self.copy_width(builder, group[0].0.operands[0], machine)?, group));
             }
         }
@@ -192,31 +198,71 @@ impl<'k> Repeater<'k> {
         if !is_served || products.len() < body.all_ops().filter_map(reads_lds).count() {
             return Ok(None);
         }
-        let mut fill = Fill { ring: builder.program_mut().add_dim("ring", Role::Loop, stages), copies: Vec::new() };
-        let (now, mut views, mut rings) =
-            (Iteration { counter: Some(fill.ring), ahead: 0 }, FxHashMap::default(), PanelRings::default());
-        let name = |builder: &KernelBuilder<'_>, tile: Value| {
-            self.load_of(tile).map_or_else(String::new, |own| builder.buffer(own.1.buffer).name.clone())
-        };
+        // Where a loop waits for one product before the next, each tile is released on its own, and so refilled sooner.
+        let are_apart = products.iter().any(|own| !only_accumulates(body, own.0));
+        let (mut staged, mut rings) = (Staged::default(), PanelRings::default());
         for (own, boxed) in operands {
-            let (place, is_new) = rings.find(builder, own, &name(builder, own.tile), stages.into())?;
+            let (place, is_new) = rings.find(builder, own, &self.name(builder, own.tile), stages.into())?;
+            let (fill, ring) = (staged.fill(builder, if are_apart { place } else { 0 }, stages), &rings.0[place].1);
             if is_new {
-                self.copy(builder, (own.tile, &own.exchange), (&rings.0[place].1, boxed), &mut fill)?;
+                self.copy(builder, (own.tile, &own.exchange), (ring, boxed), fill)?;
             }
-            views.insert(own.fragments, own.view(builder, &rings.0[place].1, now)?);
+            let view = own.view(builder, ring, fill.serve(own.fragments))?;
+            staged.views.insert(own.fragments, view);
         }
         for (width, group) in others.into_iter().filter_map(|own| Some((own.0?, own.1))) {
             let (tile, exchanges) = (group[0].0.operands[0], Vec::from_iter(group.iter().map(|own| own.1)));
-            let (name, scalar) = (name(builder, tile), builder.type_of(tile).scalar);
+            let (name, scalar) = (self.name(builder, tile), builder.type_of(tile).scalar);
             let ring = Ring::new(builder, &exchanges, (&name, scalar), (stages.into(), 0, true), machine)?;
             if ring.writes_vectors(width) {
-                self.copy(builder, (tile, exchanges[0]), (&ring, None), &mut fill)?;
+                let place = if are_apart { staged.fills.len() } else { 0 };
+                let fill = staged.fill(builder, place, stages);
+                self.copy(builder, (tile, exchanges[0]), (&ring, None), fill)?;
                 for (op, exchange) in group {
-                    views.insert(op.results[0], ring.read(builder, exchange, now)?);
+                    let view = ring.read(builder, exchange, staged.fills[place].serve(op.results[0]))?;
+                    staged.views.insert(op.results[0], view);
                 }
             }
         }
-        Ok(Some((fill, views)).filter(|own| !own.0.copies.is_empty()))
+        if staged.fills.is_empty() {
+            return Ok(None);
+        }
+        all().filter(|own| own.is_outer).try_for_each(|own| self.stage_once(builder, own, &mut staged, machine))?;
+        // The producer fills them in the order that they are needed in.
+        let first_use = |fill: &Fill| body.ops.iter().position(|op| op.results.iter().any(|own| fill.serves.contains(own)));
+        staged.fills.sort_by_key(first_use);
+        Ok(Some(staged))
+    }
+
+    /// Stages an operand that is the same all through its loop: by the producer if it is a box, and otherwise here.
+    fn stage_once(
+        &self,
+        builder: &mut KernelBuilder<'_>,
+        operand: &PanelOperand,
+        staged: &mut Staged,
+        machine: &Machine,
+    ) -> Result<(), TileError> {
+        let (tile, scalar) = (operand.tile, builder.type_of(operand.tile).scalar);
+        let Some(boxed) = self.boxed(builder, operand)? else {
+            staged.views.insert(operand.fragments, operand.stage(builder, tile)?);
+            return Ok(());
+        };
+        // A second stage lets the next one arrive early. With a bulk store, nothing else will ask for LDS.
+        let views = self.kernel.body.all_ops().flat_map(|op| op.kind.accesses()).map(|access| access.0);
+        let buffers = FxHashSet::from_iter(views.chain(staged.views.values()).map(|view| view.buffer));
+        let in_lds = buffers.into_iter().map(|own| builder.buffer(own)).filter(|own| own.role == BufferRole::Lds);
+        let used: u64 = in_lds.map(|own| builder.static_size(own.dim).unwrap_or(0) * own.scalar.bytes() as u64).sum();
+        let bytes = builder.static_shape(&operand.exchange.tile).iter().product::<i128>() as u64 * scalar.bytes() as u64;
+        let has_room = self.kernel.body.all_ops().any(|op| op.kind.is_bulk())
+            && self.kernel.body.all_ops().filter_map(reads_lds).count() <= 2
+            && used + 2 * bytes <= MatrixTiling::lds_room(self.kernel.resident.unwrap_or(1), machine);
+        let stages = 1 + u32::from(has_room && !builder.enclosing_loops().is_empty());
+        let name = self.name(builder, tile);
+        let ring = operand.ring(builder, (&name, scalar), stages.into())?;
+        let fill = staged.fills.push_mut(Fill::new(builder.program_mut(), stages, true));
+        self.copy(builder, (tile, &operand.exchange), (&ring, Some(boxed)), fill)?;
+        staged.views.insert(operand.fragments, operand.view(builder, &ring, fill.serve(operand.fragments))?);
+        Ok(())
     }
 
     /// Appends the loop that receives what `op` loads, if the producer can take that on.
@@ -231,53 +277,9 @@ impl<'k> Repeater<'k> {
         else {
             return Ok(None);
         };
-        let Some((fill, views)) = self.stage(builder, (body, *stages), machine)? else { return Ok(None) };
-        let (ring, products) = (fill.ring, panel_operands(body));
-        self.fills.insert(first, fill);
-        let is_exchange = |op: &Op| op.results.first().is_some_and(|own| views.contains_key(own));
-        let is_panels = |op: &Op| is_exchange(op) && views[&op.results[0]].mode.names_panels();
-        let users =
-            Vec::from_iter(body.ops.iter().filter(|op| reads_lds(op).is_some() || is_exchange(op) && !is_panels(op)));
-        let is_last = |op: &Op| users.last().is_some_and(|&own| std::ptr::eq(own, op));
-        // Products that only accumulate go on while the next iteration starts, and hold their stage for that much longer.
-        let lags = *stages > 2 && users.iter().all(|op| reads_lds(op).is_some() && only_accumulates(body, op));
-        let (mut used, mut kept) = (FxHashSet::from_iter(body.yields.iter().copied()), Vec::new());
-        for op in body.ops.iter().rev() {
-            let is_pure = op.kind.is_elementwise() || matches!(op.kind, OpKind::Load(_) | OpKind::Coordinate(..));
-            if !is_panels(op) && (!is_pure || used.contains(&op.results[0])) {
-                used.extend(op.uses().filter(|_| !is_exchange(op)));
-                kept.push(op);
-            }
-        }
-        let iteration = |builder: &mut KernelBuilder<'_>, carried: &[Value]| {
-            let mut renamed: Renamed = body.parameters.iter().copied().zip(carried.iter().copied()).collect();
-            for &op in kept.iter().rev() {
-                if std::ptr::eq(users[0], op) {
-                    builder.op(OpKind::Receive(ring), &[]);
-                }
-                if let Some((_, operands)) = products.iter().find(|own| std::ptr::eq(own.0, op)) {
-                    let matrices = operands.iter().map(|own| views[&own.fragments].clone()).collect();
-                    let sums = start(builder, op, matrices, |own| *renamed.get(&own).unwrap_or(&own));
-                    renamed.insert(op.results[0], if lags { sums } else { builder.finish_mma(sums) });
-                } else if is_exchange(op) {
-                    renamed.insert(op.results[0], builder.load(views[&op.results[0]].clone()));
-                } else {
-                    builder.repeat(op, &mut renamed);
-                }
-                if is_last(op) {
-                    if lags {
-                        builder.op(OpKind::AwaitMma(products.len() as u32), &[]);
-                    }
-                    builder.op(OpKind::Release(ring, lags.into()), &[]);
-                }
-            }
-            body.yields.iter().map(|value| *renamed.get(value).unwrap_or(value)).collect()
-        };
-        let mut results = builder.for_range(head.dim, op.bounds(), &op.operands[..body.parameters.len()], iteration);
-        if lags {
-            finish_all(builder, &mut results, body);
-            builder.op(OpKind::Release(ring, 0), &[]);
-        }
+        let Some(staged) = self.stage(builder, (body, *stages), machine)? else { return Ok(None) };
+        let results = staged.receive(builder, op, (head, body));
+        self.fills.insert(first, staged.fills);
         Ok(Some(results))
     }
 }

@@ -1,5 +1,6 @@
 //! The producer's own code: the loops around each fill, and whatever their bounds and the copies' indices are computed from.
 
+use crate::tile::pipeline::Iteration;
 use crate::analysis::{Definitions, define};
 use crate::tile::pipeline::expand::Renamed;
 use ordinate_ir::limits::PRODUCER_WORKITEMS;
@@ -8,9 +9,12 @@ use ordinate_ir::{
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
-/// What a producer does in each iteration of one loop.
+/// What a producer does in each iteration of one loop, or once before it.
 pub(super) struct Fill {
     pub ring: Dim,
+    pub is_before: bool,
+    /// The results of the exchanges that it takes the place of.
+    pub serves: Vec<Value>,
     /// Bulk and asynchronous copies, each with the indices of its Data dimensions.
     pub copies: Vec<(OpKind, Vec<Value>)>,
 }
@@ -21,7 +25,7 @@ pub(super) struct Repeater<'k> {
     pub definitions: Definitions<'k>,
     pub invariant: FxHashSet<Buffer>,
     /// By the first result of their loops.
-    pub fills: FxHashMap<Value, Fill>,
+    pub fills: FxHashMap<Value, Vec<Fill>>,
 }
 
 fn is_of_workitem(program: &Program, dims: &[Dim]) -> bool {
@@ -86,17 +90,17 @@ impl<'k> Repeater<'k> {
         paths.iter().all(|path| !is_of_workitem(program, &path.from)).then_some(paths)
     }
 
-    fn fill_of(&self, op: &Op) -> Option<&Fill> {
-        self.fills.get(op.results.first()?)
+    fn fills_of(&self, op: &Op) -> &[Fill] {
+        op.results.first().and_then(|first| self.fills.get(first)).map_or(&[], Vec::as_slice)
     }
 
     fn has_fill(&self, op: &Op) -> bool {
-        op.kind.blocks().into_iter().flat_map(Block::all_ops).chain([op]).any(|op| self.fill_of(op).is_some())
+        op.kind.blocks().into_iter().flat_map(Block::all_ops).chain([op]).any(|op| !self.fills_of(op).is_empty())
     }
 
     /// Appends the producer.
     pub fn produce(&self, builder: &mut KernelBuilder<'_>) -> Result<(), MapError> {
-        let copies = || self.fills.values().flat_map(|fill| &fill.copies);
+        let copies = || self.fills.values().flatten().flat_map(|fill| &fill.copies);
         let bounds = self.kernel.body.all_ops().filter(|op| self.has_fill(op)).flat_map(Op::bounds).flatten();
         let needed = self.sources(bounds.chain(copies().flat_map(|copy| copy.1.iter().copied()))).unwrap_or_default();
         let parts = if copies().all(|copy| copy.0.is_bulk()) { 1 } else { self.kernel.block[0] / PRODUCER_WORKITEMS };
@@ -124,13 +128,18 @@ impl<'k> Repeater<'k> {
                 let of = |values: &[Value], known: &[Renamed]| {
                     Vec::from_iter(known.iter().flat_map(|own| places.iter().map(|&place| own[&values[place]])))
                 };
+                let fill = |builder: &mut KernelBuilder<'_>, known: &[Renamed], is_before: bool| {
+                    let mut fills = self.fills_of(op).iter().filter(|fill| fill.is_before == is_before);
+                    fills.try_for_each(|fill| fill.start(builder, known))
+                };
+                fill(builder, known, true)?;
                 let bounds = op.bounds().map(|bound| bound.map(|bound| known[0][&bound]));
                 builder.try_for_range(head.dim, bounds, &of(&op.operands, known), |builder, carried| {
                     for (own, carried) in known.iter_mut().zip(carried.chunks(places.len().max(1))) {
                         own.extend(places.iter().map(|&place| body.parameters[place]).zip(carried.iter().copied()));
                     }
                     self.repeat(builder, body, needed, known)?;
-                    self.fill_of(op).map_or(Ok(()), |fill| fill.start(builder, known))?;
+                    fill(builder, known, false)?;
                     Ok::<_, MapError>(of(&body.yields, known))
                 })?;
             } else if op.results.iter().any(|own| needed.contains(own)) {
@@ -148,6 +157,16 @@ impl<'k> Repeater<'k> {
 }
 
 impl Fill {
+    pub fn new(program: &mut Program, stages: u32, is_before: bool) -> Self {
+        Self { ring: program.add_dim("ring", Role::Loop, stages), is_before, serves: Vec::new(), copies: Vec::new() }
+    }
+
+    /// Takes the place of the exchange with this result. Returns the iteration whose stage is to be read.
+    pub fn serve(&mut self, exchanged: Value) -> Iteration {
+        self.serves.push(exchanged);
+        Iteration { counter: Some(self.ring), ahead: 0 }
+    }
+
     fn start(&self, builder: &mut KernelBuilder<'_>, known: &[Renamed]) -> Result<(), MapError> {
         let mut copies = Vec::new();
         for (kind, indices) in &self.copies {
