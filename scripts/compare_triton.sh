@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Sets Ordinate beside Triton: the time to compile for gfx942, and a matrix product's loop and modelled cycles.
+# Sets Ordinate beside Triton: the time to compile for gfx942, a product's loop, and modelled cycles.
 # Needs Python 3 with venv, and no GPU. Usage: compare_triton.sh [OUTPUT.json]
 set -euo pipefail
 output=${1:+$(realpath -m -- "$1")}

@@ -1,4 +1,4 @@
-"""Sets Ordinate beside Triton: the time to compile for gfx942, and a matrix product's loop and modelled cycles.
+"""Sets Ordinate beside Triton: the time to compile for gfx942, a product's loop, and modelled cycles.
 
 scripts/compare_triton.sh builds the two programs that this needs, and runs it.
 """
@@ -8,6 +8,7 @@ import json
 import re
 import subprocess
 import time
+from itertools import product
 from pathlib import Path
 from statistics import geometric_mean, median
 from tempfile import TemporaryDirectory
@@ -79,15 +80,31 @@ def compile_times(ordinate: Ordinate, problem: Problem) -> dict[str, float]:
     return {"ours, ms": round(ours, 1), "Triton's, ms": round(theirs, 1), "speed over Triton's": theirs / ours}
 
 
-def triton_product(ordinate: Ordinate, target: str, layout: str, tiling: Tiling) -> dict[str, float]:
-    kernel = problems.gemm(SIZE, layout, tiling, has_constant_length=False).compile_with_triton(target)
+def triton_cycles(ordinate: Ordinate, kernel: CompiledKernel, grid: int, arguments: list[str]) -> int:
     path = ordinate.folder / "triton.hsaco"
     path.write_bytes(kernel.asm["hsaco"])
-    grid, block = SIZE // tiling.tile[0] * SIZE // tiling.tile[1], 64 * tiling.waves
-    launch = f"--grid {grid} --block {block} --dynamic-lds {kernel.metadata.shared}".split()
-    arguments = [f"zeros:{2 * SIZE * SIZE}"] * 3 + [f"i32:{SIZE}", "null", "null"]
-    cycles = ordinate.cycles("emulate", path, kernel.name, *launch, *arguments)
+    launch = f"--grid {grid} --block {64 * kernel.metadata.num_warps} --dynamic-lds {kernel.metadata.shared}".split()
+    return ordinate.cycles("emulate", path, kernel.name, *launch, *arguments, "null", "null")
+
+
+def triton_product(ordinate: Ordinate, target: str, layout: str, tiling: Tiling) -> dict[str, float]:
+    kernel = problems.gemm(SIZE, layout, tiling, has_constant_length=False).compile_with_triton(target)
+    grid = SIZE // tiling.tile[0] * SIZE // tiling.tile[1]
+    cycles = triton_cycles(ordinate, kernel, grid, [f"zeros:{2 * SIZE * SIZE}"] * 3 + [f"i32:{SIZE}"])
     return listing.counts(kernel.asm["amdgcn"]) | {CYCLES: round(cycles / 1e3)}
+
+
+def attention(ordinate: Ordinate, target: str, depth: int, is_causal: bool) -> dict[str, float]:
+    """Our defaults, and the best by the timing model of those of Triton's tilings that need no scratch."""
+    heads, length, theirs = 64, 4096, []
+    for (rows, keys, waves), side in product([(128, 64, 4), (128, 32, 4), (256, 64, 8)], (16, 32)):
+        problem = problems.attention(heads, length, is_causal, Tiling((rows, depth, keys), waves, side))
+        kernel = problem.compile_with_triton(target)
+        if ".amdhsa_private_segment_fixed_size 0" in kernel.asm["amdgcn"]:
+            arguments = [f"zeros:{2 * heads * length * depth}"] * 4 + [f"i32:{length}"]
+            theirs.append(triton_cycles(ordinate, kernel, heads * length // rows, arguments))
+    ours = ordinate.cycles("run", ordinate.program(problem.generator), "--target", target)
+    return {"ours": round(ours / 1e3), "Triton's": round(min(theirs) / 1e3)}
 
 
 def products(ordinate: Ordinate, target: str, layout: str) -> Table:
@@ -133,6 +150,9 @@ def main() -> None:
             for layout in ["nt", "nn", "tn", "tt"]:
                 table |= products(ordinate, target, layout)
             print_table(f"{target}, bf16 at {SIZE}", table)
+        cases = product(loops, (64, 128), (False, True))
+        streamed = {f"{own[0]}, {own[1]}{', causal' * own[2]}": attention(ordinate, *own) for own in cases}
+        print_table(f"attention, {CYCLES}", streamed)
         timed = [problems.copy(), problems.transpose(), problems.gemm(4096, "nn", Tiling(), has_constant_length=True)]
         times = {problem.name: compile_times(ordinate, problem) for problem in timed}
     print_table(f"compiling, median of {RUNS}", times)
@@ -141,7 +161,7 @@ def main() -> None:
 
     if arguments.output:
         method = {"processor": processor(), "triton": triton.__version__, "runs": RUNS}
-        results = {**method, "compiling": times, "geometric mean": speed, "main loops": loops}
+        results = {**method, "compiling": times, "geometric mean": speed, "main loops": loops, "attention": streamed}
         arguments.output.write_text(json.dumps(results, indent=2) + "\n")
 
 

@@ -56,6 +56,43 @@ def gemm_kernel(
     tl.store(d + (row * SIZE + column), sums.to(tl.bfloat16))
 
 
+@triton.jit
+def attention_kernel(
+    q: tl.tensor,
+    k: tl.tensor,
+    v: tl.tensor,
+    o: tl.tensor,
+    length: int,
+    LENGTH: tl.constexpr,
+    DEPTH: tl.constexpr,
+    ROWS: tl.constexpr,
+    KEYS: tl.constexpr,
+    CAUSAL: tl.constexpr,
+) -> None:
+    # As in our kernel, long and short rows of tiles alternate, and only the tiles on the diagonal are masked.
+    tiles = LENGTH // ROWS
+    turn, head = tl.program_id(0) % tiles, tl.program_id(0) // tiles * LENGTH * DEPTH
+    first = tl.where(turn % 2 == 1, turn // 2, tiles - 1 - turn // 2) * ROWS
+    row, key, column = first + tl.arange(0, ROWS), tl.arange(0, KEYS), tl.arange(0, DEPTH)
+    at = head + row[:, None] * DEPTH + column[None, :]
+    queries = tl.load(q + at)
+    top, total = tl.full([ROWS], float("-inf"), tl.float32), tl.zeros([ROWS], tl.float32)
+    sums = tl.zeros([ROWS, DEPTH], tl.float32)
+    whole = first if CAUSAL else length
+    for is_edge in tl.static_range(1 + CAUSAL):
+        for start in range(whole if is_edge else 0, whole + ROWS if is_edge else whole, KEYS):
+            keys = tl.load(k + (head + (start + key[None, :]) * DEPTH + column[:, None]))
+            scores = tl.dot(queries, keys) * (1.44269504 / DEPTH**0.5)
+            if is_edge:
+                scores = tl.where(start + key[None, :] <= row[:, None], scores, float("-inf"))
+            new_top = tl.maximum(top, tl.max(scores, 1))
+            weights, factor = tl.exp2(scores - new_top[:, None]), tl.exp2(top - new_top)
+            values = tl.load(v + (head + (start + key[:, None]) * DEPTH + column[None, :]))
+            sums = tl.dot(weights.to(tl.bfloat16), values, sums * factor[:, None])
+            top, total = new_top, total * factor + tl.sum(weights, 1)
+    tl.store(o + at, (sums / total[:, None]).to(tl.bfloat16))
+
+
 @dataclass(frozen=True)
 class Problem:
     name: str
@@ -114,3 +151,13 @@ def gemm(size: int, layout: str, tiling: Tiling, has_constant_length: bool) -> P
         arguments["length"] = "i32"
     options = {"num_warps": tiling.waves, "num_stages": 2, "matrix_instr_nonkdim": tiling.side}
     return Problem("GEMM", generator, gemm_kernel, arguments, constants, options)
+
+
+def attention(heads: int, length: int, is_causal: bool, tiling: Tiling) -> Problem:
+    """The tile has the queries, the depth and the keys."""
+    rows, depth, keys = tiling.tile
+    generator = f"attention --batch 1 --heads {heads} --queries {length} --keys {length} --depth {depth} --type bf16"
+    arguments = dict.fromkeys("qkvo", "*bf16") | {"length": "i32"}
+    constants = {"LENGTH": length, "DEPTH": depth, "ROWS": rows, "KEYS": keys, "CAUSAL": int(is_causal)}
+    options = {"num_warps": tiling.waves, "num_stages": 2, "matrix_instr_nonkdim": tiling.side}
+    return Problem("attention", generator + " --causal" * is_causal, attention_kernel, arguments, constants, options)

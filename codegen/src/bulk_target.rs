@@ -70,7 +70,12 @@ pub trait BulkTarget {
     ) -> Emitted;
 
     /// Arrives once the workitem's asynchronous copies so far have landed, and with `has_stored` its stores too.
-    fn arrive_after_copies<'c>(&self, emitter: &Emitter<'_, 'c>, barrier: PointerValue<'c>, has_stored: bool) -> Emitted;
+    fn arrive_after_copies<'c>(
+        &self,
+        emitter: &Emitter<'_, 'c>,
+        barrier: PointerValue<'c>,
+        has_stored: bool,
+    ) -> Emitted;
 
     /// Starts to copy boxes from LDS.
     fn store_boxes<'c>(&self, emitter: &Emitter<'_, 'c>, accesses: &[BoxAccess<'c>]) -> Emitted;

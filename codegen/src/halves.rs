@@ -43,7 +43,9 @@ impl<'c> Emitter<'_, 'c> {
             let words = builder.build_bit_cast(vector, word.vec_type(bits_in(vector) / 32), "")?.into_vector_value();
             let own = builder.build_extract_element(words, self.word(offset / 32), "")?.into_int_value();
             let own = builder.build_right_shift(own, self.word(offset % 8), false, "")?;
-            Ok::<_, CodegenError>(builder.build_and(own, self.word(u32::from_le_bytes([mask.unwrap_or(u8::MAX); 4])), "")?.into())
+            Ok::<_, CodegenError>(
+                builder.build_and(own, self.word(u32::from_le_bytes([mask.unwrap_or(u8::MAX); 4])), "")?.into(),
+            )
         });
         let [first, second] = fields.map(|own| own.offset % 32 / 8);
         // A digit of 8 repeats the first byte's top bit.
@@ -71,7 +73,11 @@ impl<'c> Emitter<'_, 'c> {
                 };
                 let bits = if is_spread {
                     // The two copies of each code do not meet, so one multiplication makes both.
-                    builder.build_and(builder.build_int_mul(codes, self.word(1 << 12 | 1 << 6), "")?, both(8 << 12 | 7 << 6), "")?
+                    builder.build_and(
+                        builder.build_int_mul(codes, self.word(1 << 12 | 1 << 6), "")?,
+                        both(8 << 12 | 7 << 6),
+                        "",
+                    )?
                 } else {
                     builder.build_or(moved(fraction - 1, 7)?, moved(12, 8)?, "")?
                 };

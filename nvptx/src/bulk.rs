@@ -168,7 +168,12 @@ impl BulkTarget for Nvptx {
         copy(emitter, &text, access, Some(barrier))
     }
 
-    fn arrive_after_copies<'c>(&self, emitter: &Emitter<'_, 'c>, barrier: PointerValue<'c>, has_stored: bool) -> Emitted {
+    fn arrive_after_copies<'c>(
+        &self,
+        emitter: &Emitter<'_, 'c>,
+        barrier: PointerValue<'c>,
+        has_stored: bool,
+    ) -> Emitted {
         // Without `noinc` the copies only hold the phase open, and the plain arrival releases the stores.
         let text = match has_stored {
             true => "cp.async.mbarrier.arrive.shared::cta.b64 [$0]; mbarrier.arrive.shared::cta.b64 _, [$0];",

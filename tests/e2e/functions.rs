@@ -17,9 +17,10 @@ unsafe extern "C" {
 /// The reference evaluator has another library.
 type Function = fn(f64, f64) -> f64;
 
-const FUNCTIONS: [(Arithmetic, Function); 18] = [
+const FUNCTIONS: [(Arithmetic, Function); 19] = [
     (Arithmetic::Exp, |x, _| x.exp()),
     (Arithmetic::Exp2, |x, _| x.exp2()),
+    (Arithmetic::NormalExp2, |x, _| if x < -126.0 { 0.0 } else { x.exp2() }),
     (Arithmetic::Log, |x, _| x.ln()),
     (Arithmetic::Log2, |x, _| x.log2()),
     (Arithmetic::Sin, |x, _| x.sin()),
@@ -107,7 +108,7 @@ pub fn check_bounds(device: &dyn Device, count: usize) {
         let bytes = |all: &[u128]| {
             Vec::from_iter(all.iter().flat_map(|bits| bits.to_le_bytes().into_iter().take(scalar.bytes())))
         };
-        for (op, exact) in FUNCTIONS {
+        for (op, exact) in FUNCTIONS.into_iter().filter(|own| own.0.accepts(scalar)) {
             let (count, operands) = (x.len(), ["%x", "%y"][..op.operand_count()].join(", "));
             let program = program(&format!(
                 "input x: {scalar}[{count}]\ninput y: {scalar}[{count}]\noutput z: {scalar}[{count}]\ndim i: {count}

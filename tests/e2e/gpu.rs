@@ -200,6 +200,39 @@ fn matrix_products_of_run_time_size_and_random_data() {
 
 #[test]
 #[ignore = "needs a GPU"]
+fn attention() {
+    let gpu = gpu();
+    let check = |case: crate::streaming::Case| {
+        let (program, inputs) = case.problem();
+        run_checked(&program, &gpu, inputs);
+    };
+    crate::streaming::long_cases().into_iter().for_each(check);
+    let cases = crate::streaming::cases(&[Scalar::F16, Scalar::Bf16, Scalar::Bf16, Scalar::F32], 3);
+    let mut runner = TestRunner::new(proptest::test_runner::Config { max_shrink_iters: 0, ..crate::seeded(60) });
+    runner
+        .run(&cases, |case| {
+            check(case);
+            Ok(())
+        })
+        .unwrap();
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn fused_products() {
+    let gpu = gpu();
+    let check = |(program, inputs)| {
+        run_checked(&program, &gpu, inputs);
+        Ok(())
+    };
+    check(crate::fused_products::with_a_stored_fill()).unwrap();
+    TestRunner::new(proptest::test_runner::Config { max_shrink_iters: 0, ..crate::seeded(60) })
+        .run(&crate::fused_products::problems(), check)
+        .unwrap();
+}
+
+#[test]
+#[ignore = "needs a GPU"]
 fn awkward_data() {
     let gpu = gpu();
     bounds::check_constant_sums(&gpu);

@@ -3,7 +3,7 @@
 use crate::{program, stored};
 use ordinate::generate::Gemm;
 use ordinate::ir::{Contents, Program, Scalar, Sizes};
-use ordinate::{Compiler, Target};
+use ordinate::{Compiler, Inputs, Target};
 use proptest::prelude::*;
 use proptest::sample::select;
 
@@ -12,6 +12,33 @@ fn lowered(program: &Program) -> Program {
     let text = Compiler::new(target).variants(false).compile(program).unwrap().program.to_string();
     assert!(text.contains("panels"), "{text}");
     text.parse().unwrap()
+}
+
+/// Judges the lowered program as a GPU's run would be judged, and returns it.
+pub fn check_lowered(program: &Program, mut inputs: Inputs) -> Program {
+    let target: Target = "sm_90a".parse().unwrap();
+    let compilation =
+        Compiler::new(target).variants(false).compile(program).unwrap_or_else(|error| panic!("{error}\n{program}"));
+    let lowered: Program = compilation.program.to_string().parse().unwrap();
+    for (buffer, info) in program.buffers().filter(|own| own.1.role.is_visible()) {
+        let value = |at: i128| match (at * at / 7 + at * 5 + buffer.index() as i128) % 251 {
+            own if info.precondition.is_some() => (own % 7) as f64,
+            own if info.scalar.is_float() => own as f64 / 125.0 - 1.0,
+            own => (own % 128) as f64,
+        };
+        let mut bytes = vec![0; program.buffer_bytes(buffer, &inputs.sizes).unwrap() as usize];
+        let scalar = if info.is_packed() { Scalar::U8 } else { info.scalar };
+        let number =
+            |at: usize| if info.is_packed() { (at * at / 7 % 256) as u128 } else { scalar.bits_of(value(at as i128)) };
+        (0..bytes.len() / scalar.bytes()).for_each(|at| scalar.write(&mut bytes, at, number(at)));
+        inputs.contents.entry(info.name.clone()).or_insert(bytes);
+    }
+    let expected = program.expect(&inputs.sizes, target.machine().hardware(), inputs.contents.clone()).unwrap();
+    lowered.evaluate(&inputs.sizes, &mut inputs.contents).unwrap_or_else(|error| panic!("{error}\n{program}"));
+    for own in expected.iter().filter(|own| own.role().is_visible()) {
+        assert!(own.difference(&inputs.contents[own.name()], 0.0).is_none(), "`{}` of\n{program}", own.name());
+    }
+    lowered
 }
 
 /// Small integers, whose sums are exact in any order.
@@ -181,4 +208,18 @@ fn sizes_at_launch_get_bulk_copies() {
         assert_eq!((variant.to_string().matches(" bulk").count(), manifest.format), (4, 2), "{variant}");
         assert!(results(variant, &sizes).unwrap() == results(&source, &sizes).unwrap());
     }
+}
+
+#[test]
+fn an_unchanging_factor_in_registers_is_refused() {
+    let (program, _) = crate::streaming::long_cases()[0].problem();
+    let text = lowered(&program).to_string();
+    let second = text.lines().rfind(|line| line.contains("= mma ")).unwrap();
+    let weights = second.split_whitespace().nth(4).unwrap();
+    let fixed = format!(
+        "%zero = const bf16 0\n%fixed = pack {}\n{}",
+        ["%zero"; 64].join(", "),
+        second.replacen(weights, "%fixed,", 1)
+    );
+    assert!(fault(&text, second, &fixed).contains("must change in each turn"));
 }

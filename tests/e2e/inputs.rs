@@ -48,6 +48,7 @@ fn a_table_of_cases_reads_the_same_however_it_was_saved() {
 #[test]
 fn a_bad_number_in_a_table_is_named_with_its_line_and_column() {
     let (shell, fft) = (Shell::new(), "kind,precision,length,batch\nc2c,single,64,1\n\n\nc2c,single");
+    let heads = "batch,heads,kv_heads,queries,keys,depth,causal";
     for (suite, table, expected) in [
         ("fft", format!("{fft},64,1e3"), "line 5: in column `batch`, bad value `1e3`"),
         ("fft", format!("{fft},64,-1"), "line 5: in column `batch`, bad value `-1`"),
@@ -56,6 +57,10 @@ fn a_bad_number_in_a_table_is_named_with_its_line_and_column() {
         ("fft", format!("{fft},64,1,000"), "line 5: column 5 holds `000`"),
         ("fft", format!("{fft},64,0"), "length `64`, batch `0`"),
         ("permute", "axes;shape;type\r\n1 O;4x4;u8".to_owned(), "line 2: in column `axes`, bad value `1 O`"),
+        ("attention", format!("{heads}\n1,4,3,8,8,64,0"), "line 2: 4 heads cannot be shared out among 3"),
+        ("attention", format!("{heads}\n1,4,4,8,8,64,2"), "line 2: `causal` is 0 or 1"),
+        ("fused", "kind,sizes\ngate,M=1".to_owned(), "line 2: unknown kind `gate`"),
+        ("fused", "kind,sizes\ngated,M=8 N=8 K=8 L=8".to_owned(), "line 2: `gated` has no size `L`"),
         ("gemm", "type,size,stages\nf16,8x8x8,4294967296".to_owned(), "in column `stages`, bad value `4294967296`"),
         ("gemm", "type,size,tile\nf16,8x8x8,64xx32".to_owned(), "line 2: in column `tile`, bad value `64xx32`"),
     ] {

@@ -35,3 +35,8 @@ fn the_manuals_commands_succeed() {
     }
     assert!(count >= 20, "only {count} commands were found");
 }
+
+#[test]
+fn the_manual_shows_attention_as_its_file_has_it() {
+    assert!(include_str!("../../docs/tiles.md").contains(include_str!("../../graphs/tile_attention.ord")));
+}

@@ -14,7 +14,11 @@ use proptest::test_runner::{Config, RngSeed, TestCaseError};
 pub fn config(cases: u32) -> Config {
     let number = |name: &str| std::env::var(name).ok().map(|value| value.parse::<u32>().unwrap());
     let rng_seed = RngSeed::Fixed(number("ORDINATE_SEED").unwrap_or(1).into());
-    Config { rng_seed, max_shrink_iters: 3000, ..seeded(number("ORDINATE_PROGRAMS").unwrap_or(cases)) }
+    Config {
+        rng_seed,
+        max_shrink_iters: number("PROPTEST_MAX_SHRINK_ITERS").unwrap_or(3000),
+        ..seeded(number("ORDINATE_PROGRAMS").unwrap_or(cases))
+    }
 }
 
 /// With `is_cramped`, the steps are planned, if they can be, for so little LDS that short transforms take several passes,

@@ -138,7 +138,7 @@ fn one_tile_kernel_serves_every_target() {
 /// Each workgroup sums the rows of `x` from its own number up to one that it reads.
 pub fn check_computed_bounds(device: &dyn Device) {
     let ends = [3, 9, -2, 7, 100];
-    for head in ["from %first to %end", "to %end", "to %end stages 2"] {
+    for head in ["from %first to %end", "to %end", "to %end stages 2", "from %first to %end stages 3"] {
         let program = program(&format!(
             "input x: f32[9, 100]\ninput ends: i32[5]\noutput y: f32[5, 100]\nworkgroup group: 5\nloop row: 9\ndim j: 100
              flatten (row, j) -> x\nflatten group -> ends\nflatten (group, j) -> y

@@ -96,8 +96,17 @@ impl Kernel {
         };
         let body = innermost.kind.blocks()[0];
         let mut changing = FxHashSet::from_iter(body.parameters.iter().copied());
+        let written = body.all_ops().flat_map(|own| own.kind.accesses()).filter(|access| access.1);
+        let written = FxHashSet::from_iter(written.map(|access| access.0.buffer));
         for own in &body.ops {
-            let is_moving = |inner: &Op| inner.kind.starts().contains(&counter) || inner.kind.accesses().iter().any(|access| access.0.mode.names_panels());
+            let is_moving = |inner: &Op| {
+                inner.kind.starts().contains(&counter)
+                    || inner
+                        .kind
+                        .accesses()
+                        .iter()
+                        .any(|(view, _)| view.mode.names_panels() || written.contains(&view.buffer))
+            };
             let mut all = own.kind.blocks().into_iter().flat_map(Block::all_ops).chain([own]);
             if all.any(is_moving) || own.uses().any(|used| changing.contains(&used)) {
                 changing.extend(&own.results);

@@ -276,6 +276,7 @@ impl Draft {
             }
             13..15 => self.dft(dice, is_last),
             15..18 if main.is_complex() => self.dft(dice, is_last),
+            _ if dice.chance(25) => self.weighted_mean(dice, is_last),
             _ => self.contraction(dice, is_last),
         }
     }

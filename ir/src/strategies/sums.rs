@@ -3,7 +3,7 @@
 use super::buffers::Draft;
 use super::dice::Dice;
 use super::steps::{cast, computed_as, operation};
-use crate::{Arithmetic, Buffer, ContractHints, Dim, Extreme, Scalar, SumSplit, View};
+use crate::{Arithmetic, Buffer, ContractHints, Dim, Extreme, Path, Scalar, SumSplit, View};
 
 /// An operation that a reduction of this type can use.
 pub(super) fn combiner(dice: &mut Dice, scalar: Scalar) -> Arithmetic {
@@ -61,6 +61,47 @@ impl Draft {
             }
             let value = cast(map, value, map.buffer(destination.buffer).scalar);
             map.store(destination, value);
+        });
+    }
+
+    /// A map in which a softmax, perhaps of a product and perhaps masked, weighs the terms of a product.
+    pub(super) fn weighted_mean(&mut self, dice: &mut Dice, is_last: bool) {
+        let scalar = dice.pick(&[Scalar::F32, Scalar::F16, Scalar::Bf16]);
+        let first = self.source(dice, scalar, false, |own| own.is_float() && !own.is_narrow());
+        let mut rows = first.path.from.clone();
+        let summed = rows.remove(dice.roll(rows.len()));
+        let sizes = [dice.pick(&self.extents), dice.pick(&self.extents)];
+        let (others, has_product) = (self.dims(&sizes, &first.path.from), dice.chance(60));
+        let (key, column) = (if has_product { others[0] } else { summed }, others[1]);
+        let mut operand =
+            |dims: &[Dim]| self.operand(dice, dims, scalar, |draft, buffer| draft.scalar(buffer) == scalar);
+        let (keys, values) = (has_product.then(|| operand(&[key, summed])), operand(&[key, column]));
+        let is_real = |draft: &Self, buffer: Buffer| !draft.scalar(buffer).is_complex();
+        let destination = self.destination(dice, &[&rows[..], &[column]].concat(), (scalar, is_last), is_real);
+        self.note_written(destination.buffer);
+        let hints = ContractHints { split: dice.chance(25).then_some(SumSplit::Count(2)), ..Default::default() };
+        self.program.tensor_map("mean", |map| {
+            let mut scores = map.load(first);
+            if let Some(keys) = keys {
+                let (queries, keys) = (cast(map, scores, scalar), map.load(keys));
+                scores = map.contract([queries, keys], [summed], ContractHints::default());
+            }
+            scores = cast(map, scores, Scalar::F32);
+            if let Some(&row) = rows.last().filter(|_| dice.chance(50)) {
+                let [key, row] = [key, row].map(|dim| map.coordinate(Scalar::I32, Path::new([dim], dim)));
+                let (is_visible, lowest) =
+                    (map.compare(crate::Comparison::Le, key, row), map.number(Scalar::F32, f64::NEG_INFINITY));
+                scores = map.select(is_visible, scores, lowest);
+            }
+            let top = map.reduce_over(Arithmetic::Max, scores, [key]);
+            let below = map.sub(scores, top);
+            let weights = map.arithmetic(Arithmetic::Exp, [below]);
+            let total = map.reduce_over(Arithmetic::Add, weights, [key]);
+            let (weights, values) = (cast(map, weights, scalar), map.load(values));
+            let sum = map.contract([weights, values], [key], hints);
+            let mean = map.arithmetic(Arithmetic::Div, [sum, total]);
+            let mean = cast(map, mean, map.buffer(destination.buffer).scalar);
+            map.store(destination, mean);
         });
     }
 

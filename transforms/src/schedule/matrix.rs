@@ -215,9 +215,10 @@ impl MatrixTiling {
         Self {
             instruction,
             is_private: [0, 1].map(|side| {
-                product
-                    .link
-                    .map_or_else(|| is_private(side) || side == 0 && widened.is_some(), |link| link.side == side && !product.is_stationary)
+                product.link.map_or_else(
+                    || is_private(side) || side == 0 && widened.is_some(),
+                    |link| link.side == side && !product.is_stationary,
+                )
             }),
             is_stationary: product.is_stationary,
             is_chained: product.link.is_some(),
@@ -292,15 +293,13 @@ impl MatrixTiling {
 
     /// The LDS that one stage takes without padding.
     fn staged_bytes(&self) -> u64 {
-        self.staged_sides().map(|side| self.tile_bytes(side)).sum::<u64>().max(1)
-            + self.operands[0] * self.raw_bytes
+        self.staged_sides().map(|side| self.tile_bytes(side)).sum::<u64>().max(1) + self.operands[0] * self.raw_bytes
     }
 
     /// That of several products together. An operand that they share is there once.
     pub fn shared_stage_bytes<'p>(all: impl Iterator<Item = (&'p Product, &'p Self)>) -> u64 {
         let tiles = all.flat_map(|(product, own)| {
-            own.staged_sides()
-                .map(|side| (product.operands[side].value, own.tile[side] * own.row_bytes(side)))
+            own.staged_sides().map(|side| (product.operands[side].value, own.tile[side] * own.row_bytes(side)))
         });
         indexmap::IndexSet::<_>::from_iter(tiles).iter().map(|tile| tile.1).sum()
     }

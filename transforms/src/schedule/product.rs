@@ -269,7 +269,8 @@ impl Product {
             hints.waves.map_or(waves <= (rows / instruction.shape()[side]).max(1), |waves| waves[1 - link.side] == 1)
         };
         let link = link.filter(|link| instruction.lanes() > 1 && scaled.is_none() && has_rows(link));
-        let is_stationary = instruction.reads_lds && link.is_some_and(|link| body.is_invariant_at(op, values[link.side]));
+        let is_stationary =
+            instruction.reads_lds && link.is_some_and(|link| body.is_invariant_at(op, values[link.side]));
         if let Some(link) = link {
             is_swapped = link.side != side;
             let own = &mut operands[link.side];

@@ -54,6 +54,8 @@ struct Chooser<'a> {
     /// Whether the instruction reads LDS, and the lanes that run it together.
     reads_lds: bool,
     lanes: u64,
+    /// No side of a tile is shorter than this, which is at least the instruction's.
+    least: u64,
     /// Whether there is a matrix instruction for the type.
     is_matrix: bool,
     element_bytes: u64,
@@ -119,7 +121,12 @@ impl<'a> Chooser<'a> {
         keys.sort_by_key(|dim| {
             definitions.of(values).and_then(|op| op.kind.view()).is_some_and(|view| view.path.from.contains(dim))
         });
+        let side = |&scalar| {
+            let chosen = super::instruction::choose(scalar, (&ContractHints::default(), false), machine);
+            chosen.map_or(1, |own| own.shape()[0].max(own.shape()[1]) as u64)
+        };
         Ok(Self {
+            least: scalars.iter().map(side).fold(if reads_lds { Panel::ROWS } else { 16 }, u64::max),
             columns: order(values, &streaming.columns)?,
             lanes: u64::from(machine.wave_size) * if reads_lds { 4 } else { 1 },
             is_matrix: has(&|own| !(machine.flushes_f16_factors && own.input == ordinate_ir::Scalar::F16)),
@@ -174,7 +181,7 @@ impl<'a> Chooser<'a> {
     fn tiles(&self, rank: usize) -> Tiles {
         let [rows, keys, columns] =
             [&self.rows, &self.keys, &self.columns].map(|dims| greatest_points(self.program, dims).next_power_of_two());
-        let (least, most_waves) = if self.reads_lds { (Panel::ROWS, 2) } else { (16, 4) };
+        let (least, most_waves) = (self.least, if self.reads_lds { 2 } else { 4 });
         if let Some([rows, columns, keys]) = hints_of(self.streaming).tile.map(|tile| tile.map(u64::from)) {
             let waves = (rows / least).clamp(1, 2 * most_waves);
             return Tiles { rows: rows / waves, waves, keys, columns };

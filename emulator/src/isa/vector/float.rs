@@ -46,11 +46,11 @@ fn arithmetic<F: Float, Exponent: Value + Into<i32>>(stem: &str) -> Option<Opera
         "rndne" => function::<F>(f64::round_ties_even),
         "fract" => unary(fraction::<F>),
         // The hardware approximates these; here they are rounded from double precision.
-        "rcp" | "rcp_iflag" => function::<F>(f64::recip),
-        "sqrt" => function::<F>(f64::sqrt),
-        "rsq" => function::<F>(|a| a.sqrt().recip()),
-        "exp" => function::<F>(libm::exp2),
-        "log" => function::<F>(libm::log2),
+        "rcp" | "rcp_iflag" => of_normals::<F>(f64::recip),
+        "sqrt" => of_normals::<F>(f64::sqrt),
+        "rsq" => of_normals::<F>(|a| a.sqrt().recip()),
+        "exp" => of_normals::<F>(libm::exp2),
+        "log" => of_normals::<F>(libm::log2),
         "sin" => function::<F>(|turns| libm::sin(turns.fract() * TAU)),
         "cos" => function::<F>(|turns| libm::cos(turns.fract() * TAU)),
         _ => match stem.strip_suffix("_num") {
@@ -110,6 +110,12 @@ fn scale(mut value: f64, by: i32) -> f64 {
 
 fn function<F: Float>(f: impl Fn(f64) -> f64 + Shared) -> Operation {
     unary(move |a: F| F::nearest(f(a.widen())))
+}
+
+/// In single precision, the operand and the result are flushed if they are subnormal, whatever the mode.
+fn of_normals<F: Float>(f: impl Fn(f64) -> f64 + Shared) -> Operation {
+    let flush = |a: f64| if size_of::<F>() == 4 && a.abs() < F::MIN_NORMAL { 0f64.copysign(a) } else { a };
+    function::<F>(move |a| flush(F::nearest(f(flush(a))).widen()))
 }
 
 pub(super) fn min<F: Float>(a: F, b: F) -> F {

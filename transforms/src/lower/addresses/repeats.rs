@@ -40,7 +40,8 @@ impl LoweredKernel<'_> {
             .filter(|ty| ty.scalar.is_integer() || ty.scalar == Scalar::Bool)?;
         let (room, operands) =
             (range_of(ty.scalar), op.operands.iter().map(|own| formulas.get(own)).collect::<Option<Vec<_>>>()?);
-        let is_of_ring = matches!(op.kind, OpKind::Coordinate(..)) && self.rings().iter().any(|ring| op.kind.starts().contains(&ring.0));
+        let is_of_ring = matches!(op.kind, OpKind::Coordinate(..))
+            && self.rings().iter().any(|ring| op.kind.starts().contains(&ring.0));
         let element = |place: usize| {
             let own = match op.kind {
                 // A run-time index or a ring's stage means something else in each operation.

@@ -46,10 +46,12 @@ impl Region {
                 return None;
             }
             members.insert(number);
-            for (view, _) in accesses.into_iter().filter(|own| own.1) {
+            let stores = Vec::from_iter(accesses.into_iter().filter(|own| own.1));
+            for (view, _) in &stores {
                 if is_summed { &mut summed } else { &mut scored }.push(view.buffer);
-                // What is the same for all keys, such as a logarithm of the total, may be for any later step.
-                let is_followed = !is_summed && program.buffer(view.buffer).role == BufferRole::Temp;
+                // A further result, such as a logarithm of the total, may be for any later step.
+                let is_followed =
+                    !is_summed && (stores.len() == 1 || program.buffer(view.buffer).role == BufferRole::Temp);
                 pending
                     .extend(steps.users(view.buffer, false).into_iter().filter(|&user| is_followed && user > number));
             }

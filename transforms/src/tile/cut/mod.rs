@@ -445,7 +445,8 @@ pub(super) fn cut(
     let stand_ins = stand_ins(program, &members, may_share);
     let streaming = Streaming::of(program, map.body());
     let mut cut = |axis: &TileAxis, is_padded: bool| CutAxis::new(program, axis, &stand_ins, is_padded);
-    let grid = Vec::from_iter((0..).zip(&schedule.grid).map(|(place, axis)| cut(axis, place == 1 && streaming.is_some())));
+    let grid =
+        Vec::from_iter((0..).zip(&schedule.grid).map(|(place, axis)| cut(axis, place == 1 && streaming.is_some())));
     let loops = Vec::from_iter(schedule.loops.iter().map(|axis| cut(axis, false)));
     let along = |sizes: [u32; 2]| {
         (0..2).map(|side| (side + 1, sizes[side])).find(|own| own.1 > 1 && grid[own.0].place.is_some())

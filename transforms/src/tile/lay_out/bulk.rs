@@ -33,7 +33,8 @@ pub(super) fn stored_dims(
         typical_points(program, plan.domains[own].iter().copied()) * body.type_of(own).scalar.bytes() as u64
     };
     let others: u64 = staged_loads(program, (body, plan.domains), machine).ok()?.into_iter().map(other).sum();
-    let rings = rings + u64::from(stages) * others + products.iter().map(|own| own.tiling.stationary_bytes()).sum::<u64>();
+    let rings =
+        rings + u64::from(stages) * others + products.iter().map(|own| own.tiling.stationary_bytes()).sum::<u64>();
     let bytes = own.tiling.tile[0] * own.tiling.tile[1] * scalar.bytes() as u64;
     let mut others = body.body.all_ops().filter(|other| !std::ptr::eq(*other, op));
     let is_alone = others.all(|other| {

@@ -26,8 +26,8 @@ use crate::simplify::Normalizer;
 use crate::tile::boxes::BoxedTile;
 use ordinate_ir::limits::PRODUCER_WORKITEMS;
 use ordinate_ir::{
-    AccessMode, Axis, Block, BufferRole, Diagnostic, Dim, Exchange, Interval, KernelBuilder, Loop, MapError, Means, Op, OpKind,
-    Path, Program, Role, Step, Value, View,
+    AccessMode, Axis, Block, BufferRole, Diagnostic, Dim, Exchange, Interval, KernelBuilder, Loop, MapError, Means, Op,
+    OpKind, Path, Program, Role, Step, Value, View,
 };
 use receive::Staged;
 use repeat::{Fill, Repeater};
@@ -58,9 +58,11 @@ fn is_shared(program: &Program, path: &Path, count: u32) -> Result<bool, MapErro
 
 /// Whether a block's waves compute their factors from what they read in LDS. They should then not also wait to start their copies.
 fn widens(block: &Block) -> bool {
-    let is_read = |value: &Value| block.ops.iter().any(|op| matches!(op.kind, OpKind::Exchange(_)) && op.results[0] == *value);
+    let is_read =
+        |value: &Value| block.ops.iter().any(|op| matches!(op.kind, OpKind::Exchange(_)) && op.results[0] == *value);
     let takes_apart = |op: &Op| matches!(op.kind, OpKind::Extract(_) | OpKind::Bitcast(_)) && is_read(&op.operands[0]);
-    let is_product = |op: &Op| matches!(op.kind, OpKind::Mma(mma) if mma.instruction.lanes() > 1 && !mma.instruction.reads_lds);
+    let is_product =
+        |op: &Op| matches!(op.kind, OpKind::Mma(mma) if mma.instruction.lanes() > 1 && !mma.instruction.reads_lds);
     block.ops.iter().any(is_product) && block.ops.iter().any(takes_apart)
 }
 
@@ -114,7 +116,12 @@ impl<'k> Repeater<'k> {
     }
 
     /// The elements in each of the asynchronous copies that can fetch a tile: a whole vector, or all that a workitem has if that is words.
-    fn copy_width(&self, builder: &KernelBuilder<'_>, tile: Value, machine: &Machine) -> Result<Option<usize>, MapError> {
+    fn copy_width(
+        &self,
+        builder: &KernelBuilder<'_>,
+        tile: Value,
+        machine: &Machine,
+    ) -> Result<Option<usize>, MapError> {
         let Some((load, view)) = self.load_of(tile) else { return Ok(None) };
         let (info, ty, mut addresses) = (builder.buffer(view.buffer), builder.type_of(tile), Addresses::new(builder));
         let width = machine.vector_elements(ty.scalar.bytes()).min(ty.count);
@@ -124,7 +131,11 @@ impl<'k> Repeater<'k> {
             }
             own => Ok(step == 0 && own.is_none_or(|&own| builder.static_size(own) == Some(1))),
         };
-        let mut paths = self.definitions.upstream(load.operands.iter().copied(), |_| true).into_iter().filter_map(|op| op.kind.path());
+        let mut paths = self
+            .definitions
+            .upstream(load.operands.iter().copied(), |_| true)
+            .into_iter()
+            .filter_map(|op| op.kind.path());
         let is_copyable = width.is_power_of_two()
             && width * ty.scalar.bytes() >= 4
             && info.aligned_elements() >= width
@@ -194,7 +205,8 @@ impl<'k> Repeater<'k> {
                 others.push((self.copy_width(builder, group[0].0.operands[0], machine)?, group));
             }
         }
-        let is_served = !operands.is_empty() || widens(body) && !others.is_empty() && others.iter().all(|own| own.0.is_some());
+        let is_served =
+            !operands.is_empty() || widens(body) && !others.is_empty() && others.iter().all(|own| own.0.is_some());
         if !is_served || products.len() < body.all_ops().filter_map(reads_lds).count() {
             return Ok(None);
         }
@@ -229,7 +241,8 @@ impl<'k> Repeater<'k> {
         }
         all().filter(|own| own.is_outer).try_for_each(|own| self.stage_once(builder, own, &mut staged, machine))?;
         // The producer fills them in the order that they are needed in.
-        let first_use = |fill: &Fill| body.ops.iter().position(|op| op.results.iter().any(|own| fill.serves.contains(own)));
+        let first_use =
+            |fill: &Fill| body.ops.iter().position(|op| op.results.iter().any(|own| fill.serves.contains(own)));
         staged.fills.sort_by_key(first_use);
         Ok(Some(staged))
     }
@@ -252,7 +265,8 @@ impl<'k> Repeater<'k> {
         let buffers = FxHashSet::from_iter(views.chain(staged.views.values()).map(|view| view.buffer));
         let in_lds = buffers.into_iter().map(|own| builder.buffer(own)).filter(|own| own.role == BufferRole::Lds);
         let used: u64 = in_lds.map(|own| builder.static_size(own.dim).unwrap_or(0) * own.scalar.bytes() as u64).sum();
-        let bytes = builder.static_shape(&operand.exchange.tile).iter().product::<i128>() as u64 * scalar.bytes() as u64;
+        let bytes =
+            builder.static_shape(&operand.exchange.tile).iter().product::<i128>() as u64 * scalar.bytes() as u64;
         let has_room = self.kernel.body.all_ops().any(|op| op.kind.is_bulk())
             && self.kernel.body.all_ops().filter_map(reads_lds).count() <= 2
             && used + 2 * bytes <= MatrixTiling::lds_room(self.kernel.resident.unwrap_or(1), machine);

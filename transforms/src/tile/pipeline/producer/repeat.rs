@@ -1,7 +1,7 @@
 //! The producer's own code: the loops around each fill, and whatever their bounds and the copies' indices are computed from.
 
-use crate::tile::pipeline::Iteration;
 use crate::analysis::{Definitions, define};
+use crate::tile::pipeline::Iteration;
 use crate::tile::pipeline::expand::Renamed;
 use ordinate_ir::limits::PRODUCER_WORKITEMS;
 use ordinate_ir::{
@@ -71,7 +71,9 @@ impl<'k> Repeater<'k> {
                 continue;
             };
             let is_pure = match &op.kind {
-                OpKind::Load(view) => [AccessMode::Plain, AccessMode::Bytes].contains(&view.mode) && self.invariant.contains(&view.buffer),
+                OpKind::Load(view) => {
+                    [AccessMode::Plain, AccessMode::Bytes].contains(&view.mode) && self.invariant.contains(&view.buffer)
+                }
                 other => other.is_elementwise() || matches!(other, OpKind::Coordinate(..) | OpKind::Valid(_)),
             };
             pending.extend(is_pure.then_some(&op.operands)?);
