@@ -6,10 +6,12 @@ use crate::{
     rows, run_checked, shuffles, tiles, transforms, xcc,
 };
 use ordinate::generate::Precision;
-use ordinate::ir::{DftDirection, Scalar};
+use ordinate::ir::{DftDirection, Program, Scalar};
 use ordinate::runtime::{Device, Driver, Gpu, GpuGroup};
 use ordinate::{Inputs, Target, generate};
+use proptest::strategy::{Strategy, ValueTree};
 use proptest::test_runner::TestRunner;
+use rayon::prelude::*;
 
 /// The first driver whose GPU has a target.
 fn driver() -> Driver {
@@ -201,34 +203,27 @@ fn matrix_products_of_run_time_size_and_random_data() {
 #[test]
 #[ignore = "needs a GPU"]
 fn attention() {
-    let gpu = gpu();
-    let check = |case: crate::streaming::Case| {
-        let (program, inputs) = case.problem();
-        run_checked(&program, &gpu, inputs);
-    };
-    crate::streaming::long_cases().into_iter().for_each(check);
     let cases = crate::streaming::cases(&[Scalar::F16, Scalar::Bf16, Scalar::Bf16, Scalar::F32], 3);
-    let mut runner = TestRunner::new(proptest::test_runner::Config { max_shrink_iters: 0, ..crate::seeded(60) });
-    runner
-        .run(&cases, |case| {
-            check(case);
-            Ok(())
-        })
-        .unwrap();
+    let long = crate::streaming::long_cases().into_iter().map(|case| case.problem());
+    check_side_by_side(long, cases.prop_map(|case| case.problem()));
 }
 
 #[test]
 #[ignore = "needs a GPU"]
 fn fused_products() {
-    let gpu = gpu();
-    let check = |(program, inputs)| {
-        run_checked(&program, &gpu, inputs);
-        Ok(())
-    };
-    check(crate::fused_products::with_a_stored_fill()).unwrap();
-    TestRunner::new(proptest::test_runner::Config { max_shrink_iters: 0, ..crate::seeded(60) })
-        .run(&crate::fused_products::problems(), check)
-        .unwrap();
+    check_side_by_side([crate::fused_products::with_a_stored_fill()], crate::fused_products::problems());
+}
+
+/// Some given problems and 60 random ones. Their references take most of the time.
+fn check_side_by_side(
+    given: impl IntoIterator<Item = (Program, Inputs)>,
+    others: impl Strategy<Value = (Program, Inputs)>,
+) {
+    let (gpu, mut runner) = (gpu(), TestRunner::new(crate::seeded(1)));
+    let drawn = (0..60).map(|_| others.new_tree(&mut runner).unwrap().current());
+    Vec::from_iter(given.into_iter().chain(drawn))
+        .into_par_iter()
+        .for_each(|(program, inputs)| _ = run_checked(&program, &gpu, inputs));
 }
 
 #[test]
