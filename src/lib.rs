@@ -33,6 +33,10 @@
 //!
 //! [`Program`]: ir::Program
 
+// The command names the library as any other client does.
+#[cfg(feature = "cli")]
+extern crate self as ordinate;
+
 pub use ordinate_ir as ir;
 #[cfg(feature = "runtime")]
 pub use ordinate_runtime as runtime;
@@ -41,6 +45,9 @@ pub use ordinate_transforms as transforms;
 
 #[cfg(feature = "compiler")]
 mod check;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
 #[cfg(feature = "compiler")]
 mod collectives;
 #[cfg(feature = "compiler")]

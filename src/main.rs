@@ -1,7 +1,5 @@
 //! The `ordinate` command.
 
-mod cli;
-
 fn main() -> std::process::ExitCode {
-    cli::main()
+    ordinate::cli::main(std::env::args_os().collect()).into()
 }

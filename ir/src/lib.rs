@@ -28,7 +28,7 @@ mod tile;
 mod verify;
 mod words;
 
-pub use array::{IntoShape, Operand, Tensor, Tensors};
+pub use array::{IntoShape, Operand, Part, Parts, Tensor, Tensors};
 pub use coords::*;
 pub use diagnostic::{Diagnostic, InvalidProgram, Origin, Position};
 pub use draw::{Focus, Picture};
@@ -49,6 +49,7 @@ pub use words::UnknownKeyword;
 pub mod internal {
     pub use crate::expr::facts::gcd;
     pub use crate::kernel::ExchangeTables;
+    pub use crate::op::formula::{formula, range_of};
     pub use crate::program::constants::root_of_unity;
     pub use crate::reference::Access;
     pub use crate::words::quoted;

@@ -24,6 +24,7 @@ mod heap;
 mod inventory;
 mod loader;
 pub mod manifest;
+mod module;
 mod pes;
 mod session;
 
@@ -33,6 +34,7 @@ pub use executable::Executable;
 pub use gpu::{Driver, Gpu, GpuGroup};
 pub use heap::{Heap, Symmetric};
 pub use manifest::Manifest;
+pub use module::Module;
 pub use ordinate_ir::Sizes;
 pub use session::Session;
 
@@ -43,6 +45,12 @@ pub mod internal {
     pub use crate::folder::{FileId, Folder, checksum, holds};
     pub use crate::loader::{Unusable, find_library};
     pub use crate::pes::{DEADLOCK, check_resident, naming_absent_pes, spread};
+
+    /// What a caught panic says, for an edge that it must not cross.
+    pub fn panic_message(panic: &(dyn std::any::Any + Send)) -> String {
+        let text = panic.downcast_ref::<&str>().copied().or_else(|| panic.downcast_ref::<String>().map(String::as_str));
+        format!("Ordinate has a fault: {}", text.unwrap_or("it panicked"))
+    }
 
     /// The tables behind these locks are whole between statements, so another thread's panic does not spoil them.
     pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

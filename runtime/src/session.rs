@@ -1,11 +1,10 @@
 //! A compiled program, made ready on a device.
 
 use crate::buffers::{Buffers, Placed};
-use crate::device::check_lds;
 use crate::internal::lock;
 use crate::manifest::{Argument, Count, Launch, Role};
 use crate::pes::{check_resident, naming_absent_pes, spread};
-use crate::{ArrayShape, Device, Dispatch, Executable, Manifest, ModuleId, Placement, RuntimeError, Sizes, Stream};
+use crate::{ArrayShape, Device, Dispatch, Executable, Manifest, Module, Placement, RuntimeError, Sizes, Stream};
 use std::sync::Mutex;
 
 /// An argument that changes when a buffer moves, or a scalar is written.
@@ -70,14 +69,14 @@ impl Launches {
     }
 }
 
-/// A loaded module and its buffers, at particular run-time sizes. Dropping it waits for the device, and releases them.
+/// A loaded module and its buffers, at particular run-time sizes. Dropping it waits for the device if it has anything to release.
 ///
 /// All the work is done when it is made. On a [`Gpu`](crate::Gpu), [`rebind`](Self::rebind), [`launch`](Self::launch)
 /// and [`launch_on`](Self::launch_on) neither allocate nor wait. Its executions share its work memory, so use one session
 /// for each stream that is to run at the same time.
 pub struct Session<'d> {
     device: &'d dyn Device,
-    module: ModuleId,
+    module: Module<'d>,
     manifest: Manifest,
     allocations: Vec<u64>,
     buffers: Buffers,
@@ -101,22 +100,21 @@ impl<'d> Session<'d> {
         sizes: &Sizes,
         given: &[(&str, Placement)],
     ) -> Result<Self, RuntimeError> {
-        let manifest = &executable.manifest;
-        if !device.runs(&manifest.target) {
-            return Err(RuntimeError::Request(format!(
-                "the {} device ({}) cannot run code for {}",
-                device.kind(),
-                device.target(),
-                manifest.target
-            )));
-        }
-        for kernel in &manifest.kernels {
-            check_lds(device, &kernel.name, kernel.lds_bytes.unwrap_or(0))?;
-        }
+        executable.manifest.check_sizes(sizes)?;
+        Self::of_module(Module::load(device, executable)?, executable, sizes, given)
+    }
+
+    /// Like [`with_buffers`](Self::with_buffers), where the executable's module is loaded already.
+    pub fn of_module(
+        module: Module<'d>,
+        executable: &Executable,
+        sizes: &Sizes,
+        given: &[(&str, Placement)],
+    ) -> Result<Self, RuntimeError> {
+        let (manifest, device) = (&executable.manifest, module.device());
         manifest.check_sizes(sizes)?;
         let mut buffers = Buffers::new(manifest, sizes)?;
         buffers.place(given)?;
-        let module = device.load(&executable.module)?;
         let mut session = Self {
             device,
             module,
@@ -138,7 +136,7 @@ impl<'d> Session<'d> {
         let scalars = scalars.collect::<Result<_, _>>()?;
         session.launches = Launches { ready: session.resolve(manifest.launches_at(sizes)?, sizes)?, scalars }.into();
         for Ready { dispatch, .. } in session.resolve(&manifest.setup, sizes)? {
-            device.launch(module, &dispatch)?;
+            device.launch(session.module.id(), &dispatch)?;
             // The launches that follow may be on any stream.
             session.finish()?;
         }
@@ -180,9 +178,9 @@ impl<'d> Session<'d> {
                 None => vec![first],
             };
             for dispatch in dispatches {
-                self.device.prepare(self.module, &dispatch)?;
+                self.device.prepare(self.module.id(), &dispatch)?;
                 if launch.waits {
-                    check_resident(self.device, self.module, &dispatch)?;
+                    check_resident(self.device, self.module.id(), &dispatch)?;
                 }
                 all.push(Ready { dispatch, bindings: bindings.clone() });
             }
@@ -291,7 +289,7 @@ impl<'d> Session<'d> {
 
     /// Starts one execution on `stream`, which may be capturing a graph.
     pub fn launch_on(&self, stream: Stream) -> Result<(), RuntimeError> {
-        let launch = |ready: &Ready| self.device.launch_on(stream, self.module, &ready.dispatch);
+        let launch = |ready: &Ready| self.device.launch_on(stream, self.module.id(), &ready.dispatch);
         self.explained(lock(&self.launches).ready.iter().try_for_each(launch))
     }
 
@@ -311,10 +309,11 @@ impl<'d> Session<'d> {
 impl Drop for Session<'_> {
     fn drop(&mut self) {
         // After a fault these fail too, and the fault has been reported already.
-        let _ = self.device.finish();
+        if !self.allocations.is_empty() {
+            let _ = self.device.finish();
+        }
         for &address in &self.allocations {
             let _ = self.device.free(address);
         }
-        let _ = self.device.unload(self.module);
     }
 }

@@ -5,7 +5,7 @@ use super::report::{Failure, Report, number};
 use ordinate::ir::{BufferRole, Kernel, Program};
 use ordinate::runtime::manifest;
 use ordinate::transforms::{Fusion, Machine, Pipeline, Plan};
-use ordinate::{AccessWidth, Compilation, Compiler, KernelSchedule, Variant};
+use ordinate::{AccessWidth, Compilation, Compiler, KernelSchedule, Target, Variant};
 use serde_json::{Value, json};
 
 #[derive(clap::Args)]
@@ -147,49 +147,54 @@ impl Explain {
     pub fn execute(self) -> Result<Report, Failure> {
         let (source, program) = self.program.load(Pipeline::new())?;
         let target = self.program.target.unwrap_or_default();
-        let Compilation { executable, program, explanation, schedules, variants, .. } =
-            self.settings.compile(Compiler::new(target), &source, &program)?;
-        let (fusion_lines, fusions): (String, Vec<Value>) = explanation.fusions.iter().map(fusion).unzip();
-        let mut resources = executable.manifest.kernels.iter();
-        let mut launches = |program: &Program, schedules: &[KernelSchedule]| -> (String, Vec<Value>) {
-            let kernels = program.kernels().zip(schedules).zip(resources.by_ref());
-            kernels.map(|(kernel, resources)| launch(program, kernel, resources, &target.machine())).unzip()
-        };
-        let (kernel_lines, kernels) = launches(&program, &schedules);
-        let variant = |(variant, entry): (&Variant, &manifest::Variant)| {
-            let (lines, kernels) = launches(&variant.program, &variant.schedules);
-            let when: Vec<String> = entry.when.iter().map(ToString::to_string).collect();
-            (format!("variant where {}\n{lines}", when.join(", ")), json!({ "when": when, "kernels": kernels }))
-        };
-        let (variant_lines, variants): (String, Vec<Value>) =
-            variants.iter().zip(&executable.manifest.variants).map(variant).unzip();
-        let constant_bytes: usize = executable.constants.values().map(Vec::len).sum();
-        let plan_lines: String = explanation
-            .plans
-            .iter()
-            .flat_map(|plan| plan.to_string().lines().map(|line| format!("  {line}\n")).collect::<Vec<_>>())
-            .collect();
-        let on_pes = program.pes().map(|pes| format!(", on each of {} PEs", pes.count)).unwrap_or_default();
-        let sections = [
-            ("plan", plan_lines),
-            ("fusions", fusion_lines),
-            (&format!("launches on {target}: {}{on_pes}", kernels.len()), kernel_lines),
-        ];
-        let mut text: String = sections
-            .iter()
-            .filter(|section| !section.1.is_empty())
-            .map(|(title, lines)| format!("{title}\n{lines}"))
-            .collect();
-        text += &format!(
-            "{variant_lines}work memory: {} bytes ({}), constants: {constant_bytes} bytes\n",
-            explanation.work_bytes,
-            program.strategy()
-        );
-        let json = json!({
-            "target": target.name(), "plans": explanation.plans.iter().map(plan_json).collect::<Vec<_>>(), "fusions": fusions,
-            "launches": kernels.len(), "kernels": kernels, "variants": variants, "strategy": program.strategy().to_string(),
-            "work_bytes": number(explanation.work_bytes.cast_signed()), "constant_bytes": constant_bytes,
-        });
+        let (text, json) = explanation(self.settings.compile(Compiler::new(target), &source, &program)?, target);
         Ok(Report::new(text, json))
     }
+}
+
+/// What a compilation decided, for people and as JSON.
+pub fn explanation(compilation: Compilation, target: Target) -> (String, Value) {
+    let Compilation { executable, program, explanation, schedules, variants, .. } = compilation;
+    let (fusion_lines, fusions): (String, Vec<Value>) = explanation.fusions.iter().map(fusion).unzip();
+    let mut resources = executable.manifest.kernels.iter();
+    let mut launches = |program: &Program, schedules: &[KernelSchedule]| -> (String, Vec<Value>) {
+        let kernels = program.kernels().zip(schedules).zip(resources.by_ref());
+        kernels.map(|(kernel, resources)| launch(program, kernel, resources, &target.machine())).unzip()
+    };
+    let (kernel_lines, kernels) = launches(&program, &schedules);
+    let variant = |(variant, entry): (&Variant, &manifest::Variant)| {
+        let (lines, kernels) = launches(&variant.program, &variant.schedules);
+        let when: Vec<String> = entry.when.iter().map(ToString::to_string).collect();
+        (format!("variant where {}\n{lines}", when.join(", ")), json!({ "when": when, "kernels": kernels }))
+    };
+    let (variant_lines, variants): (String, Vec<Value>) =
+        variants.iter().zip(&executable.manifest.variants).map(variant).unzip();
+    let constant_bytes: usize = executable.constants.values().map(Vec::len).sum();
+    let plan_lines: String = explanation
+        .plans
+        .iter()
+        .flat_map(|plan| plan.to_string().lines().map(|line| format!("  {line}\n")).collect::<Vec<_>>())
+        .collect();
+    let on_pes = program.pes().map(|pes| format!(", on each of {} PEs", pes.count)).unwrap_or_default();
+    let sections = [
+        ("plan", plan_lines),
+        ("fusions", fusion_lines),
+        (&format!("launches on {target}: {}{on_pes}", kernels.len()), kernel_lines),
+    ];
+    let mut text: String = sections
+        .iter()
+        .filter(|section| !section.1.is_empty())
+        .map(|(title, lines)| format!("{title}\n{lines}"))
+        .collect();
+    text += &format!(
+        "{variant_lines}work memory: {} bytes ({}), constants: {constant_bytes} bytes\n",
+        explanation.work_bytes,
+        program.strategy()
+    );
+    let json = json!({
+        "target": target.name(), "plans": explanation.plans.iter().map(plan_json).collect::<Vec<_>>(), "fusions": fusions,
+        "launches": kernels.len(), "kernels": kernels, "variants": variants, "strategy": program.strategy().to_string(),
+        "work_bytes": number(explanation.work_bytes.cast_signed()), "constant_bytes": constant_bytes,
+    });
+    (text, json)
 }

@@ -34,8 +34,10 @@ mod timing;
 mod tune;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use report::{Failure, Report};
-use std::process::ExitCode;
+use report::Report;
+use std::ffi::OsString;
+
+pub use {explain::explanation, report::Failure, simplify::simplified, svg::layouts};
 
 /// A compiler for GPU kernels whose data movement is written as coordinate transforms.
 #[derive(Parser)]
@@ -124,11 +126,12 @@ impl Verb {
     }
 }
 
-pub fn main() -> ExitCode {
-    match Cli::try_parse() {
+/// Runs a command line, whose first word is the command's name, and returns the exit status.
+pub fn main(words: Vec<OsString>) -> u8 {
+    match Cli::try_parse_from(&words) {
         Ok(Cli { verb, json }) => report::finish(verb.execute(), json),
         Err(error) => {
-            let mut flags = std::env::args_os().take_while(|argument| argument != "--");
+            let mut flags = words.iter().take_while(|&argument| argument != "--");
             report::refuse_arguments(&error, flags.any(|flag| flag == "--json"))
         }
     }

@@ -2,7 +2,6 @@
 
 use serde_json::{Value, json};
 use std::io::{ErrorKind, Write};
-use std::process::ExitCode;
 
 const FINDING: u8 = 1;
 const BAD_INPUT: u8 = 2;
@@ -70,7 +69,7 @@ pub fn tell(message: &str) {
 }
 
 /// Answers a command line that does not parse, or that asks for help.
-pub fn refuse_arguments(error: &clap::Error, as_json: bool) -> ExitCode {
+pub fn refuse_arguments(error: &clap::Error, as_json: bool) -> u8 {
     if !(as_json && error.use_stderr()) {
         error.exit();
     }
@@ -78,7 +77,7 @@ pub fn refuse_arguments(error: &clap::Error, as_json: bool) -> ExitCode {
     finish(Err(Failure::bad_input(message.trim_start_matches("error: ").trim_end())), true)
 }
 
-pub fn finish(outcome: Result<Report, Failure>, as_json: bool) -> ExitCode {
+pub fn finish(outcome: Result<Report, Failure>, as_json: bool) -> u8 {
     let (mut report, status) = match outcome {
         Ok(report) => {
             let status = if report.finding.is_none() { 0 } else { FINDING };
@@ -99,8 +98,8 @@ pub fn finish(outcome: Result<Report, Failure>, as_json: bool) -> ExitCode {
     match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => {
             tell(&format!("error: cannot write to standard output: {error}"));
-            ExitCode::from(BAD_INPUT)
+            BAD_INPUT
         }
-        _ => ExitCode::from(status),
+        _ => status,
     }
 }

@@ -42,6 +42,13 @@ impl FromStr for Range {
     }
 }
 
+/// The text repeats what a result shares, which can make it exponentially longer. Then this gives the expression as it is.
+pub fn simplified(exprs: &mut Exprs, given: Expr) -> Expr {
+    Some(simplify(exprs, given))
+        .filter(|&own| exprs.tree_size(own) <= exprs.tree_size(given).saturating_mul(MOST_GROWTH))
+        .unwrap_or(given)
+}
+
 impl Simplify {
     pub fn execute(self) -> Result<Report, Failure> {
         check_distinct("--var", &self.variables)?;
@@ -49,11 +56,7 @@ impl Simplify {
         let variables: BTreeMap<&str, Expr> =
             self.variables.iter().map(|(name, range)| (name.as_str(), exprs.variable(name, range.0))).collect();
         let given = exprs.parse(&self.expression, |_, name| variables.get(name).copied())?;
-        let mut simple = simplify(&mut exprs, given);
-        // The text repeats what the result shares, which can make it exponentially longer.
-        if exprs.tree_size(simple) > exprs.tree_size(given).saturating_mul(MOST_GROWTH) {
-            simple = given;
-        }
+        let simple = simplified(&mut exprs, given);
         let text = exprs.display(simple).to_string();
         let [before, after] = [given, simple].map(|expr| instruction_cost(&exprs, expr));
         Ok(Report::new(format!("{text}\n"), json!({ "expression": text, "cost": after, "input_cost": before })))

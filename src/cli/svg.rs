@@ -40,7 +40,7 @@ pub struct Svg {
 }
 
 /// The layouts of a value. The cut kernel has other values, so it is found again by its place in the source.
-fn layouts(program: &Program, kernel: Option<&str>, name: &str, machine: &Machine) -> Result<String, Failure> {
+pub fn layouts(program: &Program, kernel: Option<&str>, name: &str, machine: &Machine) -> Result<String, Failure> {
     let steps = kernel.map(|kernel| find_step(program, kernel)).transpose()?;
     let name = name.strip_prefix('%').unwrap_or(name);
     let definition = |step: &Step| Some((matches!(step, Step::Kernel(_)), step.body()?.named(name)?));

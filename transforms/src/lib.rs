@@ -45,6 +45,7 @@ pub use tile::{Cut, LayOut, PipelineLoops, StepKind};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::analysis::BoxedArray;
+    pub use crate::analysis::dependence::overwrites;
     pub use crate::lower::CollectiveFunction;
     pub use crate::lower::addresses::{
         Argument, BoxTransfers, Element, Field, Input, LoweredKernel, Transfer, lower, lower_function, pe_bytes,

@@ -66,6 +66,20 @@ macro_rules! methods {
 }
 
 impl Tensor {
+    /// The elementwise operation that has this name in the text form, such as `fma` or `select`. This tensor only says which program is meant.
+    #[track_caller]
+    #[must_use]
+    pub fn named(&self, name: &str, operands: impl IntoIterator<Item = Operand>) -> Self {
+        let others =
+            [("select", OpKind::Select), ("complex", OpKind::Complex), ("real", OpKind::Real), ("imag", OpKind::Imag)];
+        let comparisons = Comparison::KEYWORDS.map(|(comparison, name)| (name, OpKind::Compare(comparison)));
+        let other = others.into_iter().chain(comparisons).find(|own| own.0 == name).map(|own| own.1);
+        match Arithmetic::named(name).map(OpKind::Arithmetic).or(other) {
+            Some(kind) => self.apply(kind, operands),
+            None => self.derive(|_| Err(format!("there is no elementwise operation `{name}`"))),
+        }
+    }
+
     methods! {
         Arithmetic(Arithmetic): exp Exp(), exp2 Exp2(), log Log(), log2 Log2(), sin Sin(), cos Cos(), tanh Tanh(), erf Erf(), gelu Gelu(),
             sqrt Sqrt(), rsqrt Rsqrt(), abs Abs(), floor Floor(), ceil Ceil(), round Round(), conj Conj(),

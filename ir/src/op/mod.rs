@@ -4,6 +4,7 @@ mod arithmetic;
 mod atomic;
 mod collective;
 mod dims;
+pub(crate) mod formula;
 mod lanes;
 mod matrix;
 mod meanings;

@@ -191,16 +191,21 @@ impl Program {
     /// Turns a packed buffer into a temporary, and declares one of `u8` that takes its name and its place for the host.
     #[doc(hidden)]
     pub fn expose_as_bytes(&mut self, buffer: Buffer) -> Buffer {
-        let (BufferInfo { name, role, dim, alignment, .. }, mut exprs) =
-            (self.buffer(buffer).clone(), self.exprs().clone());
+        let mut exprs = self.exprs().clone();
         let shape = self.shape_in_bytes(buffer, &mut exprs);
         *self.exprs_mut() = exprs;
+        self.replace_for_host(buffer, Scalar::U8, shape)
+    }
+
+    /// Turns a buffer into a temporary, and declares another with its name, role and alignment.
+    pub(super) fn replace_for_host(&mut self, buffer: Buffer, scalar: Scalar, shape: Vec<Expr>) -> Buffer {
+        let BufferInfo { name, role, dim, alignment, .. } = self.buffer(buffer).clone();
         let new_name = self.rename(dim, &format!("{name}.elements"));
         let info = &mut self.buffers[buffer.index()];
         (info.name, info.role, info.alignment) = (new_name, BufferRole::Temp, BufferInfo::ALIGNMENT);
-        let bytes = self.add_buffer(&name, role, Scalar::U8, shape);
-        self.align(bytes, alignment);
-        bytes
+        let new = self.add_buffer(&name, role, scalar, shape);
+        self.align(new, alignment);
+        new
     }
 
     pub(crate) fn buffer_ids(&self) -> usize {

@@ -26,7 +26,7 @@ impl Program {
     /// # Ok::<(), ordinate_ir::MapError>(())
     /// ```
     pub fn indexed(&mut self, buffer: Buffer, dims: &[Dim], indices: &[Expr], is_padded: bool) -> View {
-        let (info, mut axes) = (self.buffer(buffer).clone(), Vec::new());
+        let info = self.buffer(buffer).clone();
         if indices.len() != info.shape.len() || dims.is_empty() {
             let (name, rank, found) = (&info.name, info.shape.len(), indices.len());
             let message =
@@ -34,23 +34,35 @@ impl Program {
             self.misuses.push(crate::Diagnostic::new(self.origin().position, message));
             return self.view(buffer, dims);
         }
-        let variables: Vec<(Dim, Expr)> = dims.iter().map(|&dim| (dim, self.index(dim))).collect();
-        for (number, (&index, &size)) in indices.iter().zip(&info.shape).enumerate() {
+        let axes = self.axes_at(&info.name, dims, indices.iter().copied().zip(info.shape), is_padded);
+        View::new(buffer, Path::new(dims, self.separate_view(buffer, axes).path.to))
+    }
+
+    /// For each index and size, a dimension that `dims` lead to. There is always at least one.
+    pub(crate) fn axes_at(
+        &mut self,
+        name: &str,
+        dims: &[Dim],
+        indices: impl IntoIterator<Item = (Expr, Expr)>,
+        is_padded: bool,
+    ) -> Vec<Dim> {
+        let (variables, mut axes) = (Vec::from_iter(dims.iter().map(|&dim| (dim, self.index(dim)))), Vec::new());
+        for (number, (index, size)) in indices.into_iter().enumerate() {
             let is_whole_axis = |&&(dim, variable): &&(Dim, Expr)| {
                 variable == index && self.exprs().same_size(self[dim].size, size) && !axes.contains(&dim)
             };
             let own = variables.iter().find(is_whole_axis).map(|own| own.0);
             axes.push(own.unwrap_or_else(|| {
-                let axis = self.dim(&format!("{}.axis{number}", info.name), size);
+                let axis = self.dim(&format!("{name}.axis{number}"), size);
                 self.lead_to_axis(&variables, index, axis, is_padded);
                 axis
             }));
         }
         if axes.is_empty() {
-            let (axis, zero) = (self.dim(&format!("{}.axis", info.name), 1), self.exprs_mut().constant(0));
+            let (axis, zero) = (self.dim(&format!("{name}.axis"), 1), self.exprs_mut().constant(0));
             self.lead_to_axis(&variables, zero, *axes.push_mut(axis), false);
         }
-        View::new(buffer, Path::new(dims, self.separate_view(buffer, axes).path.to))
+        axes
     }
 
     /// A `join` has an inverse, which fusion needs, so it is preferred to a `custom`.

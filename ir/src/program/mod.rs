@@ -10,6 +10,7 @@ mod pes;
 mod prune;
 mod rewrite;
 mod rounding;
+mod strides;
 mod typing;
 
 pub use buffers::{BufferInfo, BufferRole, Precondition};

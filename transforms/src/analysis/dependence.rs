@@ -50,6 +50,19 @@ pub(crate) fn covers(program: &Program, writes: &[&View]) -> Result<bool, MapErr
     Ok(writes.first().is_some_and(|view| addresses.exprs.same_size(written, program[view.path.to].size)))
 }
 
+/// Whether one step of a proved program is known to write all of a buffer, before any step reads it.
+pub fn overwrites(program: &Program, buffer: Buffer) -> bool {
+    let touches = |step: &&Step| step.accesses().iter().any(|own| program.memory_of(own.0.buffer) == buffer);
+    let Some(step @ (Step::Copy(_) | Step::Map(_) | Step::Dft(_))) = program.steps().iter().find(touches) else {
+        return false;
+    };
+    let accesses = Vec::from_iter(step.accesses().into_iter().filter(|own| program.memory_of(own.0.buffer) == buffer));
+    let is_plain = |view: &View| {
+        view.buffer == buffer && view.mode.atomic().is_none() && program.data_dims(&view.path.from).is_empty()
+    };
+    matches!(accesses[..], [(view, true)] if is_plain(view) && covers(program, &[view]) == Ok(true))
+}
+
 /// What is known of a program's steps as a whole.
 pub(crate) struct Dependences {
     /// The memories that a kernel reaches on other PEs. Such an access is ordered only by semaphores and collectives.

@@ -56,7 +56,7 @@ struct Chooser<'a> {
     lanes: u64,
     /// No side of a tile is shorter than this, which is at least the instruction's.
     least: u64,
-    /// Whether there is a matrix instruction for the type.
+    /// Whether the products use matrix instructions. One that sums over nothing does not.
     is_matrix: bool,
     element_bytes: u64,
     /// What is loaded for each score, as a bias is.
@@ -129,7 +129,8 @@ impl<'a> Chooser<'a> {
             least: scalars.iter().map(side).fold(if reads_lds { Panel::ROWS } else { 16 }, u64::max),
             columns: order(values, &streaming.columns)?,
             lanes: u64::from(machine.wave_size) * if reads_lds { 4 } else { 1 },
-            is_matrix: has(&|own| !(machine.flushes_f16_factors && own.input == ordinate_ir::Scalar::F16)),
+            is_matrix: has(&|own| !(machine.flushes_f16_factors && own.input == ordinate_ir::Scalar::F16))
+                && streaming.inner.iter().all(|own| !summed_dims(program, own.0).is_empty()),
             element_bytes: scalars.iter().map(|own| own.bytes().max(2) as u64).max().unwrap_or(2),
             program,
             streaming,

@@ -3,8 +3,8 @@
 //! The index of a gathered row is held once for each of its columns. Only by knowing that those agree can the row move in vectors.
 
 use super::LoweredKernel;
-use crate::analysis::{formula, range_of};
 use crate::simplify::Normalizer;
+use ordinate_ir::internal::{formula, range_of};
 use ordinate_ir::{AccessMode, Expr, Op, OpKind, Scalar, Value};
 use rustc_hash::FxHashMap;
 use std::hash::Hash;

@@ -1,0 +1,148 @@
+"""Calling a program on arrays."""
+
+import json
+import math
+import sys
+import warnings
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from . import _native
+from .arrays import TYPES, Form, Library, Place, alignment_of, export, library, library_name
+from .errors import ArgumentError, RefutedError, UnprovedWarning
+from .program import Program, as_program
+from .signature import Signature
+
+
+class Plan(NamedTuple):
+    """All that follows from the forms of a call's arguments."""
+
+    prepared: _native.Prepared
+    library: Library
+    # For each buffer: its name, the bytes from its first element to its lowest, and how to make it if it is not given.
+    buffers: list[tuple[str, int, tuple[Any, tuple[int, ...], Any] | None]]
+    work: tuple[Any, tuple[int, ...], Any] | None
+    # Each with the buffer whose memory it has, and for an alias its type, its bytes and its shape.
+    results: list[tuple[str, str, tuple[Any, int, tuple[int, ...]] | None]]
+    # Arrays of a library other than the one whose stream is used.
+    foreign: list[str]
+    # PyTorch's tensors that are written, which its autograd must be told.
+    updated: list[str]
+
+
+class Function:
+    """A program that is called with its arrays, numbers and sizes by name, and returns a dict of its outputs.
+
+    It is compiled when it first meets a device, a set of strides or an alignment.
+    """
+
+    def __init__(self, program: Program, target: str | None) -> None:
+        self.program, self.target = program, target
+        #: What the emulator counted in the latest call on it.
+        self.counters: dict[str, int] | None = None
+        self._signature = Signature(program._native)
+        self._plan = lru_cache(maxsize=256, typed=True)(self._make_plan)
+        self._launcher = lru_cache(maxsize=64)(self._make_launcher)
+
+    def _make_launcher(self, place: Place, alignments: Any, strides: Any, sizes: Any) -> _native.Launcher:
+        program = self.program._native
+        if alignments or strides:
+            program = program.for_arrays(dict(alignments), dict(strides), dict(sizes))
+        return _native.Launcher.of_program(program, place, self.target)
+
+    def _make_plan(self, *arguments: tuple[Any, ...]) -> Plan:
+        signature = self._signature
+        forms = {own[0]: Form(*own[1]) for own in arguments if own[0] in signature.arrays}
+        names = {own[0] for own in arguments}
+        for own in [*signature.arrays.values(), *signature.numbers.values()]:
+            if own.is_read and own.name not in names and own.alias is None:
+                raise ArgumentError(f"the input `{own.name}` is missing")
+        sizes = signature.bind({own[0]: own[1] for own in arguments if own[0] in signature.sizes}, forms)
+        places = {name: form.place(name) for name, form in forms.items()}
+        if len(set(places.values())) > 1:
+            found = (f"`{name}` on {f'{own[0]}:{own[1]}' if own else 'the host'}" for name, own in places.items())
+            raise ArgumentError(f"the arrays are on different devices: {', '.join(found)}")
+        place, owners = next(iter(places.values()), None), {own[0]: own[3] for own in arguments if own[0] in forms}
+        owner = max(owners.values(), default="")
+        own_library = library(owner, place)
+
+        alignments, strides, lowest = {}, {}, dict.fromkeys(forms, 0)
+        for name, _, low_bits, _ in (own for own in arguments if own[0] in forms):
+            form, buffer = forms[name], signature.arrays[name]
+            if buffer.is_written and not form.is_writable:
+                raise ArgumentError(f"`{name}` is written, and its array is read-only")
+            if not form.is_row_major():
+                strides[name] = form.strides
+                reaches = ((size - 1) * stride for size, stride in zip(form.shape, form.strides))
+                lowest[name] = sum(min(reach, 0) for reach in reaches) * form.element[1] // 8
+            if place is not None and alignment_of(low_bits + lowest[name]) < buffer.alignment:
+                alignments[name] = alignment_of(low_bits + lowest[name])
+        fixed = tuple(sizes.items()) if strides else ()
+        launcher = self._launcher(place, tuple(alignments.items()), tuple(strides.items()), fixed)
+        prepared = launcher.prepare(sizes)
+
+        buffers, results = [], []
+        for buffer in map(signature.arrays.__getitem__, launcher.buffers):
+            make = own_library.empty if buffer.is_overwritten else own_library.zeros
+            new = None if buffer.name in forms else (make, buffer.shape_at(sizes), own_library.dtype(buffer.type))
+            buffers.append((buffer.name, lowest.get(buffer.name, 0), new))
+        for buffer in (own for own in signature.arrays.values() if own.is_written):
+            shape = buffer.shape_at(sizes)
+            alias = own_library.dtype(buffer.type), math.prod(shape) * TYPES[buffer.type][0][1] // 8, shape
+            results.append((buffer.name, buffer.alias or buffer.name, alias if buffer.alias else None))
+        work_bytes, is_zeroed = prepared.work
+        work = own_library.zeros if is_zeroed else own_library.empty, (work_bytes,), own_library.dtype("u8")
+        foreign = [name for name, own in owners.items() if place is not None and own != owner]
+        updated = [name for name, own in owners.items() if own == "torch" and signature.arrays[name].is_written]
+        return Plan(prepared, own_library, buffers, work if place and work_bytes else None, results, foreign, updated)
+
+    def __call__(self, /, **given: Any) -> dict[str, Any]:
+        signature, exported, numbers = self._signature, {}, []
+        arguments: list[tuple[Any, ...]] = []
+        for name, value in given.items():
+            if name in signature.arrays:
+                _, address, form = exported[name] = export(name, value)
+                arguments.append((name, form, address & 15, library_name(type(value))))
+            elif name in signature.numbers:
+                numbers.append((name, signature.numbers[name].number(value)))
+                arguments.append((name,))
+            elif name in signature.sizes:
+                arguments.append((name, value if hasattr(type(value), "__index__") and value.__hash__ else repr(value)))
+            else:
+                raise signature.refuse(name)
+        prepared, own_library, buffers, new_work, results, foreign, updated = self._plan(*arguments)
+        stream, addresses = own_library.stream(), []
+        for name in foreign:
+            # DLPack calls CUDA's default stream 1.
+            exported[name] = export(name, given[name], stream or int(exported[name][2][0][0] == 2))
+        for name, lowest, new in buffers:
+            if new is None:
+                addresses.append(exported[name][1] + lowest)
+            else:
+                given[name] = new[0](new[1], new[2])
+                addresses.append(own_library.address(given[name]))
+        work = None if new_work is None else new_work[0](new_work[1], new_work[2])
+        counters = prepared.launch(addresses, 0 if work is None else own_library.address(work), stream, numbers)
+        if counters is not None:
+            self.counters = json.loads(counters)
+        for name in updated:
+            sys.modules["torch"].autograd.graph.increment_version(given[name])
+        outputs = {name: given[owner] for name, owner, _ in results}
+        for name, _, alias in results:
+            if alias is not None:
+                whole = outputs[name].reshape(-1).view(own_library.dtype("u8"))
+                outputs[name] = whole[: alias[1]].view(alias[0]).reshape(alias[2])
+        return outputs
+
+
+def compile(program: Program | str, target: str | None = None) -> Function:
+    """Verifies and proves a program, and makes it callable. The target is by default that of the arrays' GPU, or gfx942."""
+    program = as_program(program)
+    if target is not None and target.lower() not in _native.targets():
+        raise ArgumentError(f"unknown target `{target}`; the targets are {', '.join(_native.targets())}")
+    findings = program._native.prove()
+    if refuted := [(text, line, column) for verdict, _, _, line, column, text in findings if verdict == "refuted"]:
+        raise RefutedError(refuted)
+    for finding in (own for own in findings if own[0] == "unknown"):
+        warnings.warn(finding[-1], UnprovedWarning, stacklevel=2)
+    return Function(program, target)

@@ -1,0 +1,87 @@
+"""The functions that the IR lacks, by identities that keep their relative accuracy."""
+
+import math
+
+from ...tensors import Tensor
+from .table import pointwise
+
+
+def _with_sign_of(x: Tensor, size: Tensor) -> Tensor:
+    return (x.bitcast(f"i{x.dtype[1:]}") < 0).select(-size, size)
+
+
+pointwise("copysign")(lambda a, b: _with_sign_of(b, abs(a)))
+pointwise("tan")(lambda x: x.sin() / x.cos())
+pointwise("log10")(lambda x: x.log2() * math.log10(2))
+pointwise("sigmoid")(lambda x: 1 / (1 + (-x).exp()))
+pointwise("silu")(lambda x: x / (1 + (-x).exp()))
+
+
+@pointwise("hypot")
+def hypot(a: Tensor, b: Tensor) -> Tensor:
+    return abs(a.apply("complex", a, b))
+
+
+@pointwise("gelu")
+def gelu(x: Tensor, approximate: str = "none") -> Tensor:
+    if approximate == "none":
+        return x.gelu()
+    return x / (1 + (x * (x * x * 0.044715 + 1) * -math.sqrt(8 / math.pi)).exp())
+
+
+@pointwise("log1p")
+def log1p(x: Tensor) -> Tensor:
+    # The quotient makes up for what the sum has rounded away.
+    whole = x + 1
+    return (whole == 1).select(x, (abs(x) < 0.5).select(whole.log() * (x / (whole - 1)), whole.log()))
+
+
+@pointwise("expm1")
+def expm1(x: Tensor) -> Tensor:
+    half = (x * 0.5).tanh()
+    return (abs(x) < 0.5).select(half * 2 / (1 - half), x.exp() - 1)
+
+
+@pointwise("cosh")
+def cosh(x: Tensor) -> Tensor:
+    root = (abs(x) * 0.5).exp()
+    return root * 0.5 * root + 0.5 / (root * root)
+
+
+pointwise("sinh")(lambda x: x.tanh() * cosh(x))
+pointwise("atanh")(lambda x: _with_sign_of(x, log1p(abs(x) * 2 / (1 - abs(x))) * 0.5))
+
+
+@pointwise("asinh")
+def asinh(x: Tensor) -> Tensor:
+    size = abs(x)
+    near = log1p(size + size * size / (1 + (size * size + 1).sqrt()))
+    return _with_sign_of(x, (size > 1e9).select(size.log() + math.log(2), near))
+
+
+@pointwise("acosh")
+def acosh(x: Tensor) -> Tensor:
+    above = x - 1
+    return (x > 1e9).select(x.log() + math.log(2), log1p(above + above.sqrt() * (x + 1).sqrt()))
+
+
+@pointwise("atan2")
+def atan2(y: Tensor, x: Tensor) -> Tensor:
+    small, large = abs(y).minimum(abs(x)), abs(y).maximum(abs(x))
+    ratio = (large == 0).select(large, (small == large).select(1, small / large))
+    # Above tan(pi / 8) the angle is taken from pi / 4, and what is left suits Taylor's series.
+    is_far = ratio > math.sqrt(2) - 1
+    rest = is_far.select((ratio - 1) / (ratio + 1), ratio)
+    square, terms = rest * rest, 9 if x.dtype == "f32" else 21
+    series = square * ((-1) ** terms / (2 * terms + 1))
+    for term in range(terms - 1, 0, -1):
+        series = (series + (-1) ** term / (2 * term + 1)) * square
+    angle = rest + rest * series
+    angle = is_far.select(angle + math.pi / 4, angle)
+    angle = (abs(y) > abs(x)).select(math.pi / 2 - angle, angle)
+    return _with_sign_of(y, (x.bitcast(f"i{x.dtype[1:]}") < 0).select(math.pi - angle, angle))
+
+
+pointwise("atan")(lambda x: atan2(x, x.tensors.constant(x.dtype, 1)))
+pointwise("asin")(lambda x: atan2(x, ((1 - x) * (1 + x)).sqrt()))
+pointwise("acos")(lambda x: atan2(((1 - x) * (1 + x)).sqrt(), x))

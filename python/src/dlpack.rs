@@ -1,0 +1,62 @@
+//! Reading a DLPack capsule. It is not consumed, so its array lives as long as it does.
+#![allow(unsafe_code)]
+
+use crate::errors::bad_argument;
+use pyo3::prelude::*;
+use pyo3::types::{PyCapsule, PyTuple};
+use std::ffi::c_void;
+
+/// `DLTensor`, with which `DLManagedTensor` starts.
+#[repr(C)]
+struct Array {
+    data: usize,
+    device: [i32; 2],
+    rank: i32,
+    code: u8,
+    bits: u8,
+    lanes: u16,
+    shape: *const i64,
+    strides: *const i64,
+    byte_offset: u64,
+}
+
+/// `DLManagedTensorVersioned`
+#[repr(C)]
+struct Versioned {
+    version: [u32; 2],
+    manager: [*const c_void; 2],
+    flags: u64,
+    array: Array,
+}
+
+/// The flags which say that an array may not be written, or that it is a copy.
+const NOT_WRITABLE: u64 = 0b11;
+
+/// The address of the first element, and then all else: the device, the type, the shape, any strides, and whether it can be written.
+#[pyfunction]
+pub fn describe<'py>(capsule: &Bound<'py, PyCapsule>) -> PyResult<(u64, Bound<'py, PyTuple>)> {
+    let (array, flags) = match capsule.pointer_checked(Some(c"dltensor_versioned")) {
+        // SAFETY: by the protocol, a capsule of this name holds the structure, and every version starts with its number.
+        Ok(pointer) => match unsafe { pointer.cast::<u32>().read() } {
+            // SAFETY: that is the version whose layout this is.
+            1 => unsafe { (&pointer.cast::<Versioned>().as_ref().array, pointer.cast::<Versioned>().as_ref().flags) },
+            version => {
+                return Err(bad_argument(format!(
+                    "an array has version {version} of DLPack, and only 0 and 1 are known"
+                ))
+                .into());
+            }
+        },
+        // SAFETY: likewise.
+        Err(_) => (unsafe { capsule.pointer_checked(Some(c"dltensor"))?.cast::<Array>().as_ref() }, 0),
+    };
+    let (py, rank) = (capsule.py(), array.rank.max(0) as usize);
+    // SAFETY: each list is null, or has an entry for each axis.
+    let list = |first: *const i64| {
+        PyTuple::new(py, if first.is_null() { &[] } else { unsafe { std::slice::from_raw_parts(first, rank) } })
+    };
+    let (device, element) =
+        ((array.device[0], array.device[1]), (array.code, u32::from(array.bits) * u32::from(array.lanes)));
+    let form = (device, element, list(array.shape)?, list(array.strides)?, flags & NOT_WRITABLE == 0);
+    Ok((array.data as u64 + array.byte_offset, form.into_pyobject(py)?))
+}
