@@ -210,6 +210,10 @@ impl Target for Amdgpu {
         "llvm.amdgcn.exp2"
     }
 
+    fn normal_recip(&self) -> &'static str {
+        "llvm.amdgcn.rcp"
+    }
+
     fn workgroup_id(&self, axis: Axis) -> &'static str {
         ["llvm.amdgcn.workgroup.id.x", "llvm.amdgcn.workgroup.id.y", "llvm.amdgcn.workgroup.id.z"][axis as usize]
     }

@@ -3,19 +3,18 @@
 Each model and compiler gets a new process with empty caches. It needs an NVIDIA GPU, PyTorch and transformers.
 """
 
-import argparse
-import json
+import multiprocessing
 import os
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
 import torch
 import transformers
+from transformers import GPT2Config, GPT2LMHeadModel, LlamaConfig, LlamaForCausalLM
 
 BATCH, TOKENS = 8, 1024
 CACHES = ["ORDINATE_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH"]
@@ -25,9 +24,9 @@ SMALL = "ordinate 1\ninput x: f32[1024]\noutput y: f32[1024]\ndim i: 1024\ncopy 
 
 def model_named(name: str) -> Any:
     if name == "gpt2":
-        return transformers.GPT2LMHeadModel(transformers.GPT2Config(use_cache=False))
+        return GPT2LMHeadModel(GPT2Config(use_cache=False))
     sizes = {"hidden_size": 4096, "intermediate_size": 14336, "num_attention_heads": 32, "num_key_value_heads": 8}
-    return transformers.LlamaForCausalLM(transformers.LlamaConfig(num_hidden_layers=4, use_cache=False, **sizes))
+    return LlamaForCausalLM(LlamaConfig(num_hidden_layers=4, use_cache=False, **sizes))
 
 
 def median_ms(work: Callable[[], object]) -> float:
@@ -79,28 +78,28 @@ def calls() -> dict[str, float]:
     return times
 
 
-def in_new_process(*case: str) -> dict[str, float]:
-    with tempfile.TemporaryDirectory() as folder:
-        variables = os.environ | {name: f"{folder}/{name}" for name in CACHES}
-        output = subprocess.check_output([sys.executable, __file__, "--case", *case], env=variables)
-    figures: dict[str, float] = json.loads(output.splitlines()[-1])
-    print(*case, {name: round(own, 4) for name, own in figures.items()}, flush=True)
+def with_empty_caches(case: Callable[..., dict[str, float]], *arguments: str) -> dict[str, float]:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        os.environ.update({name: f"{folder}/{name}" for name in CACHES})
+        torch.set_grad_enabled(False)
+        figures = case(*arguments)
+    rounded = {name: round(own, 4) for name, own in figures.items()}
+    print(torch.cuda.get_device_name(), *arguments, rounded, flush=True)
     return figures
 
 
+def in_new_process(*case: Any) -> dict[str, float]:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+        return pool.submit(with_empty_caches, *case).result()
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--case", nargs="+", help="`calls`, or gpt2 or llama and a back end, in this process")
-    torch.set_grad_enabled(False)
-    if case := parser.parse_args().case:
-        print(json.dumps(calls() if case == ["calls"] else measure(*case)))
-        return
-    print(f"PyTorch {torch.__version__} and transformers {transformers.__version__} on {torch.cuda.get_device_name()}")
-    pairs = [[in_new_process(name, backend) for backend in OPTIONS] for name in ["gpt2", "llama"]]
+    print(f"PyTorch {torch.__version__} and transformers {transformers.__version__}", flush=True)
+    in_new_process(calls)
+    pairs = [[in_new_process(measure, name, backend) for backend in OPTIONS] for name in ["gpt2", "llama"]]
     for figure in ["ms", "compile s"]:
         ratio = statistics.geometric_mean(theirs[figure] / ours[figure] for ours, theirs in pairs)
         print(f"{figure}, PyTorch's over ours, in geometric mean: {ratio:.2f}")
-    in_new_process("calls")
 
 
 if __name__ == "__main__":

@@ -26,6 +26,7 @@ pub struct Emitter<'m, 'c> {
     pub builder: Builder<'c>,
     /// See [`Target::normal_exp2`](crate::Target::normal_exp2).
     pub(crate) normal_exp2: &'static str,
+    pub(crate) normal_recip: &'static str,
     /// See [`Target::permutation`](crate::Target::permutation).
     pub(crate) permutation: Option<&'static str>,
     pub(crate) fields: RefCell<FxHashMap<BasicValueEnum<'c>, crate::fields::Field<'c>>>,
@@ -42,6 +43,7 @@ impl<'m, 'c> Emitter<'m, 'c> {
             context,
             module,
             normal_exp2,
+            normal_recip: target.normal_recip(),
             permutation,
             fields,
             hidden: RefCell::default(),
@@ -66,7 +68,10 @@ impl<'m, 'c> Emitter<'m, 'c> {
         overloads: &[BasicTypeEnum<'c>],
         arguments: &[BasicValueEnum<'c>],
     ) -> Result<CallSiteValue<'c>, CodegenError> {
-        let function = Intrinsic::find(name).and_then(|intrinsic| intrinsic.get_declaration(self.module, overloads));
+        // One target's intrinsic for an operation may be for several types, and another's for one.
+        let declare =
+            |own: Intrinsic| own.get_declaration(self.module, if own.is_overloaded() { overloads } else { &[] });
+        let function = Intrinsic::find(name).and_then(declare);
         let function = function.ok_or_else(|| CodegenError::Llvm(format!("no intrinsic `{name}`")))?;
         let arguments: Vec<BasicMetadataValueEnum<'c>> = arguments.iter().map(|&argument| argument.into()).collect();
         Ok(self.builder.build_call(function, &arguments, "")?)

@@ -101,6 +101,9 @@ pub trait Target: Send + Sync {
     /// The intrinsic for the hardware's own `exp2`, which gives zero in place of a subnormal.
     fn normal_exp2(&self) -> &'static str;
 
+    /// The same for its reciprocal.
+    fn normal_recip(&self) -> &'static str;
+
     /// The intrinsic that gives the workgroup's id.
     fn workgroup_id(&self, axis: Axis) -> &'static str;
 

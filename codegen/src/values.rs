@@ -136,6 +136,7 @@ impl<'c> Emitter<'_, 'c> {
             (Exp, _) => self.formula(scalar, operands, |x, _| x.exp())?,
             (Exp2, _) => self.formula(scalar, operands, |x, _| x.exp2())?,
             (NormalExp2, _) => self.formula(scalar, operands, |x, _| x.normal_exp2())?,
+            (NormalRecip, _) => self.formula(scalar, operands, |x, _| x.normal_recip())?,
             (Log, _) => self.formula(scalar, operands, |x, _| x.log())?,
             (Log2, _) => self.formula(scalar, operands, |x, _| x.log2())?,
             (Sin, _) => self.formula(scalar, operands, |x, _| x.sin())?,

@@ -110,6 +110,10 @@ impl Target for Nvptx {
         "llvm.nvvm.ex2.approx.ftz"
     }
 
+    fn normal_recip(&self) -> &'static str {
+        "llvm.nvvm.rcp.approx.ftz.f"
+    }
+
     fn workgroup_id(&self, axis: Axis) -> &'static str {
         ["llvm.nvvm.read.ptx.sreg.ctaid.x", "llvm.nvvm.read.ptx.sreg.ctaid.y", "llvm.nvvm.read.ptx.sreg.ctaid.z"]
             [axis as usize]

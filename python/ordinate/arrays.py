@@ -1,8 +1,11 @@
 """Other libraries' arrays. They cross by DLPack, and each library makes new ones and names its current stream."""
 
+import math
 import sys
 from collections.abc import Callable, Sequence
-from functools import cache
+from contextlib import nullcontext
+from functools import cache, partial
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy
@@ -68,9 +71,8 @@ def alignment_of(address: int) -> int:
 class Library(NamedTuple):
     """What a call needs of a library, on one device."""
 
-    # Each takes a shape and what `dtype` gives.
-    empty: Callable[[Sequence[int], Any], Any]
-    zeros: Callable[[Sequence[int], Any], Any]
+    # From a shape, a type and whether it is to be zeroed, to what makes such an array.
+    maker: Callable[[tuple[int, ...], str, bool], Callable[[], Any]]
     dtype: Callable[[str], Any]
     address: Callable[[Any], int]
     stream: Callable[[], int]
@@ -80,33 +82,49 @@ def numpy_type(name: str) -> Any:
     return numpy.dtype(TYPES[CARRIERS.get(name, name)][1])
 
 
+def torch_maker(shape: Sequence[int], strides: Sequence[int], dtype: Any, place: Place) -> Callable[[], Any]:
+    torch = sys.modules["torch"]
+    device = torch.device("cpu") if place is None else torch.device("cuda", place[1])
+    usual = partial(torch.empty_strided, shape, strides, dtype=dtype, device=device)
+    if place is None:
+        return usual
+    # PyTorch's own compiler allocates so, in a third of the time. It takes the current device.
+    quick, current = partial(torch._C._dynamo.guards._empty_strided_cuda, (*shape,), (*strides,), dtype), torch._C._cuda_getDevice
+    return quick if torch.cuda.device_count() == 1 else lambda: quick() if current() == place[1] else usual()
+
+
+def _torch(place: Place) -> Library:
+    torch = sys.modules["torch"]
+
+    def dtype(name: str) -> Any:
+        return getattr(torch, TYPES[name][1])
+
+    def maker(shape: tuple[int, ...], name: str, is_zeroed: bool) -> Callable[[], Any]:
+        make = torch_maker(shape, [math.prod(shape[axis + 1 :]) for axis in range(len(shape))], dtype(name), place)
+        return (lambda: make().zero_()) if is_zeroed else make
+
+    stream = int if place is None else partial(torch._C._cuda_getCurrentRawStream, place[1])
+    return Library(maker, dtype, torch.Tensor.data_ptr, stream)
+
+
 @cache
 def library(name: str, place: Place) -> Library:
     if name == "torch":
-        torch = sys.modules["torch"]
-        device = torch.device("cpu") if place is None else torch.device("cuda", place[1])
-        return Library(
-            lambda shape, dtype: torch.empty(shape, dtype=dtype, device=device),
-            lambda shape, dtype: torch.zeros(shape, dtype=dtype, device=device),
-            lambda own: getattr(torch, TYPES[own][1]),
-            torch.Tensor.data_ptr,
-            int if place is None else lambda: torch._C._cuda_getCurrentRawStream(device.index),
-        )
-    if place is None:
-        return Library(numpy.empty, numpy.zeros, numpy_type, lambda array: array.ctypes.data, int)
-    if name != "cupy":
+        return _torch(place)
+    if place is not None and name != "cupy":
         raise ArgumentError("on a GPU, one of the arrays must be PyTorch's or CuPy's, which then gives the stream")
-    cupy = sys.modules["cupy"]
+    module = numpy if place is None else sys.modules["cupy"]
 
-    def on_device(make: Callable[[Sequence[int], Any], Any]) -> Callable[[Sequence[int], Any], Any]:
-        def made(shape: Sequence[int], dtype: Any) -> Any:
-            with cupy.cuda.Device(place[1]):
-                return make(shape, dtype)
+    def make(shape: tuple[int, ...], dtype: str, is_zeroed: bool) -> Any:
+        with nullcontext() if place is None else module.cuda.Device(place[1]):
+            return (module.zeros if is_zeroed else module.empty)(shape, numpy_type(dtype))
 
-        return made
-
-    empty, zeros = on_device(cupy.empty), on_device(cupy.zeros)
-    return Library(empty, zeros, numpy_type, lambda own: own.data.ptr, lambda: cupy.cuda.get_current_stream(place[1]).ptr)
+    return Library(
+        lambda *arguments: partial(make, *arguments),
+        numpy_type,
+        attrgetter("ctypes.data" if place is None else "data.ptr"),
+        int if place is None else lambda: module.cuda.get_current_stream(place[1]).ptr,
+    )
 
 
 @cache
@@ -118,16 +136,15 @@ def library_name(kind: type) -> str:
 def export(name: str, array: Any, stream: int | None = None) -> tuple[object, int, tuple[Any, ...]]:
     """A capsule that keeps the array alive, its address and the fields of its `Form`. It is ready on a given stream."""
     try:
-        # PyTorch's own method takes ten times as long.
-        if stream is None and library_name(type(array)) == "torch" and not (array.is_conj() or array.is_neg()):
-            capsule = sys.modules["torch"].to_dlpack(array)
-        else:
-            array = array.resolve_neg().detach() if library_name(type(array)) == "torch" else array
-            options = {} if stream is None else {"stream": stream}
-            try:
-                capsule = array.__dlpack__(max_version=(1, 0), **options)
-            except TypeError:
-                capsule = array.__dlpack__(**options)  # The protocol asks for this, for producers before version 1.
+        if library_name(type(array)) == "torch":
+            if array.is_conj() or array.is_neg():
+                raise BufferError("it is conjugated or negated lazily")
+            # Its method takes ten times as long, and the stream is PyTorch's own.
+            return _native.describe(sys.modules["torch"].to_dlpack(array))
+        options = {} if stream is None else {"stream": stream}
+        try:
+            return _native.describe(array.__dlpack__(max_version=(1, 0), **options))
+        except TypeError:
+            return _native.describe(array.__dlpack__(**options))  # The protocol asks for this, before version 1.
     except (AttributeError, BufferError, RuntimeError) as error:
         raise ArgumentError(f"`{name}` is a {type(array).__name__} that DLPack cannot pass: {error}") from None
-    return capsule, *_native.describe(capsule)

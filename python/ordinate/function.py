@@ -4,7 +4,9 @@ import json
 import math
 import sys
 import warnings
+from collections.abc import Callable
 from functools import lru_cache
+from numbers import Integral
 from typing import Any, NamedTuple
 
 from . import _native
@@ -20,10 +22,12 @@ class Plan(NamedTuple):
     prepared: _native.Prepared
     library: Library
     # For each buffer: its name, the bytes from its first element to its lowest, and how to make it if it is not given.
-    buffers: list[tuple[str, int, tuple[Any, tuple[int, ...], Any] | None]]
-    work: tuple[Any, tuple[int, ...], Any] | None
-    # Each with the buffer whose memory it has, and for an alias its type, its bytes and its shape.
-    results: list[tuple[str, str, tuple[Any, int, tuple[int, ...]] | None]]
+    buffers: list[tuple[str, int, Callable[[], Any] | None]]
+    work: Callable[[], Any] | None
+    # Each with the buffer whose memory it has.
+    results: list[tuple[str, str]]
+    # Those that have another's, each with its type, its bytes and its shape.
+    aliases: list[tuple[str, Any, int, tuple[int, ...]]]
     # Arrays of a library other than the one whose stream is used.
     foreign: list[str]
     # PyTorch's tensors that are written, which its autograd must be told.
@@ -41,7 +45,7 @@ class Function:
         #: What the emulator counted in the latest call on it.
         self.counters: dict[str, int] | None = None
         self._signature = Signature(program._native)
-        self._plan = lru_cache(maxsize=256, typed=True)(self._make_plan)
+        self._plan = lru_cache(maxsize=256)(self._make_plan)
         self._launcher = lru_cache(maxsize=64)(self._make_launcher)
 
     def _make_launcher(self, place: Place, alignments: Any, strides: Any, sizes: Any) -> _native.Launcher:
@@ -81,20 +85,20 @@ class Function:
         launcher = self._launcher(place, tuple(alignments.items()), tuple(strides.items()), fixed)
         prepared = launcher.prepare(sizes)
 
-        buffers, results = [], []
+        buffers, results, aliases = [], [], []
         for buffer in map(signature.arrays.__getitem__, launcher.buffers):
-            make = own_library.empty if buffer.is_overwritten else own_library.zeros
-            new = None if buffer.name in forms else (make, buffer.shape_at(sizes), own_library.dtype(buffer.type))
-            buffers.append((buffer.name, lowest.get(buffer.name, 0), new))
+            make = own_library.maker(buffer.shape_at(sizes), buffer.type, not buffer.is_overwritten)
+            buffers.append((buffer.name, lowest.get(buffer.name, 0), None if buffer.name in forms else make))
         for buffer in (own for own in signature.arrays.values() if own.is_written):
-            shape = buffer.shape_at(sizes)
-            alias = own_library.dtype(buffer.type), math.prod(shape) * TYPES[buffer.type][0][1] // 8, shape
-            results.append((buffer.name, buffer.alias or buffer.name, alias if buffer.alias else None))
+            results.append((buffer.name, buffer.alias or buffer.name))
+            if buffer.alias:
+                shape, bits = buffer.shape_at(sizes), TYPES[buffer.type][0][1]
+                aliases.append((buffer.name, own_library.dtype(buffer.type), math.prod(shape) * bits // 8, shape))
         work_bytes, is_zeroed = prepared.work
-        work = own_library.zeros if is_zeroed else own_library.empty, (work_bytes,), own_library.dtype("u8")
+        work = own_library.maker((work_bytes,), "u8", is_zeroed) if place and work_bytes else None
         foreign = [name for name, own in owners.items() if place is not None and own != owner]
         updated = [name for name, own in owners.items() if own == "torch" and signature.arrays[name].is_written]
-        return Plan(prepared, own_library, buffers, work if place and work_bytes else None, results, foreign, updated)
+        return Plan(prepared, own_library, buffers, work, results, aliases, foreign, updated)
 
     def __call__(self, /, **given: Any) -> dict[str, Any]:
         signature, exported, numbers = self._signature, {}, []
@@ -107,31 +111,31 @@ class Function:
                 numbers.append((name, signature.numbers[name].number(value)))
                 arguments.append((name,))
             elif name in signature.sizes:
-                arguments.append((name, value if hasattr(type(value), "__index__") and value.__hash__ else repr(value)))
+                arguments.append((name, value if isinstance(value, Integral) else repr(value)))
             else:
                 raise signature.refuse(name)
-        prepared, own_library, buffers, new_work, results, foreign, updated = self._plan(*arguments)
+        prepared, own_library, buffers, make_work, results, aliases, foreign, updated = self._plan(*arguments)
         stream, addresses = own_library.stream(), []
         for name in foreign:
             # DLPack calls CUDA's default stream 1.
             exported[name] = export(name, given[name], stream or int(exported[name][2][0][0] == 2))
-        for name, lowest, new in buffers:
-            if new is None:
+        for name, lowest, make in buffers:
+            if make is None:
                 addresses.append(exported[name][1] + lowest)
             else:
-                given[name] = new[0](new[1], new[2])
-                addresses.append(own_library.address(given[name]))
-        work = None if new_work is None else new_work[0](new_work[1], new_work[2])
+                made = given[name] = make()
+                addresses.append(own_library.address(made))
+        work = None if make_work is None else make_work()
         counters = prepared.launch(addresses, 0 if work is None else own_library.address(work), stream, numbers)
         if counters is not None:
             self.counters = json.loads(counters)
         for name in updated:
             sys.modules["torch"].autograd.graph.increment_version(given[name])
-        outputs = {name: given[owner] for name, owner, _ in results}
-        for name, _, alias in results:
-            if alias is not None:
-                whole = outputs[name].reshape(-1).view(own_library.dtype("u8"))
-                outputs[name] = whole[: alias[1]].view(alias[0]).reshape(alias[2])
+        outputs = {}
+        for name, owner in results:
+            outputs[name] = given[owner]
+        for name, dtype, length, shape in aliases:
+            outputs[name] = outputs[name].reshape(-1).view(own_library.dtype("u8"))[:length].view(dtype).reshape(shape)
         return outputs
 
 

@@ -32,23 +32,19 @@ struct Versioned {
 /// The flags which say that an array may not be written, or that it is a copy.
 const NOT_WRITABLE: u64 = 0b11;
 
-/// The address of the first element, and then all else: the device, the type, the shape, any strides, and whether it can be written.
+/// The capsule, the address of the first element, and all else: the device, the type, the shape, any strides, and whether it can be written.
 #[pyfunction]
-pub fn describe<'py>(capsule: &Bound<'py, PyCapsule>) -> PyResult<(u64, Bound<'py, PyTuple>)> {
-    let (array, flags) = match capsule.pointer_checked(Some(c"dltensor_versioned")) {
-        // SAFETY: by the protocol, a capsule of this name holds the structure, and every version starts with its number.
-        Ok(pointer) => match unsafe { pointer.cast::<u32>().read() } {
-            // SAFETY: that is the version whose layout this is.
-            1 => unsafe { (&pointer.cast::<Versioned>().as_ref().array, pointer.cast::<Versioned>().as_ref().flags) },
-            version => {
-                return Err(bad_argument(format!(
-                    "an array has version {version} of DLPack, and only 0 and 1 are known"
-                ))
-                .into());
-            }
-        },
-        // SAFETY: likewise.
-        Err(_) => (unsafe { capsule.pointer_checked(Some(c"dltensor"))?.cast::<Array>().as_ref() }, 0),
+pub fn describe<'py>(capsule: &Bound<'py, PyCapsule>) -> PyResult<(Bound<'py, PyCapsule>, u64, Bound<'py, PyTuple>)> {
+    let (array, flags) = if capsule.is_valid_checked(Some(c"dltensor")) {
+        // SAFETY: by the protocol, a capsule of this name holds the structure.
+        (unsafe { capsule.pointer_checked(Some(c"dltensor"))?.cast::<Array>().as_ref() }, 0)
+    } else {
+        let pointer = capsule.pointer_checked(Some(c"dltensor_versioned"))?;
+        // SAFETY: likewise. Every version starts with its number, and this is the layout of the first.
+        match unsafe { (pointer.cast::<u32>().read() == 1).then(|| pointer.cast::<Versioned>().as_ref()) } {
+            Some(own) => (&own.array, own.flags),
+            None => return Err(bad_argument("an array has a version of DLPack after 1").into()),
+        }
     };
     let (py, rank) = (capsule.py(), array.rank.max(0) as usize);
     // SAFETY: each list is null, or has an entry for each axis.
@@ -58,5 +54,5 @@ pub fn describe<'py>(capsule: &Bound<'py, PyCapsule>) -> PyResult<(u64, Bound<'p
     let (device, element) =
         ((array.device[0], array.device[1]), (array.code, u32::from(array.bits) * u32::from(array.lanes)));
     let form = (device, element, list(array.shape)?, list(array.strides)?, flags & NOT_WRITABLE == 0);
-    Ok((array.data as u64 + array.byte_offset, form.into_pyobject(py)?))
+    Ok((capsule.clone(), array.data as u64 + array.byte_offset, form.into_pyobject(py)?))
 }

@@ -17,6 +17,7 @@ import traceback
 import warnings
 
 import torch
+from torch.testing._internal import common_methods_invocations
 from torch.testing._internal.common_methods_invocations import op_db
 
 import ordinate.torch
@@ -24,6 +25,15 @@ import ordinate.torch
 # Those of PyTorch's own compiler on the same samples.
 TOLERANCES = {"rtol": 1.3e-5, "atol": 1.5e-5}
 OUTCOMES = ["passes", "passes, and is only a view", "falls back", "is not traced", "fails", "is wrong"]
+
+
+# Dynamo cannot trace the database's own way to seed an operator.
+common_methods_invocations.wrapper_set_seed = lambda op, *args, **kwargs: op(*args, **kwargs)
+
+
+def seeded(function, arguments):
+    torch.default_generator.manual_seed(42)
+    return function(*arguments)
 
 
 def judge(op, sample, arguments):
@@ -40,13 +50,15 @@ def judge(op, sample, arguments):
     # An operator may update its arguments, as batch_norm does.
     given = (sample.input, sample.args, sample.kwargs)
     try:
-        expected = function(*copy.deepcopy(given))
-        found = compiled(*given)
+        expected, found = seeded(function, copy.deepcopy(given)), seeded(compiled, given)
     except Exception as error:
         cause = getattr(error, "inner_exception", error)
-        frames = traceback.extract_tb(cause.__traceback__)
-        is_ours = any("ordinate" in own.filename and "compiler.py" not in own.filename for own in frames)
-        return "fails" if is_ours else "is not traced", f"{cause!r:.200} at {frames[-1]}"
+        detail = f"{cause!r:.200} at {traceback.extract_tb(cause.__traceback__)[-1]}"
+        try:
+            torch.compile(function, backend="aot_eager", fullgraph=True, dynamic=arguments.dynamic)(*copy.deepcopy(given))
+        except Exception:
+            return "is not traced", detail
+        return "fails", detail
     reasons = "; ".join(f"{name}: {reason}" for name, reason in ordinate.torch.fallbacks.items())
     if "segment failed" in reasons:
         return "fails", reasons

@@ -17,10 +17,15 @@ unsafe extern "C" {
 /// The reference evaluator has another library.
 type Function = fn(f64, f64) -> f64;
 
-const FUNCTIONS: [(Arithmetic, Function); 19] = [
+const FUNCTIONS: [(Arithmetic, Function); 20] = [
     (Arithmetic::Exp, |x, _| x.exp()),
     (Arithmetic::Exp2, |x, _| x.exp2()),
     (Arithmetic::NormalExp2, |x, _| if x < -126.0 { 0.0 } else { x.exp2() }),
+    (Arithmetic::NormalRecip, |x, _| match x.abs().log2() {
+        ..-126.0 => f64::INFINITY.copysign(x),
+        _ if x.abs() > 2f64.powi(126) => 0f64.copysign(x),
+        _ => 1.0 / x,
+    }),
     (Arithmetic::Log, |x, _| x.ln()),
     (Arithmetic::Log2, |x, _| x.log2()),
     (Arithmetic::Sin, |x, _| x.sin()),

@@ -281,7 +281,7 @@ fn the_compiler_splits_streams_and_repacks_where_that_pays() {
     assert_eq!(kernels([4096; 3]), "contract");
     assert_eq!(kernels([256, 256, 65_536]), "contract.pieces contract");
     assert_eq!(kernels_on("gfx942", [5120, 4096, 8192]), "contract contract.segments contract");
-    assert_eq!(kernels([4095; 3]), "a.aligned b.aligned contract");
+    assert_eq!(kernels([4095; 3]), "a.aligned b.aligned contract d.aligned");
 
     let mut case = Case::new([513, 515, 517], Scalar::F16);
     (case.gemm.has_bias, case.gemm.layout) = (true, "tn".parse().unwrap());

@@ -11,7 +11,6 @@ use ordinate::runtime::{Device, Driver, Gpu, GpuGroup};
 use ordinate::{Inputs, Target, generate};
 use proptest::strategy::{Strategy, ValueTree};
 use proptest::test_runner::TestRunner;
-use rayon::prelude::*;
 
 /// The first driver whose GPU has a target.
 fn driver() -> Driver {
@@ -205,25 +204,26 @@ fn matrix_products_of_run_time_size_and_random_data() {
 fn attention() {
     let cases = crate::streaming::cases(&[Scalar::F16, Scalar::Bf16, Scalar::Bf16, Scalar::F32], 3);
     let long = crate::streaming::long_cases().into_iter().map(|case| case.problem());
-    check_side_by_side(long, cases.prop_map(|case| case.problem()));
+    check_problems(long, cases.prop_map(|case| case.problem()));
 }
 
 #[test]
 #[ignore = "needs a GPU"]
 fn fused_products() {
-    check_side_by_side([crate::fused_products::with_a_stored_fill()], crate::fused_products::problems());
+    check_problems([crate::fused_products::with_a_stored_fill()], crate::fused_products::problems());
 }
 
-/// Some given problems and 60 random ones. Their references take most of the time.
-fn check_side_by_side(
+/// Some given problems, and then random ones. The driver takes seconds to compile each.
+fn check_problems(
     given: impl IntoIterator<Item = (Program, Inputs)>,
     others: impl Strategy<Value = (Program, Inputs)>,
 ) {
-    let (gpu, mut runner) = (gpu(), TestRunner::new(crate::seeded(1)));
-    let drawn = (0..60).map(|_| others.new_tree(&mut runner).unwrap().current());
-    Vec::from_iter(given.into_iter().chain(drawn))
-        .into_par_iter()
-        .for_each(|(program, inputs)| _ = run_checked(&program, &gpu, inputs));
+    let (gpu, mut runner) = (gpu(), TestRunner::new(random::config(60)));
+    let drawn = (0..runner.config().cases).map(|_| others.new_tree(&mut runner).unwrap().current());
+    for (number, (program, inputs)) in given.into_iter().chain(drawn).enumerate() {
+        run_checked(&program, &gpu, inputs);
+        println!("problem {number} is right");
+    }
 }
 
 #[test]

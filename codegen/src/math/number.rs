@@ -130,6 +130,10 @@ impl<'f, 'c> Number<'f, 'c> {
         self.intrinsic(self.formula.emitter.normal_exp2, &[])
     }
 
+    pub(crate) fn normal_recip(self) -> Self {
+        self.intrinsic(self.formula.emitter.normal_recip, &[])
+    }
+
     pub(super) fn with_sign_of(self, other: Self) -> Self {
         self.intrinsic("llvm.copysign", &[other])
     }

@@ -38,11 +38,15 @@ impl Tensor {
                 return Err(format!("`{name}` cannot combine the elements of {}", trace.describe(self.node)));
             }
             let axes = Vec::from_iter(axes.iter().copied().filter(|&axis| !trace.is_one(shape[axis])));
+            let is_empty = axes.iter().any(|&axis| trace.program.exprs().value(shape[axis]) == Some(0));
             for &axis in axes.iter().filter(|_| !matches!(kind, OpKind::ScanOver(..))) {
                 shape[axis] = trace.program.exprs_mut().constant(1);
             }
             Ok(match kind {
-                OpKind::ArgReduce(..) if axes.is_empty() => trace.add(result, shape, Source::Constant(0)),
+                OpKind::ReduceOver(op, _) if is_empty => {
+                    trace.add(result, shape, Source::Constant(op.identity(scalar).unwrap_or(0)))
+                }
+                OpKind::ArgReduce(..) if axes.is_empty() || is_empty => trace.add(result, shape, Source::Constant(0)),
                 _ if axes.is_empty() => self.node,
                 _ => trace.add(result, shape, Source::Along(kind, self.node, axes)),
             })

@@ -136,6 +136,14 @@ operations! {
         instructions: 1,
         ..FUNCTION
     },
+    /// `1 / a` in f32, where a subnormal operand or result counts as zero. It is one instruction on every GPU.
+    NormalRecip => Definition {
+        name: "recip.normal",
+        accepts: |ty| ty == Scalar::F32,
+        meaning: |ty, x| at(ty, x, |x| flushed(1.0 / flushed(x))),
+        instructions: 1,
+        ..FUNCTION
+    },
     /// The natural logarithm.
     Log => Definition { name: "log", meaning: |ty, x| at(ty, x, libm::log), ..FUNCTION },
     /// The logarithm to base 2.
@@ -217,6 +225,10 @@ operations! {
         meaning: |ty, [a, b, _]| nan_among(ty, [a, b]).unwrap_or_else(|| extreme(ty, a, b, Ordering::Greater)),
         ..BINARY
     },
+}
+
+fn flushed(x: f64) -> f64 {
+    if x.abs() < f32::MIN_POSITIVE.into() { 0f64.copysign(x) } else { x }
 }
 
 /// The builder computes `c32` in `c64`.

@@ -1,4 +1,4 @@
-"""From Dynamo's graph to graphs of core operations, by way of AOTAutograd."""
+"""From Dynamo's graph to graphs of core operations. AOTAutograd gives those of backward passes, and removes writes in place."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
@@ -6,12 +6,14 @@ from typing import Any
 
 import torch
 from torch._decomp import decomposition_table
-from torch._dynamo.backends.common import aot_autograd
-from torch._functorch.aot_autograd import make_boxed_func
-from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch._dispatch.python import enable_python_dispatcher
+from torch._dynamo.utils import to_fake_tensor
 from torch._guards import TracingContext
-from torch.fx import GraphModule
+from torch._subclasses import FakeTensor
+from torch.fx import GraphModule, Node
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils._pytree import tree_leaves
 
 from ..errors import ArgumentError
 from .attention import keep_attention_whole
@@ -19,8 +21,8 @@ from .options import Options
 from .partition import compile_graph
 from .rules import RULES
 
-# Their decompositions lose accuracy, or give other results than PyTorch's kernels.
-NOT_DECOMPOSED = {"erfc"}
+# Its decomposition reads a tensor's value while it is traced.
+NOT_DECOMPOSED = {"bucketize"}
 
 
 @cache
@@ -30,27 +32,51 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     def is_wanted(op: Any) -> bool:
         return (
             isinstance(op, torch._ops.OpOverload)
-            and op._opname not in RULES.keys() | NOT_DECOMPOSED
+            and op._opname not in RULES
+            and op._opname not in NOT_DECOMPOSED
             and torch.Tag.nondeterministic_seeded not in op.tags
-            and not op._schema.is_mutable
         )
 
     return {op: own for op, own in decomposition_table.items() if is_wanted(op)}
 
 
-def _needs_no_wrapper(graph: GraphModule, source: GraphModule, inputs: Sequence[Any]) -> bool:
-    """Whether AOTAutograd would only pass a graph's arguments on, and its results back."""
-    found = TracingContext.get().fw_metadata
-    return bool(
-        found is not None
-        and not (found.num_mutated_inp_runtime_indices or found.num_outputs_aliased or found.tokens)
-        and not (found.dynamic_outputs or found.grad_enabled_mutation is not None or found.num_intermediate_bases)
-        and all(type(own) in (torch.Tensor, torch.nn.Parameter) and not own.is_inference() for own in inputs)
-        and not (torch.is_grad_enabled() and any(own.requires_grad for own in inputs))
-        and not torch._C._is_any_autocast_enabled()
-        and len(graph.graph.find_nodes(op="placeholder")) == len(inputs)
-        and len(graph.graph.output_node().args[0]) == len(source.graph.output_node().args[0])  # type: ignore[arg-type]
+def _is_inference(graph: GraphModule, inputs: Sequence[Any]) -> bool:
+    """Whether a graph only computes plain tensors and sizes, and needs no gradients."""
+
+    def is_plain(node: Node) -> bool:
+        values = tree_leaves(node.meta.get("example_value"))
+        has_gradient = node.op != "placeholder" and any(getattr(own, "requires_grad", False) for own in values)
+        is_known = all(type(own) in (FakeTensor, torch.SymInt, int) for own in values)
+        is_simple = not isinstance(node.target, torch._ops.HigherOrderOperator) and "unbacked_bindings" not in node.meta
+        return node.op == "output" or is_known and is_simple and not has_gradient
+
+    kinds = (torch.Tensor, torch.nn.Parameter, torch.SymInt, int)
+    has_modes = torch._C._is_any_autocast_enabled() or torch._C._are_functorch_transforms_active()
+    return not has_modes and all(type(own) in kinds for own in inputs) and all(map(is_plain, graph.graph.nodes))
+
+
+def _traced_directly(graph: GraphModule, inputs: Sequence[Any]) -> GraphModule | None:
+    """The core operations, unless one writes in place. AOTAutograd takes twice as long, and so does each call through it."""
+    mode = TracingContext.get().fake_mode
+    fakes = [to_fake_tensor(own, mode) if torch.is_tensor(own) else own for own in inputs]
+    with mode, enable_python_dispatcher(), torch.no_grad():
+        core = make_fx(graph, decompositions())(*fakes)
+    return None if any(getattr(getattr(own.target, "_schema", None), "is_mutable", False) for own in core.graph.nodes) else core
+
+
+def _traced_by_aot_autograd(graph: GraphModule, inputs: Sequence[Any], options: Options) -> Callable[..., Any]:
+    # These take a second to import.
+    from torch._dynamo.backends.common import aot_autograd
+    from torch._functorch.aot_autograd import make_boxed_func
+    from torch._functorch.partitioners import min_cut_rematerialization_partition
+
+    trace = aot_autograd(
+        fw_compiler=lambda core, _: make_boxed_func(compile_graph(core, options)),
+        decompositions=decompositions(),
+        partition_fn=min_cut_rematerialization_partition,
     )
+    compiled: Callable[..., Any] = trace(graph, inputs)
+    return compiled
 
 
 def backend(
@@ -59,24 +85,8 @@ def backend(
     """What `torch.compile` calls with each graph."""
     if mode not in (None, "default"):
         raise ArgumentError(f"Ordinate has no mode `{mode}`")
-    settings, direct = Options.of(options or {}), []
-
-    def for_training(core: GraphModule, _: Sequence[Any]) -> Any:
-        return make_boxed_func(compile_graph(core, settings))
-
-    def for_inference(core: GraphModule, _: Sequence[Any]) -> Any:
-        compiled = compile_graph(core, settings)
-        direct.extend([compiled] if _needs_no_wrapper(core, graph, inputs) else [])
-        return make_boxed_func(compiled)
-
+    settings = Options.of(options or {})
     keep_attention_whole(graph)
-    trace = aot_autograd(
-        fw_compiler=for_training,
-        inference_compiler=for_inference,
-        decompositions=decompositions(),
-        partition_fn=min_cut_rematerialization_partition,
-    )
     with sdpa_kernel(SDPBackend.MATH):
-        wrapped: Callable[..., Any] = trace(graph, inputs)
-    # The wrapper takes longer than a launch does.
-    return direct[0] if direct else wrapped
+        core = _traced_directly(graph, inputs) if _is_inference(graph, inputs) else None
+        return _traced_by_aot_autograd(graph, inputs, settings) if core is None else compile_graph(core, settings)

@@ -41,6 +41,14 @@ def is_view(node: Node) -> bool:
     return bool(getattr(source.target, "is_view", False)) or name_of(source) == "_unsafe_view"
 
 
+def strides_matter(node: Node) -> bool:
+    """Whether anything could tell that a node's value was computed densely."""
+    return any(
+        not has_rule(source_of(user)) or "as_strided" in name_of(user) or is_view(user) and strides_matter(user)
+        for user in node.users
+    )
+
+
 class Partition:
     def __init__(self, graph: GraphModule) -> None:
         self.graph, self.nodes = graph, list(graph.graph.nodes)
@@ -77,7 +85,8 @@ class Partition:
             if any(own.node.expr.free_symbols - self.symbols.keys() for own in symbols_of(near)):
                 return "a size depends on data, or is no argument's"
         for own in [] if is_view(node) else tensors_of(node):
-            if dense_order(*layout(own)) is None or hint(own.storage_offset()) or own.is_conj() or own.is_neg():
+            is_dense = dense_order(*layout(own)) is not None and hint(own.storage_offset()) == 0
+            if own.is_conj() or own.is_neg() or not is_dense and strides_matter(node):
                 return "its result is not dense"
         return None
 

@@ -1,5 +1,6 @@
 """A run of nodes that one call computes. It is compiled for the sizes, strides and alignments that calls bring."""
 
+import math
 import warnings
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -10,7 +11,7 @@ from torch.fx import Node
 from torch.fx.node import map_arg
 
 from .. import _native
-from ..arrays import alignment_of, library
+from ..arrays import alignment_of, library, torch_maker
 from ..errors import ArgumentError, DeviceError, Error, UnprovedWarning
 from ..program import Program
 from ..sizes import Size
@@ -33,8 +34,9 @@ class Input(NamedTuple):
 
 class Plan(NamedTuple):
     prepared: _native.Prepared
-    outputs: list[tuple[list[int], list[int], torch.dtype]]
-    work_bytes: int
+    # What makes each output, and any work memory.
+    outputs: list[Callable[[], torch.Tensor]]
+    work: Callable[[], torch.Tensor] | None
     has_checks: bool
 
 
@@ -118,9 +120,18 @@ class Segment:
                 warnings.warn(f"Ordinate leaves {len(self.nodes)} operations to PyTorch: {launcher}")
                 return None
             prepared = launcher.prepare({})
-        outputs = [(at_sizes(own.shape), at_sizes(own.stride()), own.dtype) for own in (node.meta["val"] for node in self.outputs)]
+        metas, (work_bytes, _) = [node.meta["val"] for node in self.outputs], prepared.work
+        outputs = [self._maker(own, at_sizes(own.shape), at_sizes(own.stride())) for own in metas]
         has_checks = len(launcher.buffers) > len(inputs) + len(outputs)
-        return Plan(prepared, outputs + [([], [], torch.bool)] * has_checks, prepared.work[0] if self.place else 0, has_checks)
+        outputs += [torch_maker([], [], torch.bool, self.place)] * has_checks
+        work = torch_maker([work_bytes], [1], torch.uint8, self.place) if self.place and work_bytes else None
+        return Plan(prepared, outputs, work, has_checks)
+
+    def _maker(self, meta: torch.Tensor, shape: list[int], strides: list[int]) -> Callable[[], torch.Tensor]:
+        if dense_order(shape, strides) is None:
+            order = memory_order(meta)
+            strides = [math.prod(shape[own] for own in order[order.index(axis) + 1 :]) for axis in range(len(shape))]
+        return torch_maker(shape, strides, meta.dtype, self.place)
 
     def _by_pytorch(self, values: tuple[int, ...], inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         known: dict[Node, Any] = dict(zip(self.inputs, inputs))
@@ -133,7 +144,7 @@ class Segment:
     def function(self) -> Callable[..., list[torch.Tensor]]:
         """It takes the symbols' values and then the inputs. All that it does is done for every call."""
         plan_for, device, stream = lru_cache(maxsize=256)(self._plan), self.device, library("torch", self.place).stream
-        address_of, strides_of, empty = torch.Tensor.data_ptr, torch.Tensor.stride, torch.empty_strided
+        address_of, strides_of = torch.Tensor.data_ptr, torch.Tensor.stride
         is_mixed = any(node.meta["val"].device != device for node in self.inputs)
 
         def segment(values: tuple[int, ...], *inputs: torch.Tensor) -> list[torch.Tensor]:
@@ -143,9 +154,9 @@ class Segment:
             plan = plan_for(values, tuple(map(strides_of, own)), low_bits)
             if plan is None:
                 return self._by_pytorch(values, inputs)
-            outputs = [empty(shape, strides, dtype=dtype, device=device) for shape, strides, dtype in plan.outputs]
+            outputs = [make() for make in plan.outputs]
             addresses += map(address_of, outputs)
-            work = empty([plan.work_bytes], [1], dtype=torch.uint8, device=device) if plan.work_bytes else None
+            work = plan.work() if plan.work else None
             plan.prepared.launch(addresses, 0 if work is None else work.data_ptr(), stream(), [])
             if plan.has_checks and self.place:
                 torch._assert_async(outputs[-1], OUT_OF_RANGE)

@@ -5,6 +5,7 @@ mod api;
 mod driver;
 mod group;
 mod hopper;
+mod libraries;
 mod peer_memory;
 mod timing;
 
@@ -19,6 +20,7 @@ use api::{Api, Handle, OUT_OF_MEMORY, Status};
 use driver::OwnApi;
 use hopper::{HopperApi, TensorMap};
 use libloading::Library;
+use libraries::LibraryApi;
 use smallvec::SmallVec;
 use std::collections::HashMap;
 use std::ffi::{CStr, CString, c_int, c_void};
@@ -32,6 +34,8 @@ const MOST_ARGUMENTS: usize = 512;
 
 struct Module {
     handle: Handle,
+    /// The driver's library that owns it, if it was loaded as one.
+    owner: Option<Handle>,
     /// HIP reads from it until the module is unloaded.
     image: Vec<u8>,
     /// The kernels found so far, each with the dynamic LDS that it has been allowed.
@@ -48,6 +52,7 @@ pub struct Gpu {
     api: Api,
     own_api: OwnApi,
     hopper: Option<HopperApi>,
+    libraries: Option<LibraryApi>,
     device: c_int,
     context: Handle,
     /// Whether the context is the primary one, retained by this value.
@@ -123,13 +128,15 @@ impl Gpu {
             // SAFETY: the pointer is to a local.
             check(unsafe { (api.retain_context)(&mut context, device) })?;
         }
-        let (modules, hopper) = (Mutex::default(), HopperApi::resolve(&library));
+        let (modules, hopper, libraries) =
+            (Mutex::default(), HopperApi::resolve(&library), LibraryApi::resolve(&library));
         Ok(Self {
             driver,
             library,
             api,
             own_api,
             hopper,
+            libraries,
             device,
             context,
             is_retained,
@@ -244,18 +251,28 @@ impl Device for Gpu {
     }
 
     fn load(&self, image: &[u8]) -> Result<ModuleId, RuntimeError> {
-        let (terminated, mut module) = ([image, &[0]].concat(), Handle::NULL);
+        let (terminated, mut module, mut owner) = ([image, &[0]].concat(), Handle::NULL, None);
         // SAFETY: the driver takes no length. PTX ends at the zero, and an ELF file gives its own.
-        self.attempt("load the module", |api| unsafe { (api.load_module)(&mut module, terminated.as_ptr().cast()) })?;
+        self.attempt("load the module", |api| unsafe {
+            match &self.libraries {
+                Some(own) => own.load(terminated.as_ptr().cast(), owner.insert(Handle::NULL), &mut module),
+                None => (api.load_module)(&mut module, terminated.as_ptr().cast()),
+            }
+        })?;
         let id = ModuleId(module.0.addr());
-        lock(&self.modules).insert(id, Module { handle: module, image: terminated, functions: HashMap::new() });
+        lock(&self.modules).insert(id, Module { handle: module, owner, image: terminated, functions: HashMap::new() });
         Ok(id)
     }
 
     fn unload(&self, id: ModuleId) -> Result<(), RuntimeError> {
-        let Module { handle, image, .. } = lock(&self.modules).remove(&id).ok_or_else(not_loaded)?;
+        let Module { handle, owner, image, .. } = lock(&self.modules).remove(&id).ok_or_else(not_loaded)?;
         // SAFETY: the module was loaded, and its id no longer leads to it.
-        let unloaded = self.attempt("unload a module", |api| unsafe { (api.unload_module)(handle) });
+        let unloaded = self.attempt("unload a module", |api| unsafe {
+            self.libraries
+                .as_ref()
+                .zip(owner)
+                .map_or_else(|| (api.unload_module)(handle), |(own, owner)| (own.unload)(owner))
+        });
         // A driver that has kept the module may still read its image.
         unloaded.inspect_err(|_| std::mem::forget(image))
     }

@@ -35,7 +35,7 @@ pub(crate) use matrix::MatrixTiling;
 pub(crate) use product::{Operand, Product};
 pub(crate) use radices::{is_direct, prime_factors};
 pub(crate) use reduction::{WHOLE_BYTES, WORKGROUPS_FOR_A_UNIT, pieces_of};
-pub(crate) use repacking::{LEAST_REPACKED, operands_to_repack, scales_to_repack};
+pub(crate) use repacking::{LEAST_REPACKED, operands_to_repack, result_to_repack, scales_to_repack};
 pub(crate) use slices::{MapAnalysis, check_relabels, dfts};
 pub(crate) use split::{SplitPlan, StreamPlan, plan_split};
 pub(crate) use streaming::{split_keys, suits_streaming};

@@ -1,9 +1,9 @@
-//! Which of a product's operands and scales are worth a copy into a better layout.
+//! Which of a product's operands, scales and results are worth a copy into a better layout.
 
 use super::product::{Operand, Product, Products};
 use crate::Machine;
 use crate::analysis::{Addresses, Definitions, points_between, store_domains};
-use ordinate_ir::{Dim, Domains, Kernel, MatrixInstruction, Program, Value, View};
+use ordinate_ir::{AccessMode, Dim, Domains, Kernel, MatrixInstruction, Program, Value, View};
 
 /// A smaller product loses less to narrow loads than a copy of its operands would cost.
 pub(crate) const LEAST_REPACKED: u64 = 512;
@@ -43,6 +43,27 @@ pub(crate) fn operands_to_repack(program: &Program, body: &Kernel, machine: &Mac
         }
     }
     found
+}
+
+/// The one store of a large product, with its rows and its columns, if only single halves could be stored. That takes three times as long as
+/// a bulk copy to aligned rows and then a copy from there.
+pub(crate) fn result_to_repack<'k>(
+    program: &Program,
+    body: &'k Kernel,
+    machine: &Machine,
+) -> Option<(&'k View, [Dim; 2])> {
+    let [store] = Vec::from_iter(body.body.ops.iter().filter(|op| op.results.is_empty()))[..] else { return None };
+    let (view, mut addresses) = (store.kind.view()?, Addresses::new(program));
+    let domain = Domains::new(program, body).of_op(program, store);
+    let [rows, columns] = addresses.strides(view).ok()?.order(&domain)[..] else { return None };
+    let is_slow = machine.has_bulk_copies
+        && program.buffer(view.buffer).scalar.bytes() == 2
+        && view.mode == AccessMode::Plain
+        && store.indices().is_empty()
+        && points_between(program, &domain)[0] >= (8 * LEAST_REPACKED).pow(2) / 2
+        && addresses.distance(view, columns, 1) == Ok(1)
+        && addresses.distance(view, rows, 1).is_ok_and(|pitch| pitch % 2 == 1);
+    (is_slow && products_of(program, body, machine).first()?.instruction.reads_lds).then_some((view, [rows, columns]))
 }
 
 /// The scales of a map's large products of which a tile would use a few bytes of each line, with the dimensions of their rows and of the sum.

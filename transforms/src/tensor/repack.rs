@@ -3,13 +3,13 @@
 //! A row of 4,095 halves can only be loaded two bytes at a time, and a product loads it for each tile of the other side. One copy into
 //! rows of 4,096 costs less. The product then runs over the padding too, which is zero in the operands and is not stored.
 //!
-//! Block scales are copied too, so that those of one tile lie together.
+//! Block scales are copied too, so that those of one tile lie together. A result with such rows goes by way of aligned ones.
 
 use crate::Machine;
 use crate::analysis::{Addresses, DimSubstitution};
-use crate::schedule::{operands_to_repack, scales_to_repack};
+use crate::schedule::{operands_to_repack, result_to_repack, scales_to_repack};
 use indexmap::IndexMap;
-use ordinate_ir::{Dim, Domains, MapError, MatrixInstruction, Op, Program, Strategy, TensorMap, View};
+use ordinate_ir::{Dim, Domains, MapError, MatrixInstruction, Op, OpKind, Program, Strategy, TensorMap, View};
 use rustc_hash::FxHashMap;
 
 /// Rows are padded to a multiple of this many elements.
@@ -22,6 +22,33 @@ pub(super) fn repacked(program: &mut Program, map: TensorMap, machine: &Machine)
     }
     let map = with_gathered_scales(program, map, machine)?;
     with_aligned_rows(program, map, machine)
+}
+
+/// If that pays: the map with a store to aligned rows, and the copy from there.
+pub(super) fn by_aligned_result(
+    program: &mut Program,
+    map: &TensorMap,
+    machine: &Machine,
+) -> Result<Option<[TensorMap; 2]>, MapError> {
+    let found = result_to_repack(program, map.body(), machine).filter(|_| program.strategy() != Strategy::MinBuffer);
+    let Some((view, dims)) = found else { return Ok(None) };
+    let (info, [rows, columns]) = (program.buffer(view.buffer).clone(), dims.map(|dim| program[dim].size));
+    let (name, pitch) =
+        (format!("{}.aligned", info.name), (program.exprs_mut().terms().of(columns).div_ceil(ROW) * ROW).expr());
+    let (temp, indices) = (program.temp(&name, info.scalar, [rows, pitch]), dims.map(|dim| program.index(dim)));
+    let aligned = program.indexed(temp, &dims, &indices, false);
+    let mut product = map.clone();
+    product.edit_ops(|op| {
+        if let OpKind::Store(own) = &mut op.kind {
+            own.clone_from(&aligned);
+        }
+    });
+    let copy = program.build_map(&name, |builder| {
+        let elements = builder.load(aligned.clone());
+        builder.store(view.clone(), elements);
+        Ok::<_, MapError>(())
+    })?;
+    Ok(Some([product, copy]))
 }
 
 fn with_gathered_scales(program: &mut Program, map: TensorMap, machine: &Machine) -> Result<TensorMap, MapError> {

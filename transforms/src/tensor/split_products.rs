@@ -7,7 +7,7 @@
 //! %d = contract %a, %b over k    =>    partial[piece, m, n] = contract %a, %b over place;    %d = reduce add partial over piece
 //! ```
 
-use super::repack::repacked;
+use super::repack::{by_aligned_result, repacked};
 use super::split::{Split, stores};
 use super::stream::stream;
 use crate::Machine;
@@ -85,6 +85,13 @@ pub(super) fn split_products(program: &mut Program, map: TensorMap, machine: &Ma
         }
         return Ok(());
     }
+    match by_aligned_result(program, &map, machine)? {
+        Some([product, copy]) => split_sums(program, product, machine).map(|()| program.push(Step::Map(copy))),
+        None => split_sums(program, map, machine),
+    }
+}
+
+fn split_sums(program: &mut Program, map: TensorMap, machine: &Machine) -> Result<(), MapError> {
     let map = repacked(program, map, machine)?;
     let pieces = match plan_split(program, map.body(), machine) {
         Some(SplitPlan::Pieces(pieces)) => pieces,

@@ -3,7 +3,7 @@
 import math
 
 from ...tensors import Tensor
-from .table import pointwise
+from .table import POINTWISE, Op, pointwise, rule
 
 
 def _with_sign_of(x: Tensor, size: Tensor) -> Tensor:
@@ -13,20 +13,32 @@ def _with_sign_of(x: Tensor, size: Tensor) -> Tensor:
 pointwise("copysign")(lambda a, b: _with_sign_of(b, abs(a)))
 pointwise("tan")(lambda x: x.sin() / x.cos())
 pointwise("log10")(lambda x: x.log2() * math.log10(2))
-pointwise("sigmoid")(lambda x: 1 / (1 + (-x).exp()))
-pointwise("silu")(lambda x: x / (1 + (-x).exp()))
+pointwise("hypot")(lambda a, b: abs(a.apply("complex", a, b)))
+rule("polar")(lambda op, size, angle: size.apply("complex", size * angle.cos(), size * angle.sin()))
 
 
-@pointwise("hypot")
-def hypot(a: Tensor, b: Tensor) -> Tensor:
-    return abs(a.apply("complex", a, b))
+def _sigmoid(op: Op, x: Tensor, factor: float = 1) -> Tensor:
+    """Of `x * factor`. For a result of 16 bits it takes four instructions, and is still far more exact than that."""
+    if op.dtype not in ("f16", "bf16"):
+        return 1 / (1 + (x * -factor).exp())
+    return x.apply("recip.normal", 1 + x.apply("exp2.normal", x * (-factor / math.log(2))))
 
 
-@pointwise("gelu")
-def gelu(x: Tensor, approximate: str = "none") -> Tensor:
-    if approximate == "none":
-        return x.gelu()
-    return x / (1 + (x * (x * x * 0.044715 + 1) * -math.sqrt(8 / math.pi)).exp())
+rule("sigmoid")(lambda op, x: _sigmoid(op, op.wide(x)))
+rule("silu")(lambda op, x: op.wide(x) * _sigmoid(op, op.wide(x)))
+POINTWISE.update(["sigmoid", "silu", "tanh", "gelu"])
+
+
+@rule("tanh")
+def tanh(op: Op, x: Tensor) -> Tensor:
+    x = op.wide(x)
+    return (abs(x) < 1 / 128).select(x, _sigmoid(op, x, 2) * 2 - 1) if op.dtype in ("f16", "bf16") else x.tanh()
+
+
+@rule("gelu")
+def gelu(op: Op, x: Tensor, approximate: str = "none") -> Tensor:
+    x = op.wide(x)
+    return x.gelu() if approximate == "none" else x * _sigmoid(op, x * (x * x * 0.044715 + 1), math.sqrt(8 / math.pi))
 
 
 @pointwise("log1p")

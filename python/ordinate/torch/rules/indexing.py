@@ -52,6 +52,7 @@ def _advanced(op: Op, x: Tensor, given: Sequence[Tensor | None], is_checked: boo
 
 
 rule("index")(lambda op, x, given: x.at(_advanced(op, x, given, True)))
+rule("take")(lambda op, x, index: (flat := x.reshape([x.count()])).at(_advanced(op, flat, [index], True)))
 rule("_unsafe_index")(lambda op, x, given: x.at(_advanced(op, x, given, False)))
 
 

@@ -17,7 +17,7 @@ def _applied(name: str, *operands: Tensor) -> Tensor:
     return operands[0].apply(name, *operands)
 
 
-for name in "neg sqrt rsqrt exp exp2 log log2 sin cos tanh erf minimum maximum".split():
+for name in "neg sqrt rsqrt exp exp2 log log2 sin cos erf minimum maximum".split():
     pointwise(name)(partial(_applied, name))
 for names, name in {"mul": "mul", "fmin": "min", "fmax": "max", "fmod": "rem"}.items():
     pointwise(names)(partial(_applied, name))

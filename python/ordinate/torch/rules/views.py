@@ -131,5 +131,12 @@ def select_scatter(op: Op, x: Tensor, source: Tensor, dim: int, index: Any) -> T
     return (op.grid()[dim] == bound(index, x.shape[dim], 0)).select(op.cast(source).reshape(replaced(x.shape, dim, 1)), x)
 
 
+@rule("diagonal_scatter")
+def diagonal_scatter(op: Op, x: Tensor, source: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
+    grid = op.grid()
+    others = [own for axis, own in enumerate(grid) if axis not in (x.axis(dim1), x.axis(dim2))]
+    return (grid[dim2] - grid[dim1] == offset).select(op.cast(source).at([*others, grid[dim1].minimum(grid[dim2])], None), x)
+
+
 rule("view_as_real")(lambda op, x: (op.grid()[-1] == 0).select(x.real().unsqueeze(-1), x.imag().unsqueeze(-1)))
 rule("view_as_complex")(lambda op, x: x.apply("complex", x.slice(-1, 0, 1), x.slice(-1, 1, 1)).reshape(op.shape))
