@@ -63,8 +63,7 @@ impl Permute {
         let (gpu, target) = self.method.timer.open()?;
         let mut measurements = Vec::new();
         for (case, program, sizes) in &cases {
-            let mut inputs = Inputs::default();
-            inputs.sizes = sizes.clone();
+            let inputs = Inputs { sizes: sizes.clone(), ..Inputs::default() };
             let expectation = Expectation::new(program, target, inputs)?;
             for (passes, pipeline) in self.passes.iter().zip(&pipelines) {
                 let mut program = program.clone();

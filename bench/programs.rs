@@ -60,8 +60,7 @@ impl Programs {
         let ms = self.method.timer.median_ms(gpu, || session.launch())?;
         let mut mismatch = None;
         if !self.no_check {
-            let mut inputs = Inputs::default();
-            inputs.sizes = sizes.clone();
+            let inputs = Inputs { sizes: sizes.clone(), ..Inputs::default() };
             let expectation = Expectation::new(program, target, inputs)?;
             expectation.prepare(&session)?;
             session.launch()?;

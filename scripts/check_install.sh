@@ -14,7 +14,7 @@ cargo install --git "file://$repository" ordinate --locked --root from-git "$@"
 
 git clone -q "$repository" clone
 rm -rf "$CARGO_TARGET_DIR/package"
-cargo package --manifest-path clone/Cargo.toml --workspace --no-verify --locked
+cargo package --manifest-path clone/Cargo.toml --workspace --exclude ordinate-python --exclude ordinate-c --no-verify --locked
 rm -rf clone
 patches=()
 for package in "$CARGO_TARGET_DIR"/package/*.crate; do

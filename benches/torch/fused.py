@@ -85,7 +85,9 @@ def quantised(case: Case) -> Peers:
 def experts(case: Case) -> Peers:
     t, n, k = (case["sizes"][name] for name in "TNK")
     x = random(case, t, k)
-    groups = [(torch.randperm(max(t, count), device="cuda")[:count] % t, random(case, n, k)) for count in case["counts"]]
+    groups = [
+        (torch.randperm(max(t, count), device="cuda")[:count] % t, random(case, n, k)) for count in case["counts"]
+    ]
     gathered = [(x[rows], w) for rows, w in groups]
     return {
         "a loop of gathers and cuBLAS": lambda: [x.index_select(0, rows) @ w.T for rows, w in groups],

@@ -81,10 +81,10 @@ pub(crate) unsafe fn text<'a>(pointer: *const c_char, name: &str) -> Result<&'a 
 ///
 /// `first` is null, or is to `count` items that outlive the result.
 pub(crate) unsafe fn list<'a, T>(first: *const T, count: usize, name: &str) -> Result<&'a [T], Error> {
-    // SAFETY: as above.
     if count == 0 {
         Ok(&[])
     } else {
+        // SAFETY: as above.
         given((!first.is_null()).then(|| unsafe { std::slice::from_raw_parts(first, count) }), name)
     }
 }

@@ -29,23 +29,40 @@ pub struct Emitter<'m, 'c> {
     pub(crate) normal_recip: &'static str,
     /// See [`Target::permutation`](crate::Target::permutation).
     pub(crate) permutation: Option<&'static str>,
-    pub(crate) fields: RefCell<FxHashMap<BasicValueEnum<'c>, crate::fields::Field<'c>>>,
+    pub(crate) fields: RefCell<FxHashMap<BasicValueEnum<'c>, Field<'c>>>,
     /// Constants that are kept in registers, by the first block of their function.
     pub(crate) hidden: RefCell<FxHashMap<(inkwell::basic_block::BasicBlock<'c>, u32), inkwell::values::IntValue<'c>>>,
     /// The vector that each unpacked element came from, and its place there.
     pub(crate) sources: RefCell<FxHashMap<BasicValueEnum<'c>, (VectorValue<'c>, u32)>>,
 }
 
+/// An element whose value is some bits of a vector, read as unsigned, plus a constant.
+#[derive(Clone, Copy)]
+pub(crate) struct Field<'c> {
+    pub vector: VectorValue<'c>,
+    pub offset: u32,
+    pub bits: u32,
+    /// Whether the element has zeros above those bits. If not, it may have anything.
+    pub is_clean: bool,
+    pub plus: i32,
+    /// Whether it has been converted to a float, which is exact.
+    pub is_float: bool,
+}
+
 impl<'m, 'c> Emitter<'m, 'c> {
-    pub(crate) fn new(context: &'c Context, module: &'m Module<'c>, target: &dyn crate::Target) -> Self {
-        let (normal_exp2, permutation, fields) = (target.normal_exp2(), target.permutation(), RefCell::default());
+    pub(crate) fn with_intrinsics(
+        context: &'c Context,
+        module: &'m Module<'c>,
+        [normal_exp2, normal_recip]: [&'static str; 2],
+        permutation: Option<&'static str>,
+    ) -> Self {
         Self {
             context,
             module,
             normal_exp2,
-            normal_recip: target.normal_recip(),
+            normal_recip,
             permutation,
-            fields,
+            fields: RefCell::default(),
             hidden: RefCell::default(),
             builder: context.create_builder(),
             sources: RefCell::default(),

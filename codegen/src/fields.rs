@@ -3,23 +3,11 @@
 //! Quantised weights are taken apart with shifts and masks. LLVM would do that for each by itself. Knowing where their bits lie, we can
 //! carry them round a loop as they came, and [widen](crate::halves) two at a time.
 
+use crate::emitter::Field;
 use crate::values::Element;
 use crate::{CodegenError, Emitter};
 use inkwell::values::VectorValue;
 use ordinate_ir::{Arithmetic, OpKind, Scalar};
-
-/// An element whose value is some bits of a vector, read as unsigned, plus a constant.
-#[derive(Clone, Copy)]
-pub(crate) struct Field<'c> {
-    pub vector: VectorValue<'c>,
-    pub offset: u32,
-    pub bits: u32,
-    /// Whether the element has zeros above those bits. If not, it may have anything.
-    pub is_clean: bool,
-    pub plus: i32,
-    /// Whether it has been converted to a float, which is exact.
-    pub is_float: bool,
-}
 
 impl<'c> Emitter<'_, 'c> {
     pub(crate) fn field(&self, element: Element<'c>, scalar: Scalar) -> Option<Field<'c>> {

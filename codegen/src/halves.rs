@@ -1,7 +1,7 @@
 //! Floats of 16 bits, two at a time, for targets that have such instructions and whose compilers do not find them.
 
 use crate::body::Body;
-use crate::fields::Field;
+use crate::emitter::Field;
 use crate::values::Element;
 use crate::{CodegenError, Emitter};
 use inkwell::types::VectorType;

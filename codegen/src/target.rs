@@ -367,3 +367,9 @@ pub fn target_machine(triple: &str, processor: &str, features: &str) -> Result<T
         )
         .ok_or_else(|| CodegenError::Llvm(format!("no machine for {processor}")))
 }
+
+impl<'m, 'c> Emitter<'m, 'c> {
+    pub(crate) fn new(context: &'c inkwell::context::Context, module: &'m Module<'c>, target: &dyn Target) -> Self {
+        Self::with_intrinsics(context, module, [target.normal_exp2(), target.normal_recip()], target.permutation())
+    }
+}

@@ -28,7 +28,9 @@ TYPES: dict[str, tuple[tuple[int, int], str]] = {
     "e8m0": ((14, 8), "float8_e8m0fnu"),
 }
 # NumPy lacks these, so its arrays hold their bits.
-CARRIERS = {name: f"u{bits}" for name, ((code, bits), _) in TYPES.items() if code in (4, 10, 11, 12, 13, 14) or name == "c32"}
+CARRIERS = {
+    name: f"u{bits}" for name, ((code, bits), _) in TYPES.items() if code in (4, 10, 11, 12, 13, 14) or name == "c32"
+}
 # DLPack's kinds of device. The host's are plain and pinned memory.
 DRIVERS = {1: None, 3: None, 11: None, 2: "cuda", 10: "hip"}
 
@@ -89,7 +91,10 @@ def torch_maker(shape: Sequence[int], strides: Sequence[int], dtype: Any, place:
     if place is None:
         return usual
     # PyTorch's own compiler allocates so, in a third of the time. It takes the current device.
-    quick, current = partial(torch._C._dynamo.guards._empty_strided_cuda, (*shape,), (*strides,), dtype), torch._C._cuda_getDevice
+    quick, current = (
+        partial(torch._C._dynamo.guards._empty_strided_cuda, (*shape,), (*strides,), dtype),
+        torch._C._cuda_getDevice,
+    )
     return quick if torch.cuda.device_count() == 1 else lambda: quick() if current() == place[1] else usual()
 
 
@@ -127,10 +132,12 @@ def library(name: str, place: Place) -> Library:
     )
 
 
-@cache
-def library_name(kind: type) -> str:
+def _library_name(kind: type) -> str:
     packages = (own.__module__.partition(".")[0] for own in kind.__mro__)
     return next((own for own in packages if own in ("torch", "cupy")), "")
+
+
+library_name: Callable[[type], str] = cache(_library_name)
 
 
 def export(name: str, array: Any, stream: int | None = None) -> tuple[object, int, tuple[Any, ...]]:

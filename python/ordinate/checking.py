@@ -34,7 +34,13 @@ def _contents(name: str, address: int, form: Form) -> bytes:
         raise ArgumentError(f"`{name}` is on a GPU, and the reference needs it on the host")
     width = form.element[1] // 8
     strides = tuple(stride * width for stride in form.strides) or None
-    interface = {"version": 3, "data": (address, True), "shape": form.shape, "strides": strides, "typestr": f"|V{width}"}
+    interface = {
+        "version": 3,
+        "data": (address, True),
+        "shape": form.shape,
+        "strides": strides,
+        "typestr": f"|V{width}",
+    }
     return b"" if 0 in form.shape else numpy.asarray(SimpleNamespace(__array_interface__=interface)).tobytes()
 
 
@@ -49,7 +55,8 @@ def run(
 ) -> Outcome:
     """Compiles and runs a program, and raises `MismatchError` unless its results agree with the reference.
 
-    `given` has sizes, numbers and host arrays by name. Other inputs get random data. `device` may be `"cuda"`, `"hip:1"` or the like.
+    `given` has sizes, numbers and host arrays by name. Other inputs get random data.
+    `device` may be `"cuda"`, `"hip:1"` or the like.
     """
     native, given = as_program(program)._native, given or {}
     signature, (driver, _, number) = Signature(native), device.partition(":")

@@ -100,7 +100,12 @@ class Function:
         updated = [name for name, own in owners.items() if own == "torch" and signature.arrays[name].is_written]
         return Plan(prepared, own_library, buffers, work, results, aliases, foreign, updated)
 
-    def __call__(self, /, **given: Any) -> dict[str, Any]:
+    def __reduce__(self) -> tuple[type["Function"], tuple[Program, str | None]]:
+        return Function, (self.program, self.target)
+
+    def __call__(self, /, *unnamed: Any, **given: Any) -> dict[str, Any]:
+        if unnamed:
+            raise ArgumentError(f"give each argument by its name: {', '.join(self._signature.arrays)}")
         signature, exported, numbers = self._signature, {}, []
         arguments: list[tuple[Any, ...]] = []
         for name, value in given.items():
@@ -140,7 +145,7 @@ class Function:
 
 
 def compile(program: Program | str, target: str | None = None) -> Function:
-    """Verifies and proves a program, and makes it callable. The target is by default that of the arrays' GPU, or gfx942."""
+    """Verifies and proves a program, and makes it callable. The default target is the arrays' GPU, or gfx942."""
     program = as_program(program)
     if target is not None and target.lower() not in _native.targets():
         raise ArgumentError(f"unknown target `{target}`; the targets are {', '.join(_native.targets())}")

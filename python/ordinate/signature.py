@@ -28,7 +28,11 @@ class Buffer(NamedTuple):
         return tuple(_native.evaluate(axis, sizes) or 0 for axis in self.shape)
 
     def check(self, form: Form, sizes: dict[str, int]) -> None:
-        allowed = [self.type, CARRIERS.get(self.type, self.type), *["bool"] * (self.type == "u8" and not self.is_written)]
+        allowed = [
+            self.type,
+            CARRIERS.get(self.type, self.type),
+            *["bool"] * (self.type == "u8" and not self.is_written),
+        ]
         if all(TYPES[own][0] != form.element for own in allowed):
             found = next((own[1] for own in TYPES.values() if own[0] == form.element), "another type")
             raise ArgumentError(f"`{self.name}` must hold {TYPES[self.type][1]}, and holds {found}")
@@ -48,7 +52,9 @@ class Signature:
     def __init__(self, program: _native.Program) -> None:
         found = json.loads(program.signature())
         self._program = program
-        self.sizes = {name: range(least + -least % step, last + 1, step) for name, (least, last, step) in found["sizes"].items()}
+        self.sizes = {
+            name: range(least + -least % step, last + 1, step) for name, (least, last, step) in found["sizes"].items()
+        }
         buffers = [Buffer(**own) for own in found["buffers"]]
         self.numbers = {own.name: own for own in buffers if own.is_number}
         self.arrays = {own.name: own for own in buffers if not own.is_number}

@@ -22,6 +22,14 @@ def literal(number: object) -> str:
     return str(int(number)) if isinstance(number, numbers.Integral) else repr(float(number))
 
 
+def _handle(tensor: object) -> _native.Tensor:
+    if not isinstance(tensor, Tensor):
+        raise ArgumentError(
+            f"a tensor is wanted, and this is a {type(tensor).__name__}; `constant` and `range` make some"
+        )
+    return tensor._native
+
+
 class Tensors:
     """Builds a program. A bad shape or type raises `ProgramError` at once, and changes nothing."""
 
@@ -57,7 +65,7 @@ class Tensors:
 
     def output(self, name: str, value: Tensor) -> None:
         """Declares a row-major output. Booleans become `u8`."""
-        self._native.output(name, value._native)
+        self._native.output(name, _handle(value))
 
     def finish(self) -> Program:
         """The verified program so far."""
@@ -114,7 +122,10 @@ class Tensor:
         return axis % self.ndim
 
     def _axes(self, axes: Axes) -> list[int]:
-        return [self.axis(own) for own in (range(self.ndim) if axes is None else [axes] if not isinstance(axes, Iterable) else axes)]
+        return [
+            self.axis(own)
+            for own in (range(self.ndim) if axes is None else [axes] if not isinstance(axes, Iterable) else axes)
+        ]
 
     def apply(self, name: str, *operands: Operand) -> Tensor:
         """Any elementwise operation of the text form, on these operands."""
@@ -175,6 +186,8 @@ class Tensor:
         return count
 
     def mean(self, axes: Axes = None) -> Tensor:
+        if self.dtype[0] in "iu" or self.dtype == "bool":
+            raise ArgumentError(f"the sum of {self} could wrap; convert it to a float first")
         wide = self.convert("f32") if self.dtype in ("f16", "bf16") else self
         return (wide.sum(axes) / self.count(axes)).convert(self.dtype)
 
@@ -188,10 +201,10 @@ class Tensor:
     def contract(self, other: Tensor, axes: Axes) -> Tensor:
         """`(self * other).sum(axes)` on the matrix unit. The sums are in `f32` or `f64`, or in `i32` for `i8`."""
         longer = self if self.ndim >= other.ndim else other
-        return self._made(_native.Tensors.contract, other._native, longer._axes(axes))
+        return self._made(_native.Tensors.contract, _handle(other), longer._axes(axes))
 
     def __matmul__(self, other: Tensor) -> Tensor:
-        return self._made(_native.Tensors.contract, other._native, None)
+        return self._made(_native.Tensors.contract, _handle(other), None)
 
     def dft(self, axes: Axes = -1, direction: Literal["forward", "inverse"] = "forward") -> Tensor:
         """The Fourier transform, which does not scale. Real numbers give `n // 2 + 1` bins along the last of `axes`."""
@@ -232,8 +245,8 @@ class Tensor:
         return self._made(_native.Tensors.slice, self.axis(axis), [text_of(own) for own in (start, length, step)])
 
     def take(self, axis: int, indices: Tensor) -> Tensor:
-        """As NumPy's `take`. An index outside the axis gives zero."""
-        return self._made(_native.Tensors.take, self.axis(axis), indices._native)
+        """The elements at `indices` along an axis. An index outside it gives zero, and so does a negative one."""
+        return self._made(_native.Tensors.take, self.axis(axis), _handle(indices))
 
     def at(self, indices: Sequence[Tensor], otherwise: Operand | None = 0) -> Tensor:
         """The elements at one index for each axis, or `otherwise` where one leaves its axis. The indices broadcast.
@@ -242,8 +255,10 @@ class Tensor:
         With `None`, an element outside is anything, for a `select` to leave out.
         """
         fill = None if otherwise is None else self._operand(otherwise, self.dtype)
-        return self._made(_native.Tensors.at, [own._native for own in indices], fill)
+        return self._made(_native.Tensors.at, [_handle(own) for own in indices], fill)
 
-    def scatter(self, indices: Sequence[Tensor], values: Tensor, op: Literal["add", "min", "max"] | None = None) -> Tensor:
+    def scatter(
+        self, indices: Sequence[Tensor], values: Tensor, op: Literal["add", "min", "max"] | None = None
+    ) -> Tensor:
         """A copy with `values` at one index for each axis, or combined with what is there."""
-        return self._made(_native.Tensors.scatter, [own._native for own in indices], values._native, op)
+        return self._made(_native.Tensors.scatter, [_handle(own) for own in indices], _handle(values), op)

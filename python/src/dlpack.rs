@@ -47,8 +47,8 @@ pub fn describe<'py>(capsule: &Bound<'py, PyCapsule>) -> PyResult<(Bound<'py, Py
         }
     };
     let (py, rank) = (capsule.py(), array.rank.max(0) as usize);
-    // SAFETY: each list is null, or has an entry for each axis.
     let list = |first: *const i64| {
+        // SAFETY: each list is null, or has an entry for each axis.
         PyTuple::new(py, if first.is_null() { &[] } else { unsafe { std::slice::from_raw_parts(first, rank) } })
     };
     let (device, element) =

@@ -94,11 +94,6 @@ impl Launcher {
         self.0.schedule.texts.clone()
     }
 
-    #[getter]
-    fn unproved(&self) -> Vec<String> {
-        self.0.schedule.unproved.clone()
-    }
-
     fn prepare(&self, sizes: Sizes) -> PyResult<Prepared> {
         let (compiled, layout) = (self.0.clone(), guarded(|| self.0.schedule.lay_out(sizes))?);
         Ok(Prepared {

@@ -5,7 +5,7 @@ use indexmap::IndexSet;
 use ordinate::ir::{BufferRole, Parts, Program, Sizes};
 use ordinate::runtime::manifest::Role;
 use ordinate::runtime::{Executable, Module, Placement, Session, Stream};
-use ordinate::{Cache, Compiler, Target};
+use ordinate::{Cache, Target};
 use rayon::prelude::*;
 use std::ops::Range;
 
@@ -27,8 +27,6 @@ pub struct Schedule {
     pub given: Vec<(String, bool)>,
     /// Whether work memory must start zeroed.
     pub has_scratch: bool,
-    /// What the prover could not settle.
-    pub unproved: Vec<String>,
     calls: Vec<Call>,
 }
 
@@ -56,10 +54,10 @@ impl Schedule {
     ) -> Outcome<Self> {
         let cache = Cache::of_user();
         let compile = |program: &&Program| match &cache {
-            Some(cache) => cache.compile(program, target).map(|own| (own.executable, own.unproved)),
-            None => Compiler::new(target).compile(program).map(|own| (own.executable, own.unproved)),
+            Some(cache) => cache.compile(program, target).map(|own| own.executable),
+            None => ordinate::compile(program, target),
         };
-        let (executables, unproved): (Vec<_>, Vec<_>) = programs.par_iter().map(compile).collect::<Result<_, _>>()?;
+        let executables = programs.par_iter().map(compile).collect::<Result<_, _>>()?;
         let is_written = |buffer| {
             whole.buffers().any(|(own, info)| whole.memory_of(own) == buffer && info.role != BufferRole::Input)
         };
@@ -70,7 +68,6 @@ impl Schedule {
             texts,
             given: given.collect(),
             has_scratch: whole.pes().is_some() || whole.buffers().any(|own| own.1.role == BufferRole::Scratch),
-            unproved: unproved.iter().flatten().map(ToString::to_string).collect(),
             calls,
         })
     }

@@ -55,7 +55,9 @@ def judge(op, sample, arguments):
         cause = getattr(error, "inner_exception", error)
         detail = f"{cause!r:.200} at {traceback.extract_tb(cause.__traceback__)[-1]}"
         try:
-            torch.compile(function, backend="aot_eager", fullgraph=True, dynamic=arguments.dynamic)(*copy.deepcopy(given))
+            torch.compile(function, backend="aot_eager", fullgraph=True, dynamic=arguments.dynamic)(
+                *copy.deepcopy(given)
+            )
         except Exception:
             return "is not traced", detail
         return "fails", detail

@@ -73,7 +73,9 @@ def test_an_output_is_written_only_where_it_lies(axpy):
 
 def test_sizes_may_be_empty_or_given(axpy):
     assert axpy(x=numbers(0, 7), y=numbers(0, 3), a=1, C=np.int64(3))["z"].shape == (3, 0)
-    halves = ordinate.compile("ordinate 1\nparam N: 2..=9\ninput x: u8[N / 2]\noutput y: u8[N]\ndim i: N / 2\ncopy x[i] -> y[i]")
+    halves = ordinate.compile(
+        "ordinate 1\nparam N: 2..=9\ninput x: u8[N / 2]\noutput y: u8[N]\ndim i: N / 2\ncopy x[i] -> y[i]"
+    )
     assert halves(x=np.uint8([7, 8]), N=5)["y"].tolist() == [7, 8, 0, 0, 0]
     with pytest.raises(ordinate.ArgumentError, match="do not settle the size `N`"):
         halves(x=np.uint8([7, 8]))
@@ -88,7 +90,8 @@ def test_types(name, dtype):
 
 
 def test_an_output_may_share_an_input():
-    text = "ordinate 1\ninout x: f32[4]\noutput y: u32[2] alias x\ndim i: 2\nmap m {\n%i = coordinate u32 i[i]\nstore %i -> y[i]\n}"
+    text = "ordinate 1\ninout x: f32[4]\noutput y: u32[2] alias x\ndim i: 2\n"
+    text += "map m {\n%i = coordinate u32 i[i]\nstore %i -> y[i]\n}"
     outputs = ordinate.compile(text)(x=numbers(4))
     assert outputs["y"].tolist() == [0, 1] and np.shares_memory(outputs["x"], outputs["y"])
 

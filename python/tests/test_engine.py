@@ -80,10 +80,9 @@ def python_blocks(page):
     return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
-def test_the_manuals_examples_run(page, monkeypatch):
+def test_the_manuals_examples_run(monkeypatch):
     monkeypatch.chdir(ROOT)
-    blocks, names = [own for own in python_blocks(page) if "torch" not in own], {}
+    blocks, names = python_blocks("docs/python.md"), {}
     assert blocks
     for block in blocks:
         exec(block, names)

@@ -72,7 +72,9 @@ def random_step(rng, shape):
         return (lambda x: x.cumsum(axis),) * 2
     if kind == 7:
         return lambda x: x + x.take(axis, size - 1 - x.tensors.range(size)), lambda x: x + np.flip(x, axis)
-    return lambda x: x.at([*x.tensors.grid(shape)[:-1], abs(x) % shape[-1]]), lambda x: np.take_along_axis(x, abs(x) % shape[-1], -1)
+    return lambda x: x.at([*x.tensors.grid(shape)[:-1], abs(x) % shape[-1]]), lambda x: np.take_along_axis(
+        x, abs(x) % shape[-1], -1
+    )
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -105,6 +107,8 @@ def test_a_scatter_sums():
     [
         (lambda x: x + x.transpose(), r"f32\[4, 6\] and f32\[6, 4\] do not broadcast"),
         (lambda x: x + x.convert("i32"), "differ; convert one"),
+        (lambda x: x.convert("u8").mean(), "could wrap"),
+        (lambda x: x.at([0, 1]), "a tensor is wanted"),
         (lambda x: x.sum(2), "no axis 2"),
         (lambda x: x.unsqueeze(3), "no axis 3"),
         (lambda x: x.reshape([-1]), "is no shape"),
@@ -124,3 +128,8 @@ def test_a_mistake_raises_at_once_and_changes_nothing(mistake, cause):
         return -x
 
     np.testing.assert_array_equal(computed(X, compute), -X)
+
+
+def test_a_tensor_may_be_empty():
+    assert computed(X[:0], lambda x: x + 1).shape == (0, 6)
+    assert computed(X[:0], lambda x: x.transpose() @ x + x.sum(0)).tolist() == [[0] * 6] * 6

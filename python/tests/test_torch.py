@@ -12,6 +12,7 @@ from test_calls import AXPY  # noqa: E402
 from test_engine import python_blocks  # noqa: E402
 
 nn, F = torch.nn, torch.nn.functional
+attend = F.scaled_dot_product_attention
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="it needs a GPU")
 
 
@@ -26,7 +27,9 @@ def device(request):
 
 
 def compiled(function, dynamic=None, **options):
-    return torch.compile(function, backend="ordinate", fullgraph=True, dynamic=dynamic, options={"fallback": False} | options)
+    return torch.compile(
+        function, backend="ordinate", fullgraph=True, dynamic=dynamic, options={"fallback": False} | options
+    )
 
 
 def check(function, *arguments, tolerance=1e-4, **options):
@@ -150,7 +153,9 @@ def test_functions_keep_their_relative_accuracy(device, name, dtype):
     sizes = torch.cat([torch.logspace(-30, 30, 999), torch.linspace(0, 2, 999), torch.tensor([torch.inf, torch.nan])])
     x, function = torch.cat([sizes, -sizes]).to(dtype), getattr(torch, name)
     found, limits = compiled(lambda x: function(x))(x), torch.finfo(dtype)
-    torch.testing.assert_close(found, function(x.double()).to(dtype), rtol=12 * limits.eps, atol=limits.tiny, equal_nan=True)
+    torch.testing.assert_close(
+        found, function(x.double()).to(dtype), rtol=12 * limits.eps, atol=limits.tiny, equal_nan=True
+    )
 
 
 @pytest.mark.parametrize("dtype", [torch.bool, torch.uint8, torch.int16, torch.int64], ids=str)
@@ -164,12 +169,16 @@ def test_integers_and_booleans(device, dtype):
 @pytest.mark.parametrize("dtype,tolerance", [(torch.float32, 1e-4), (torch.bfloat16, 2e-2)], ids=str)
 @pytest.mark.parametrize("mask", ["causal", "boolean", "bias"])
 def test_attention_is_one_kernel(device, mask, dtype, tolerance):
-    def attend(q, k, v, own):
-        return F.scaled_dot_product_attention(q, k, v, own, is_causal=own is None, enable_gqa=True).transpose(1, 2).flatten(2)
+    def layer(q, k, v, own):
+        return (
+            F.scaled_dot_product_attention(q, k, v, own, is_causal=own is None, enable_gqa=True)
+            .transpose(1, 2)
+            .flatten(2)
+        )
 
     programs, (q, k, v) = [], (torch.randn(2, 70, heads, 32, dtype=dtype).transpose(1, 2) for heads in (4, 2, 2))
     own = {"causal": None, "boolean": torch.rand(70, 70) > 0.5, "bias": torch.randn(2, 1, 70, 70, dtype=dtype)}[mask]
-    check(attend, q, k, v, own, tolerance=tolerance, on_program=programs.append)
+    check(layer, q, k, v, own, tolerance=tolerance, on_program=programs.append)
     assert "launches on gfx942: 1" in programs[0].explain()
 
 
@@ -187,7 +196,13 @@ def small_gpt2():
 
 
 def small_network_of_convolutions():
-    layers = [nn.Conv2d(2, 6, 3, 2, 1, groups=2), nn.BatchNorm2d(6), nn.ReLU(True), nn.MaxPool2d(2), nn.ConvTranspose2d(6, 3, 2, 2)]
+    layers = [
+        nn.Conv2d(2, 6, 3, 2, 1, groups=2),
+        nn.BatchNorm2d(6),
+        nn.ReLU(True),
+        nn.MaxPool2d(2),
+        nn.ConvTranspose2d(6, 3, 2, 2),
+    ]
     return nn.Sequential(*layers, nn.Flatten(), nn.Linear(48, 5)), torch.randn(4, 2, 9, 9), torch.randint(5, (4,))
 
 
@@ -245,3 +260,38 @@ def test_the_manuals_examples_run(page):
 def test_a_large_result_in_odd_rows(layout):
     a, b = (torch.randint(-2, 3, shape, device="cuda").bfloat16() for shape in [(2050, 520), (520, 4099)])
     assert torch.equal(compiled(torch.mm)(a, layout(b)), (a.float() @ b.float()).bfloat16())
+
+
+def split_heads(q):
+    return attend(*[q.transpose(1, 2)] * 3).transpose(1, 2).view(2, 5, 16)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda q: torch.vmap(attend)(q, q.detach(), q.detach()) + q,
+        lambda q: torch.utils.checkpoint.checkpoint(split_heads, q, use_reentrant=False),
+        lambda q: q.sum() + attend(q.detach()[:1], q.detach()[:1], q.detach()).sum(0),
+        lambda q: q.sum() + attend(q.detach()[:, :1], q.detach()[:, :1], q.detach()),
+    ],
+)
+def test_attention_that_is_mapped_recomputed_or_broadcast(device, function):
+    q, results = torch.randn(2, 5, 2, 8, requires_grad=True), []
+    for own in (function, compiled(function, fallback=True)):
+        results.append((y := own(q), torch.autograd.grad(y.square().sum(), q)))
+    torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", "cosh sinh atan asin acos asinh acosh atanh log1p expm1 tanh sigmoid exp".split())
+def test_functions_of_complex_numbers(name):
+    torch.compiler.reset()
+    check(lambda x: getattr(x, name)(), torch.tensor([1 + 1j, -0.2 + 0.1j]), fallback=True)
+
+
+def test_what_a_compiled_graph_could_get_wrong():
+    whole, window = torch.arange(12.0), compiled(lambda x: x.as_strided((2,), (1,), 3) * 1, fallback=True)
+    assert [window(own).tolist() for own in (whole[2:], whole[:10])] == [[3, 4]] * 2
+    check(lambda x: (x.sum(dtype=torch.bool), x.int().sum()), torch.ones(256, dtype=torch.bool))
+    with torch.autograd.forward_ad.dual_level():
+        y = compiled(lambda x: x * 2, fallback=True)(torch.autograd.forward_ad.make_dual(whole, whole + 1))
+        assert torch.equal(torch.autograd.forward_ad.unpack_dual(y).tangent, 2 * whole + 2)

@@ -64,3 +64,22 @@ fn a_mistake_names_both_sides_and_its_place() {
         );
     }
 }
+
+#[test]
+fn equal_layers_give_equal_parts() {
+    let tensors = Tensors::new();
+    let mut x = tensors.input("x", Scalar::F32, [8, 16]);
+    for layer in 0..5 {
+        let weights = tensors.input(&format!("w{layer}"), Scalar::F32, [16, 16]);
+        x = &x + (&x - x.mean(1)).matmul(&weights).tanh();
+    }
+    tensors.output("y", x);
+    let parts = tensors.finish_in_parts().unwrap().parts;
+    let texts = std::collections::BTreeSet::from_iter(parts.iter().map(|part| part.program.to_string()));
+    assert_eq!((parts.len(), texts.len()), (10, 2));
+    assert!(
+        parts
+            .iter()
+            .all(|own| ordinate::compile(&own.program, Default::default()).unwrap().manifest.launches.len() == 1)
+    );
+}

@@ -56,7 +56,7 @@ fn tangled(source: &Path) -> Vec<String> {
 
 #[test]
 fn modules_form_layers() {
-    for folder in [".", "ir", "transforms", "codegen", "amdgpu", "nvptx", "emulator", "runtime"] {
+    for folder in [".", "ir", "transforms", "codegen", "amdgpu", "nvptx", "emulator", "runtime", "python", "capi"] {
         let tangled = tangled(&Path::new(env!("CARGO_MANIFEST_DIR")).join(folder).join("src"));
         assert!(tangled.is_empty(), "`{folder}/src` has a cycle among {tangled:?}");
     }

@@ -47,6 +47,10 @@ impl Digits {
     ) -> Expr {
         let zero = exprs.constant(0);
         digits.into_iter().fold(zero, |high, (low, size)| {
+            // Arithmetic would turn the index of an empty dimension into 0, which is outside it.
+            if high == zero {
+                return low;
+            }
             let whole = self
                 .wholes
                 .get(&[high, size, low])

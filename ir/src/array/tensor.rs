@@ -140,7 +140,8 @@ impl Tensor {
                 return Err(format!("the operation takes {count} operands, and has {}", operands.len()));
             }
             let typed = operands[matches!(kind, OpKind::Select).into()..].iter().find_map(|own| own.0.as_ref().ok());
-            let mut typed = typed.ok_or("no tensor gives the numbers a type")?.node_in(&self.owner)?;
+            let mut typed =
+                typed.ok_or("no tensor gives the numbers a type; make one a `constant`")?.node_in(&self.owner)?;
             if trace.nodes[typed].scalar.is_complex() && matches!(kind, OpKind::Arithmetic(_)) {
                 typed = trace.elementwise(OpKind::Real, vec![typed])?;
             }

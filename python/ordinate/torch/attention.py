@@ -21,7 +21,7 @@ _library.impl("attention", lambda q, k, v, *_: q.new_empty([*q.shape[:-1], v.sha
 
 
 def _attention(
-    result: tuple[torch.dtype, list[int], bool],
+    result: tuple[torch.dtype, list[int]],
     query: Any,
     key: Any,
     value: Any,
@@ -31,10 +31,14 @@ def _attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Any:
-    dtype, order, needs_gradient = result
-    is_plain = query.ndim == key.ndim == value.ndim >= 3 and isinstance(scale, float | None) and dropout_p == 0
-    if is_plain and not needs_gradient and query.shape[:-3] == key.shape[:-3] and query.shape[-3] >= key.shape[-3]:
-        mean = torch.ops.ordinate.attention(query.to(dtype), key.to(dtype), value.to(dtype), attn_mask, is_causal, scale)
+    (dtype, order), operands = result, [own for own in (query, key, value, attn_mask) if own is not None]
+    needs_gradient = torch.is_grad_enabled() and any(own.requires_grad for own in operands)
+    is_plain = query.ndim == key.ndim >= 3 and isinstance(scale, float | None) and dropout_p == 0 and not needs_gradient
+    is_unbroadcast = query.shape[:-3] == key.shape[:-3] and key.shape[:-1] == value.shape[:-1]
+    if is_plain and is_unbroadcast and query.shape[-3] >= key.shape[-3]:
+        mean = torch.ops.ordinate.attention(
+            query.to(dtype), key.to(dtype), value.to(dtype), attn_mask, is_causal, scale
+        )
     else:
         options = {"scale": scale, "enable_gqa": enable_gqa}
         mean = scaled_dot_product_attention(query, key, value, attn_mask, dropout_p, is_causal, **options)
@@ -43,9 +47,9 @@ def _attention(
 
 
 def keep_attention_whole(graph: GraphModule) -> None:
-    nodes = graph.graph.find_nodes(op="call_function", target=scaled_dot_product_attention)
-    for node in nodes:
-        seen = node.meta["example_value"]
-        node.target, node.args = _attention, ((seen.dtype, memory_order(seen), seen.requires_grad), *node.args)
-    if nodes:
-        graph.recompile()
+    for module in (own for own in graph.modules() if isinstance(own, GraphModule)):
+        for node in module.graph.find_nodes(op="call_function", target=scaled_dot_product_attention):
+            # Under `vmap` or `jvp`, PyTorch's own operation has the rules that are needed.
+            if not torch._C._functorch.is_functorch_wrapped_tensor(seen := node.meta["example_value"]):
+                node.target, node.args = _attention, ((seen.dtype, memory_order(seen)), *node.args)
+                module.recompile()

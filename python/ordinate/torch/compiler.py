@@ -1,4 +1,7 @@
-"""From Dynamo's graph to graphs of core operations. AOTAutograd gives those of backward passes, and removes writes in place."""
+"""From Dynamo's graph to graphs of core operations.
+
+AOTAutograd gives those of backward passes, and removes writes in place.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
@@ -56,12 +59,16 @@ def _is_inference(graph: GraphModule, inputs: Sequence[Any]) -> bool:
 
 
 def _traced_directly(graph: GraphModule, inputs: Sequence[Any]) -> GraphModule | None:
-    """The core operations, unless one writes in place. AOTAutograd takes twice as long, and so does each call through it."""
+    """The core operations, unless one writes in place. That is quicker than AOTAutograd, and so is each call."""
     mode = TracingContext.get().fake_mode
     fakes = [to_fake_tensor(own, mode) if torch.is_tensor(own) else own for own in inputs]
     with mode, enable_python_dispatcher(), torch.no_grad():
         core = make_fx(graph, decompositions())(*fakes)
-    return None if any(getattr(getattr(own.target, "_schema", None), "is_mutable", False) for own in core.graph.nodes) else core
+    return (
+        None
+        if any(getattr(getattr(own.target, "_schema", None), "is_mutable", False) for own in core.graph.nodes)
+        else core
+    )
 
 
 def _traced_by_aot_autograd(graph: GraphModule, inputs: Sequence[Any], options: Options) -> Callable[..., Any]:
@@ -86,6 +93,9 @@ def backend(
     if mode not in (None, "default"):
         raise ArgumentError(f"Ordinate has no mode `{mode}`")
     settings = Options.of(options or {})
+    if torch.autograd.forward_ad._current_level >= 0:
+        settings.fall_back({"forward-mode differentiation": "a compiled graph would lose its tangents"})
+        return lambda *arguments: graph(*arguments)
     keep_attention_whole(graph)
     with sdpa_kernel(SDPBackend.MATH):
         core = _traced_directly(graph, inputs) if _is_inference(graph, inputs) else None

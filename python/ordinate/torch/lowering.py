@@ -4,7 +4,6 @@ import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import torch
 from torch.fx import Node
 from torch.fx.node import map_arg
 
@@ -12,14 +11,10 @@ from ..errors import Error
 from ..sizes import Size
 from ..tensors import Shape, Tensor, Tensors
 from .rules import POINTWISE, RULES, Op, cast
-from .tensors import DTYPES, SYMBOLIC, Unsupported, resolve
+from .tensors import DTYPES, SYMBOLIC, Unsupported, name_of, resolve
 
 # What a rule may raise for arguments that it was not written for.
 REFUSALS = (Unsupported, Error, TypeError)
-
-
-def name_of(node: Node) -> str:
-    return node.target._opname if isinstance(node.target, torch._ops.OpOverload) else ""
 
 
 def has_rule(node: Node) -> bool:
@@ -67,7 +62,11 @@ class Lowering:
 
     def add(self, node: Node) -> None:
         """A rule's result is converted to the node's type, and broadcast to its shape."""
-        arguments, options, meta = map_arg(node.args, self._argument), map_arg(node.kwargs, self._argument), node.meta["val"]
+        arguments, options, meta = (
+            map_arg(node.args, self._argument),
+            map_arg(node.kwargs, self._argument),
+            node.meta["val"],
+        )
         if node.target is operator.getitem:
             self.values[node] = operator.getitem(*arguments)
             if self.values[node] is None and node.users:

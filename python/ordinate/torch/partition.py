@@ -1,6 +1,7 @@
 """Cutting a graph into segments that Ordinate compiles, and what PyTorch runs between them.
 
-A view is no work. It is a coordinate transform in each segment that reads it, and PyTorch makes it only for its own use.
+A view is no work. It is a coordinate transform in each segment that reads it.
+PyTorch makes it only for its own use.
 """
 
 import operator
@@ -12,10 +13,10 @@ from torch.fx import Graph, GraphModule, Node
 from torch.utils._pytree import tree_leaves
 
 from ..tensors import Tensors
-from .lowering import REFUSALS, Lowering, has_rule, name_of
+from .lowering import REFUSALS, Lowering, has_rule
 from .options import Options
 from .segment import Segment
-from .tensors import DTYPES, SYMBOLIC, dense_order, hint, layout
+from .tensors import DTYPES, SYMBOLIC, dense_order, hint, is_view, layout, name_of, source_of
 
 
 def tensors_of(node: Node) -> list[torch.Tensor]:
@@ -29,16 +30,6 @@ def symbols_of(node: Node) -> list[Any]:
     for own in tensors_of(node):
         numbers += [*own.shape, *own.stride()] if own._has_symbolic_sizes_strides else []
     return [own for own in numbers if isinstance(own, SYMBOLIC)]
-
-
-def source_of(node: Node) -> Node:
-    """The operation that a node is a result of."""
-    return node.all_input_nodes[0] if node.target is operator.getitem else node
-
-
-def is_view(node: Node) -> bool:
-    source = source_of(node)
-    return bool(getattr(source.target, "is_view", False)) or name_of(source) == "_unsafe_view"
 
 
 def strides_matter(node: Node) -> bool:
@@ -109,7 +100,7 @@ class Partition:
                 self.reasons[str(node.target)] = reason
 
     def _segment(self, work: list[Node], options: Options) -> Segment:
-        own, inputs = set(work), {}
+        own, inputs = set(work), set()
         pending = [operand for node in work for operand in node.all_input_nodes]
         while pending:
             node = pending.pop()
@@ -117,7 +108,7 @@ class Partition:
                 pending += [] if node in own else node.all_input_nodes
                 own.add(node)
             elif node not in own and tensors_of(node):
-                inputs[node] = None
+                inputs.add(node)
 
         def is_wanted(node: Node) -> bool:
             """Whether PyTorch or a later segment reads it."""
@@ -126,7 +117,12 @@ class Partition:
 
         outputs = [node for node in work if isinstance(node.meta["val"], torch.Tensor) and is_wanted(node)]
         nodes = [node for node in self.nodes if node in own]
-        numbers = [number for node in [*inputs, *nodes] for near in [node, *node.all_input_nodes] for number in symbols_of(near)]
+        numbers = [
+            number
+            for node in [*inputs, *nodes]
+            for near in [node, *node.all_input_nodes]
+            for number in symbols_of(near)
+        ]
         used = {symbol for number in numbers for symbol in number.node.expr.free_symbols}
         symbols = {symbol: own[0] for symbol, own in self.symbols.items() if symbol in used}
         return Segment(nodes, [node for node in self.nodes if node in inputs], outputs, symbols, self.device, options)
@@ -149,7 +145,9 @@ class Partition:
                     givers = [(made[own[1]], own[2]) for own in map(self.symbols.__getitem__, segment.symbols)]
                     sizes = [own if axis is None else graph.call_method("size", (own, axis)) for own, axis in givers]
                     call = graph.call_function(segment.function(), (tuple(sizes), *map(value, segment.inputs)))
-                    made |= {own: graph.call_function(operator.getitem, (call, at)) for at, own in enumerate(segment.outputs)}
+                    made |= {
+                        own: graph.call_function(operator.getitem, (call, at)) for at, own in enumerate(segment.outputs)
+                    }
                 work = []
                 value(node)
         forward: Callable[..., Any] = GraphModule(self.graph, graph).forward

@@ -12,7 +12,7 @@ from torch.fx.node import map_arg
 
 from .. import _native
 from ..arrays import alignment_of, library, torch_maker
-from ..errors import ArgumentError, DeviceError, Error, UnprovedWarning
+from ..errors import ArgumentError, DeviceError, Error
 from ..program import Program
 from ..sizes import Size
 from ..tensors import Tensors
@@ -67,7 +67,9 @@ class Segment:
             sizes[symbol] = tensors.size(str(symbol), int(max(known.lower, 1)), int(min(known.upper, limit)))
         return sizes
 
-    def _compile(self, inputs: Sequence[Input], values: Sequence[int], are_limits: bool) -> _native.Launcher | Exception:
+    def _compile(
+        self, inputs: Sequence[Input], values: Sequence[int], are_limits: bool
+    ) -> _native.Launcher | Exception:
         """For these values of the symbols, or for all up to them."""
         tensors = Tensors()
         try:
@@ -86,8 +88,6 @@ class Segment:
             launcher = _native.Launcher.of_tensors(tensors._native, self.place, self.options.target)
         except REFUSALS as error:
             return error
-        for finding in launcher.unproved:
-            warnings.warn(finding, UnprovedWarning)
         for text in launcher.programs if self.options.on_program else []:
             self.options.on_program(Program(text))  # type: ignore[misc]
         return launcher
@@ -108,7 +108,9 @@ class Segment:
         if values and min(values) > 1 and not any(own.strides for own in inputs):
             launcher = self._launcher(tuple(inputs), tuple(map(_limit, values)), True)
         try:
-            prepared = None if isinstance(launcher, Exception) else launcher.prepare({str(own): sizes[own] for own in sizes})
+            prepared = (
+                None if isinstance(launcher, Exception) else launcher.prepare({str(own): sizes[own] for own in sizes})
+            )
         except Error:
             prepared = None
         if prepared is None or isinstance(launcher, Exception):
@@ -137,8 +139,10 @@ class Segment:
         known: dict[Node, Any] = dict(zip(self.inputs, inputs))
         sizes = dict(zip(self.symbols, values))
         for node in self.nodes:
-            arguments, options = map_arg((node.args, node.kwargs), lambda own: known[own] if own in known else resolve(own.meta["val"], sizes))
-            known[node] = node.target(*arguments, **options)  # type: ignore[operator]
+            arguments, options = map_arg(
+                (node.args, node.kwargs), lambda own: known[own] if own in known else resolve(own.meta["val"], sizes)
+            )
+            known[node] = node.target(*arguments, **options)
         return [known[node] for node in self.outputs]
 
     def function(self) -> Callable[..., list[torch.Tensor]]:

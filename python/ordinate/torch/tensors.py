@@ -1,11 +1,13 @@
-"""PyTorch's types, sizes and strides, in Ordinate's terms."""
+"""PyTorch's nodes, types, sizes and strides, in Ordinate's terms."""
 
+import operator
 from collections.abc import Mapping, Sequence
 from functools import reduce
 from typing import Any
 
 import sympy
 import torch
+from torch.fx import Node
 
 from ..arrays import TYPES, is_row_major
 from ..sizes import Size, size_of, text_of
@@ -24,6 +26,20 @@ FORMS = {
 
 class Unsupported(Exception):
     """A rule does not cover these arguments."""
+
+
+def name_of(node: Node) -> str:
+    return node.target._opname if isinstance(node.target, torch._ops.OpOverload) else ""
+
+
+def source_of(node: Node) -> Node:
+    """The operation that a node is a result of."""
+    return node.all_input_nodes[0] if node.target is operator.getitem else node
+
+
+def is_view(node: Node) -> bool:
+    source = source_of(node)
+    return bool(getattr(source.target, "is_view", False)) or name_of(source) == "_unsafe_view"
 
 
 def hint(number: Any) -> int:

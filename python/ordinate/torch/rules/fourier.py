@@ -9,7 +9,7 @@ from .table import Op, rule
 
 def _scaled(y: Tensor, points: Any, normalisation: int) -> Tensor:
     """By nothing, by the root of the points, or by the points."""
-    return y * points ** (-normalisation / 2) if normalisation else y  # type: ignore[no-any-return]
+    return y * points ** (-normalisation / 2) if normalisation else y
 
 
 @rule("_fft_c2c fft_c2c")

@@ -3,14 +3,22 @@
 import math
 
 from ...tensors import Tensor
-from .table import POINTWISE, Op, pointwise, rule
+from ..tensors import Unsupported
+from .table import PARTS, POINTWISE, Op, pointwise, rule
+
+
+def _size(x: Tensor) -> Tensor:
+    """Of a complex number, `abs` would give a real one, and these identities would run on and be wrong."""
+    if x.dtype in PARTS:
+        raise Unsupported("it is computed only for real numbers")
+    return abs(x)
 
 
 def _with_sign_of(x: Tensor, size: Tensor) -> Tensor:
     return (x.bitcast(f"i{x.dtype[1:]}") < 0).select(-size, size)
 
 
-pointwise("copysign")(lambda a, b: _with_sign_of(b, abs(a)))
+pointwise("copysign")(lambda a, b: _with_sign_of(b, _size(a)))
 pointwise("tan")(lambda x: x.sin() / x.cos())
 pointwise("log10")(lambda x: x.log2() * math.log10(2))
 pointwise("hypot")(lambda a, b: abs(a.apply("complex", a, b)))
@@ -32,7 +40,7 @@ POINTWISE.update(["sigmoid", "silu", "tanh", "gelu"])
 @rule("tanh")
 def tanh(op: Op, x: Tensor) -> Tensor:
     x = op.wide(x)
-    return (abs(x) < 1 / 128).select(x, _sigmoid(op, x, 2) * 2 - 1) if op.dtype in ("f16", "bf16") else x.tanh()
+    return (_size(x) < 1 / 128).select(x, _sigmoid(op, x, 2) * 2 - 1) if op.dtype in ("f16", "bf16") else x.tanh()
 
 
 @rule("gelu")
@@ -45,28 +53,28 @@ def gelu(op: Op, x: Tensor, approximate: str = "none") -> Tensor:
 def log1p(x: Tensor) -> Tensor:
     # The quotient makes up for what the sum has rounded away.
     whole = x + 1
-    return (whole == 1).select(x, (abs(x) < 0.5).select(whole.log() * (x / (whole - 1)), whole.log()))
+    return (whole == 1).select(x, (_size(x) < 0.5).select(whole.log() * (x / (whole - 1)), whole.log()))
 
 
 @pointwise("expm1")
 def expm1(x: Tensor) -> Tensor:
     half = (x * 0.5).tanh()
-    return (abs(x) < 0.5).select(half * 2 / (1 - half), x.exp() - 1)
+    return (_size(x) < 0.5).select(half * 2 / (1 - half), x.exp() - 1)
 
 
 @pointwise("cosh")
 def cosh(x: Tensor) -> Tensor:
-    root = (abs(x) * 0.5).exp()
+    root = (_size(x) * 0.5).exp()
     return root * 0.5 * root + 0.5 / (root * root)
 
 
 pointwise("sinh")(lambda x: x.tanh() * cosh(x))
-pointwise("atanh")(lambda x: _with_sign_of(x, log1p(abs(x) * 2 / (1 - abs(x))) * 0.5))
+pointwise("atanh")(lambda x: _with_sign_of(x, log1p(_size(x) * 2 / (1 - _size(x))) * 0.5))
 
 
 @pointwise("asinh")
 def asinh(x: Tensor) -> Tensor:
-    size = abs(x)
+    size = _size(x)
     near = log1p(size + size * size / (1 + (size * size + 1).sqrt()))
     return _with_sign_of(x, (size > 1e9).select(size.log() + math.log(2), near))
 
@@ -79,7 +87,7 @@ def acosh(x: Tensor) -> Tensor:
 
 @pointwise("atan2")
 def atan2(y: Tensor, x: Tensor) -> Tensor:
-    small, large = abs(y).minimum(abs(x)), abs(y).maximum(abs(x))
+    small, large = _size(y).minimum(_size(x)), _size(y).maximum(_size(x))
     ratio = (large == 0).select(large, (small == large).select(1, small / large))
     # Above tan(pi / 8) the angle is taken from pi / 4, and what is left suits Taylor's series.
     is_far = ratio > math.sqrt(2) - 1
@@ -90,7 +98,7 @@ def atan2(y: Tensor, x: Tensor) -> Tensor:
         series = (series + (-1) ** term / (2 * term + 1)) * square
     angle = rest + rest * series
     angle = is_far.select(angle + math.pi / 4, angle)
-    angle = (abs(y) > abs(x)).select(math.pi / 2 - angle, angle)
+    angle = (_size(y) > _size(x)).select(math.pi / 2 - angle, angle)
     return _with_sign_of(y, (x.bitcast(f"i{x.dtype[1:]}") < 0).select(math.pi - angle, angle))
 
 

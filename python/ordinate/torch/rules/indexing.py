@@ -42,7 +42,9 @@ def _advanced(op: Op, x: Tensor, given: Sequence[Tensor | None], is_checked: boo
         raise Unsupported("a mask selects as many elements as its data say")
     rank, others = max(own.ndim for own in found.values()), [axis for axis in range(x.ndim) if axis not in found]
     before = min(found) if max(found) - min(found) < len(found) else 0
-    grid = op.tensors.grid([x.shape[axis] for axis in others[:before]] + [1] * rank + [x.shape[axis] for axis in others[before:]])
+    grid = op.tensors.grid(
+        [x.shape[axis] for axis in others[:before]] + [1] * rank + [x.shape[axis] for axis in others[before:]]
+    )
     indices = dict(zip(others, grid[:before] + grid[before + rank :]))
     for axis, own in found.items():
         own = own.convert("i64").reshape([*own.shape] + [1] * (len(others) - before))
@@ -64,13 +66,15 @@ def added(x: Tensor, indices: Sequence[Tensor], values: Tensor) -> Tensor:
     return x.convert(dtype).scatter(indices, values.convert(dtype), "add")
 
 
-def index_put(is_checked: bool, op: Op, x: Tensor, given: Sequence[Any], values: Tensor, accumulate: bool = False) -> Tensor:
+def index_put(
+    is_checked: bool, op: Op, x: Tensor, given: Sequence[Tensor | None], values: Tensor, accumulate: bool = False
+) -> Tensor:
     values = op.cast(values)
-    if len(given) == 1 and given[0].dtype == "bool" and values.count() == 1:
-        mask, value = given[0].reshape([*given[0].shape] + [1] * (x.ndim - given[0].ndim)), values.reshape([])
+    if len(given) == 1 and (mask := given[0]) is not None and mask.dtype == "bool" and values.count() == 1:
+        mask, value = mask.reshape([*mask.shape] + [1] * (x.ndim - mask.ndim)), values.reshape([])
         return mask.select(op.cast(op.wide(x) + op.wide(value)) if accumulate else value, x)
-    indices = _advanced(op, _with_an_axis(x), given, is_checked)
     own = _with_an_axis(x)
+    indices = _advanced(op, own, given, is_checked)
     return (added(own, indices, values) if accumulate else own.scatter(indices, values)).reshape(op.shape)
 
 
@@ -94,5 +98,9 @@ rule("scatter_add")(partial(scatter, reduce="add"))
 
 
 @rule("scatter_reduce")
-def scatter_reduce(op: Op, x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, include_self: bool = True) -> Tensor:
-    return scatter(op, x if include_self else scatter(op, x, dim, index, 0), dim, index, source, reduce.replace("sum", "add"))
+def scatter_reduce(
+    op: Op, x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, include_self: bool = True
+) -> Tensor:
+    return scatter(
+        op, x if include_self else scatter(op, x, dim, index, 0), dim, index, source, reduce.replace("sum", "add")
+    )

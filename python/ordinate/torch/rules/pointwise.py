@@ -21,7 +21,10 @@ for name in "neg sqrt rsqrt exp exp2 log log2 sin cos erf minimum maximum".split
     pointwise(name)(partial(_applied, name))
 for names, name in {"mul": "mul", "fmin": "min", "fmax": "max", "fmod": "rem"}.items():
     pointwise(names)(partial(_applied, name))
-for names, name in {"bitwise_left_shift shift_left __lshift__": "shl", "bitwise_right_shift shift_right_arithmetic __rshift__": "shr"}.items():
+for names, name in {
+    "bitwise_left_shift shift_left __lshift__": "shl",
+    "bitwise_right_shift shift_right_arithmetic __rshift__": "shr",
+}.items():
     pointwise(names)(partial(_applied, name))
 pointwise("reciprocal")(lambda x: 1 / x)
 pointwise("relu")(lambda x: x.maximum(0))
@@ -103,8 +106,9 @@ def _compare(compare: Callable[[Any, Any], Tensor], op: Op, a: Any, b: Any) -> T
     return real & imag if compare is operator.eq else real | imag
 
 
-def _bitwise(combine: Callable[..., Tensor], op: Op, *operands: Any) -> Tensor:
-    return combine(*map(op.cast, operands))
+def _bitwise(combine: Any, op: Op, *operands: Any) -> Tensor:
+    result: Tensor = combine(*map(op.cast, operands))
+    return result
 
 
 for name in "eq ne lt le gt ge".split():
@@ -129,7 +133,9 @@ def signbit(op: Op, x: Tensor) -> Tensor:
 
 
 # A result is converted and broadcast anyway.
-rule("_to_copy convert_element_type clone alias detach view_of lift_fresh lift_fresh_copy expand")(lambda op, x, *_, **__: x)
+rule("_to_copy convert_element_type clone alias detach view_of lift_fresh lift_fresh_copy expand")(
+    lambda op, x, *_, **__: x
+)
 rule("copy")(lambda op, x, source, *_, **__: source)
 rule("full full_like fill")(lambda op, _, value, **__: value)
 rule("new_full")(lambda op, x, _, value, **__: value)

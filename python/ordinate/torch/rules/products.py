@@ -36,7 +36,9 @@ def _for_each_head(x: Tensor, heads: Any) -> Tensor:
 
 
 @rule("attention")
-def attention(op: Op, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, is_causal: bool, scale: float | None) -> Tensor:
+def attention(
+    op: Op, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, is_causal: bool, scale: float | None
+) -> Tensor:
     """The plain steps, which the streaming rule fuses. A query that sees no key gives zeros."""
     k, v = _for_each_head(k, q.shape[-3]), _for_each_head(v, q.shape[-3])
     scores = matmul(op, q, k.transpose())

@@ -22,8 +22,13 @@ def _wide(x: Tensor) -> Tensor:
     return x.convert(widened(x.dtype))
 
 
+def _combiner(name: str, op: Op) -> str:
+    """A sum of booleans would wrap."""
+    return "or" if (name, op.dtype) == ("add", "bool") else name
+
+
 def _reduce(name: str, op: Op, x: Tensor, dims: Any = None, keepdim: bool = False, **_: Any) -> Tensor:
-    return op.wide(op.cast(x)).reduce(name, _axes(x, dims)).reshape(op.shape)
+    return op.wide(op.cast(x)).reduce(_combiner(name, op), _axes(x, dims)).reshape(op.shape)
 
 
 for names, name in {"sum": "add", "prod": "mul", "amax": "maximum", "amin": "minimum"}.items():
@@ -65,7 +70,7 @@ rule("var")(lambda op, *arguments, **options: var_mean(op, *arguments, **options
 
 
 def _scan(name: str, op: Op, x: Tensor, dim: int, **_: Any) -> Tensor:
-    return op.wide(op.cast(x)).scan(name, dim) if x.ndim else x
+    return op.wide(op.cast(x)).scan(_combiner(name, op), dim) if x.ndim else x
 
 
 rule("cumsum")(partial(_scan, "add"))
@@ -74,7 +79,10 @@ rule("cumprod")(partial(_scan, "mul"))
 
 def _running_extreme(name: str, op: Op, x: Tensor, dim: int) -> list[Any]:
     best, x = _scan(name, op, x, dim), _wide(x)
-    return [best, ((x == best) | (x != x)).select(op.grid()[dim], 0).broadcast_to(x.shape).scan("max", dim) if x.ndim else 0]
+    return [
+        best,
+        ((x == best) | (x != x)).select(op.grid()[dim], 0).broadcast_to(x.shape).scan("max", dim) if x.ndim else 0,
+    ]
 
 
 rule("cummax")(partial(_running_extreme, "maximum"))

@@ -1,6 +1,7 @@
 """What a rule is. It takes an `Op` and then the operation's arguments, with tensors and sizes in Ordinate's terms.
 
-One rule serves every overload of a name, in `aten` and in `prims`. It may return a number, or a result of any type that broadcasts.
+One rule serves every overload of a name, in `aten` and in `prims`.
+It may return a number, or a result of any type that broadcasts.
 """
 
 import math
@@ -44,8 +45,15 @@ def cast(tensors: Tensors, value: Any, dtype: str) -> Tensor:
     elif not isinstance(value, Tensor):
         is_double = widened(PARTS.get(dtype, dtype)) != "f32"
         with numpy.errstate(over="ignore"):
-            value = tensors.constant("f64", float(value)) if is_double else tensors.constant("f32", float(numpy.float32(value)))
-    assert isinstance(value, Tensor)
+            value = (
+                tensors.constant("f64", float(value))
+                if is_double
+                else tensors.constant("f32", float(numpy.float32(value)))
+            )
+    return _converted(value, dtype)
+
+
+def _converted(value: Tensor, dtype: str) -> Tensor:
     if value.dtype in PARTS and dtype not in PARTS:
         value = (value.real() != 0) | (value.imag() != 0) if dtype == "bool" else value.real()
     elif is_float(value.dtype) and dtype in ("i8", "u8", "i16", "u16"):
@@ -60,7 +68,7 @@ def extreme(dtype: str, sign: int) -> float:
     if is_float(dtype):
         return sign * math.inf
     limits = numpy.iinfo(f"{dtype[0]}{int(dtype[1:]) // 8}")
-    return limits.max if sign > 0 else limits.min
+    return int(limits.max if sign > 0 else limits.min)
 
 
 @dataclass

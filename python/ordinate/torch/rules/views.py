@@ -5,7 +5,7 @@ from typing import Any
 
 from ...sizes import Size, size_of, text_of
 from ...tensors import Tensor
-from ..tensors import Unsupported, dense_order, layout
+from ..tensors import Unsupported, dense_order, is_view, layout
 from .table import Op, rule
 
 
@@ -78,6 +78,11 @@ def _storage(op: Op, x: Tensor, shape: Sequence[Any], strides: Sequence[Any], of
     """The order of a dense tensor's axes, and the places in it that some strides give."""
     meta = op.node.all_input_nodes[0].meta["val"]
     order, start = dense_order(*layout(meta)), op.resolve(meta.storage_offset())
+    base = op.node.all_input_nodes[0]
+    while is_view(base):
+        base = base.all_input_nodes[0]
+    if offset is not None and base.op != "call_function":
+        raise Unsupported("its offset is into an argument's storage, where the next call's may lie elsewhere")
     first = 0 if offset is None else offset - start
     if order is None or first < 0 or first + sum((size - 1) * own for size, own in zip(shape, strides)) >= x.count():
         raise Unsupported("it reaches memory outside its operand")
@@ -106,7 +111,7 @@ def cat(op: Op, parts: Sequence[Tensor], dim: int = 0) -> Tensor:
         if len(some) == 1:
             return some[0].at(replaced(grid, dim, grid[dim] - start), None)
         first, second = some[: len(some) // 2], some[len(some) // 2 :]
-        middle = start + sum(own.shape[dim] for own in first)
+        middle: Size | int = start + sum(own.shape[dim] for own in first)
         return (grid[dim] < middle).select(joined(first, start), joined(second, middle))
 
     return joined(parts, 0)
@@ -119,7 +124,9 @@ def pad(op: Op, x: Tensor, widths: Sequence[Any], value: Any = 0) -> Tensor:
 
 
 @rule("slice_scatter")
-def slice_scatter(op: Op, x: Tensor, source: Tensor, dim: int = 0, start: Any = None, end: Any = None, step: Any = 1) -> Tensor:
+def slice_scatter(
+    op: Op, x: Tensor, source: Tensor, dim: int = 0, start: Any = None, end: Any = None, step: Any = 1
+) -> Tensor:
     grid = op.grid()
     at = grid[dim] - bound(start, x.shape[dim], 0)
     at = at if step == 1 else ((at >= 0) & (at.maximum(0) % step == 0)).select(at.maximum(0) / step, -1)
@@ -128,14 +135,18 @@ def slice_scatter(op: Op, x: Tensor, source: Tensor, dim: int = 0, start: Any = 
 
 @rule("select_scatter")
 def select_scatter(op: Op, x: Tensor, source: Tensor, dim: int, index: Any) -> Tensor:
-    return (op.grid()[dim] == bound(index, x.shape[dim], 0)).select(op.cast(source).reshape(replaced(x.shape, dim, 1)), x)
+    return (op.grid()[dim] == bound(index, x.shape[dim], 0)).select(
+        op.cast(source).reshape(replaced(x.shape, dim, 1)), x
+    )
 
 
 @rule("diagonal_scatter")
 def diagonal_scatter(op: Op, x: Tensor, source: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
     grid = op.grid()
     others = [own for axis, own in enumerate(grid) if axis not in (x.axis(dim1), x.axis(dim2))]
-    return (grid[dim2] - grid[dim1] == offset).select(op.cast(source).at([*others, grid[dim1].minimum(grid[dim2])], None), x)
+    return (grid[dim2] - grid[dim1] == offset).select(
+        op.cast(source).at([*others, grid[dim1].minimum(grid[dim2])], None), x
+    )
 
 
 rule("view_as_real")(lambda op, x: (op.grid()[-1] == 0).select(x.real().unsqueeze(-1), x.imag().unsqueeze(-1)))

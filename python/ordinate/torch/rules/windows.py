@@ -24,7 +24,9 @@ class Window(NamedTuple):
         lists = [[own] if isinstance(own, int) else list(own) for own in fields]
         return Window(*((own or lists[0]) * (rank // len(own or lists[0])) for own in lists))
 
-    def indices(self, op: Op, leading: Sequence[Any], places: Sequence[Any], is_transposed: bool = False) -> list[Tensor]:
+    def indices(
+        self, op: Op, leading: Sequence[Any], places: Sequence[Any], is_transposed: bool = False
+    ) -> list[Tensor]:
         """Those of the input, over the leading axes, the window's places, and then its own axes."""
         grid, rank = op.tensors.grid([*leading, *places, *self.sizes]), len(self.sizes)
         indices = grid[: len(leading)]
@@ -43,11 +45,15 @@ def _patches(op: Op, x: Tensor, groups: Any, window: Window, places: Sequence[An
     return x.reshape([*leading, *x.shape[2:]]).at(window.indices(op, leading, places, is_transposed))
 
 
-def _convolve(op: Op, x: Tensor, weight: Tensor, groups: Any, window: Window, shape: Sequence[Any], is_transposed: bool) -> Tensor:
+def _convolve(
+    op: Op, x: Tensor, weight: Tensor, groups: Any, window: Window, shape: Sequence[Any], is_transposed: bool
+) -> Tensor:
     rank = len(window.sizes)
     weight = weight.reshape([groups, weight.shape[0] // groups, weight.shape[1], *[1] * rank, *window.sizes])
     weight = weight.transpose(1, 2) if is_transposed else weight
-    return contracted(_patches(op, x, groups, window, shape[2:], is_transposed), weight, [3, *range(-rank, 0)]).reshape(shape)
+    return contracted(_patches(op, x, groups, window, shape[2:], is_transposed), weight, [3, *range(-rank, 0)]).reshape(
+        shape
+    )
 
 
 @rule("convolution")
@@ -73,7 +79,9 @@ def convolution_backward(op: Op, gradient: Tensor, x: Tensor, weight: Tensor, _:
     ]
 
 
-def max_pool(rank: int, op: Op, x: Tensor, sizes: Any, strides: Any = (), paddings: Any = 0, dilations: Any = 1, _: bool = False) -> list[Tensor]:
+def max_pool(
+    rank: int, op: Op, x: Tensor, sizes: Any, strides: Any = (), paddings: Any = 0, dilations: Any = 1, _: bool = False
+) -> list[Tensor]:
     indices = Window.of(rank, sizes, strides, paddings, dilations).indices(op, op.shape[:-rank], op.shape[-rank:])
     values, axes = op.wide(x).at(indices, extreme(widened(x.dtype), -1)), range(-rank, 0)
     top, count = values.reduce("maximum", axes), x.count(axes)
