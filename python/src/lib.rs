@@ -1,5 +1,6 @@
 //! The native part of the Python package. `ordinate/_native.pyi` lists it, and the modules beside that make the public API of it.
 
+mod devices;
 mod dlpack;
 mod errors;
 mod launcher;

@@ -1,7 +1,7 @@
 //! A program: its text, its coordinate graph, and what the command does with one.
 
+use crate::devices::{Place, open};
 use crate::errors::{Failure, Outcome, bad_argument, guarded, working};
-use crate::launcher::{Place, open};
 use crate::maps::IndexMap;
 use ordinate::ir::{self, BufferRole, Contents, Dim, Expr, Interval, Picture, Sizes};
 use ordinate::transforms::{Pipeline, Verdict, internal::overwrites};
