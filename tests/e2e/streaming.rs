@@ -305,3 +305,10 @@ fn hopper_keeps_no_unchanging_factor_in_registers() {
         assert_eq!(first.matches("panels").count(), 2, "{first}");
     }
 }
+
+#[test]
+fn keys_of_one_element_leave_room_in_lds() {
+    let plain = Case::plain([2, 1, 61, 64, 1, 72], Scalar::F32);
+    let (program, inputs) = Case { has_lengths: true, divides_last: false, is_at_launch: true, ..plain }.problem();
+    run_checked(&program, &Emulator::with_target("gfx90a".parse().unwrap()), inputs);
+}
