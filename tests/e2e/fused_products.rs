@@ -98,6 +98,20 @@ fn an_expert_works_only_on_its_own_rows() {
     assert_eq!((some.0, some.1 * 8), (250, all.1));
 }
 
+/// Its counts give empty, whole and partly filled tiles.
+pub fn experts_with_whole_tiles(is_at_launch: bool) -> (Program, Inputs) {
+    experts([4, 300, 72, 64], is_at_launch)
+}
+
+#[test]
+fn on_hopper_a_whole_tile_of_an_expert_leaves_by_a_bulk_copy() {
+    for (program, inputs) in [false, true].map(experts_with_whole_tiles) {
+        let lowered = check_lowered(&program, inputs).to_string();
+        let has = |words: [&str; 2]| lowered.lines().any(|line| words.iter().all(|word| line.contains(word)));
+        assert!(has(["-> y[", " bulk"]) && has(["-> y[", " scatter"]), "{lowered}");
+    }
+}
+
 #[test]
 fn each_example_is_one_launch_with_no_scratch() {
     let layer = [("M", 4096), ("N", 14336), ("K", 4096)];

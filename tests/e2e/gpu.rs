@@ -210,7 +210,8 @@ fn attention() {
 #[test]
 #[ignore = "needs a GPU"]
 fn fused_products() {
-    check_problems([crate::fused_products::with_a_stored_fill()], crate::fused_products::problems());
+    use crate::fused_products::{experts_with_whole_tiles as experts, problems, with_a_stored_fill};
+    check_problems([with_a_stored_fill(), experts(false), experts(true)], problems());
 }
 
 /// Some given problems, and then random ones. The driver takes seconds to compile each.

@@ -86,7 +86,10 @@ impl Findings {
         let (read, written) = (memories(&|_, writes| !writes), memories(&|_, writes| writes));
         let (mut rings, producer) = (FxHashSet::default(), kernel.producer());
         let inside: FxHashSet<*const Op> = producer.into_iter().flat_map(Block::all_ops).map(|op| op as _).collect();
-        let stored = memories(&|op, writes| writes && !op.kind.is_bulk() && !inside.contains(&(op as _)));
+        // A scatter is in no order with other stores anyway.
+        let is_scatter = |op: &Op| op.kind.view().is_some_and(|view| view.mode == AccessMode::Scatter);
+        let stored =
+            memories(&|op, writes| writes && !op.kind.is_bulk() && !is_scatter(op) && !inside.contains(&(op as _)));
         if kernel.has_wide_producer() && kernel.workitems() < limits::PRODUCER_WORKITEMS as usize {
             self.report(
                 &kernel.origin,
@@ -114,7 +117,7 @@ impl Findings {
                     if !is_shared && !stored.contains(&to) {
                         continue;
                     }
-                    "no store may reach what a `bulk` copy writes, and its device memory is only read or only written"
+                    "no store but a scatter may reach what a `bulk` copy writes, and its device memory is only read or only written"
                 }
                 _ => continue,
             };

@@ -176,14 +176,38 @@ impl Conditions {
     }
 }
 
+/// The `select` that gives `index`, if that is otherwise a negative constant.
+fn mask_of<'k>(definitions: &Definitions<'k>, index: Value) -> Option<&'k Op> {
+    let is_negative = |op: &Op| matches!(op.kind, OpKind::Constant(scalar, bits) if scalar.is_signed() && scalar.sign_extend(bits) < 0);
+    definitions
+        .of(index)
+        .filter(|op| matches!(op.kind, OpKind::Select) && definitions.of(op.operands[2]).is_some_and(is_negative))
+}
+
+/// If a map's one store is a scatter only in order to mask its points: the starts of its path where the mask holds.
+pub(crate) fn unmasked_starts(program: &Program, body: &Kernel) -> Option<Vec<Dim>> {
+    let &[store] = &Vec::from_iter(body.body.ops.iter().filter(|op| op.results.is_empty()))[..] else { return None };
+    let (definitions, view) =
+        (Definitions::new(&body.body), store.kind.view().filter(|view| view.mode.atomic().is_none())?);
+    let (&[index], &[data]) = (store.indices(), &program.data_dims(&view.path.from)[..]) else { return None };
+    let OpKind::Coordinate(scalar, path) = &definitions.of(mask_of(&definitions, index)?.operands[1])?.kind else {
+        return None;
+    };
+    let (own, size) = (path.to, program[path.to].size);
+    let starts = Vec::from_iter(view.path.from.iter().map(|&dim| if dim == data { own } else { dim }));
+    let is_own_place = path.from == [own]
+        && !view.path.from.contains(&own)
+        && program.exprs().same_size(size, program[data].size)
+        && range_of(*scalar).contains(program.exprs().range(size).hi - 1)
+        && Domains::new(program, body).of_op(program, store).iter().all(|dim| starts.contains(dim));
+    is_own_place.then_some(starts)
+}
+
 /// The conditions without which a map of products stores nothing, since an index of each of its scatters is then negative.
 pub(crate) fn store_conditions(body: &Kernel) -> Vec<Value> {
     let definitions = Definitions::new(&body.body);
-    let is_negative = |op: &Op| matches!(op.kind, OpKind::Constant(scalar, bits) if scalar.is_signed() && scalar.sign_extend(bits) < 0);
-    let is_mask =
-        |op: &&Op| matches!(op.kind, OpKind::Select) && definitions.of(op.operands[2]).is_some_and(is_negative);
     let conditions = |store: &Op| {
-        let masks = store.indices().iter().filter_map(|&index| definitions.of(index)).filter(is_mask);
+        let masks = store.indices().iter().filter_map(|&index| mask_of(&definitions, index));
         Vec::from_iter(masks.flat_map(|op| conjuncts(&definitions, op.operands[0])))
     };
     let stores = body.body.ops.iter().filter(|op| op.results.is_empty() && super::contractions(body).next().is_some());

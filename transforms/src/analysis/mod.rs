@@ -16,7 +16,7 @@ mod traffic;
 pub(crate) use addresses::{Addresses, Strides, follow_routes, points_between, typical_points};
 pub use boxes::BoxedArray;
 pub(crate) use boxes::Boxes;
-pub(crate) use conditions::{Conditions, MOST_GIVEN, conjuncts, store_conditions, tests_of};
+pub(crate) use conditions::{Conditions, MOST_GIVEN, conjuncts, store_conditions, tests_of, unmasked_starts};
 pub(crate) use definitions::Definitions;
 pub(crate) use memory::{bytes_of, work_bytes};
 pub(crate) use scaled::ScaledLoads;

@@ -311,7 +311,8 @@ impl Product {
             summed,
             scalar,
             stored_bytes,
-            is_scattered: first_store(body).is_some_and(|view| !program.data_dims(&view.path.from).is_empty()),
+            is_scattered: first_store(body).is_some_and(|view| !program.data_dims(&view.path.from).is_empty())
+                && crate::analysis::unmasked_starts(program, body).is_none(),
             instruction,
             hints,
         })

@@ -120,8 +120,9 @@ impl TileMask {
         counter: Option<Dim>,
         count: Expr,
     ) -> Result<Value, MapError> {
-        let (starts, always) =
-            (Vec::from_iter(cutter.ids.iter().copied().chain(counter)), self.conditions.exprs.constant(1));
+        let dealt = cutter.numbers.iter().skip(1).take(scope.numbers.len());
+        let starts = Vec::from_iter(cutter.ids.iter().chain(dealt).copied().chain(counter));
+        let always = self.conditions.exprs.constant(1);
         let (path, given) =
             self.path(builder.program_mut(), &starts, counter.unwrap_or(cutter.ids[0]), [count, always]);
         cutter.compute(builder, &given, scope)?;
@@ -138,7 +139,7 @@ impl TileMask {
                 [builder.converted(Scalar::I64, own), builder.constant(Scalar::I64, MOST_GIVEN as u128)];
             builder.add(wide, offset)
         };
-        let indices = Vec::from_iter(given.iter().map(index));
+        let indices = Vec::from_iter(scope.numbers.iter().copied().chain(given.iter().map(index)));
         Ok(builder.op(OpKind::Coordinate(Scalar::I64, path), &indices).expect("a coordinate has a result"))
     }
 

@@ -89,6 +89,8 @@ struct Scope {
     loads: FxHashMap<Value, Path>,
     /// The numbers of the tile's row and column, if they are [dealt](Cutter::deal) as values.
     numbers: Vec<Value>,
+    /// Conditions of the map, which have been computed, and without which it stores nothing of a row.
+    stored_where: Vec<Value>,
 }
 
 struct Cutter<'a> {
@@ -230,7 +232,11 @@ impl Cutter<'_> {
             other if other.path().is_some() => substitution = self.substitution(other.starts(), scope, false),
             _ => {}
         }
-        let operands: Vec<Value> = own.operands.iter().map(|operand| scope.values[operand]).collect();
+        let operand = |&operand: &Value| match own.kind {
+            OpKind::Load(_) => self.if_stored(builder, operand, scope),
+            _ => scope.values[&operand],
+        };
+        let operands: Vec<Value> = own.operands.iter().map(operand).collect();
         let result = substitution.place(builder, &own, &operands)?.expect("only a store has no result");
         let load = builder.current().body.ops.last().and_then(|op| op.kind.view());
         scope.loads.extend(load.map(|view| (result, view.path.clone())));
@@ -490,7 +496,7 @@ pub(super) fn cut(
     let only_tile = |(axis, &is_single): (&CutAxis, &bool)| is_single.then(|| axis.number(program, Role::Linear));
     let (counters, (values, totals, loads)) =
         (loops.iter().zip(&is_single).map(only_tile).collect(), Default::default());
-    let mut scope = Scope { counters, values, totals, loads, numbers: Vec::new() };
+    let mut scope = Scope { counters, values, totals, loads, numbers: Vec::new(), stored_where: Vec::new() };
     let cutter =
         Cutter { map, schedule, domains, definitions, stand_ins, ids, grid, numbers, loops, is_single, streaming };
     let stores: Vec<&Op> = map.ops().iter().filter(|op| op.results.is_empty()).collect();

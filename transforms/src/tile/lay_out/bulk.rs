@@ -36,7 +36,9 @@ pub(super) fn stored_dims(
     let rings =
         rings + u64::from(stages) * others + products.iter().map(|own| own.tiling.stationary_bytes()).sum::<u64>();
     let bytes = own.tiling.tile[0] * own.tiling.tile[1] * scalar.bytes() as u64;
-    let mut others = body.body.all_ops().filter(|other| !std::ptr::eq(*other, op));
+    let is_whole = |op: &Op| op.indices().iter().all(|&index| plan.domains[index].is_empty());
+    let is_scatter = |op: &Op| matches!(op.kind, OpKind::Store(_)) && op.kind.atomic().is_none() && !is_whole(op);
+    let mut others = body.body.all_ops().filter(|other| !std::ptr::eq(*other, op) && !is_scatter(other));
     let is_alone = others.all(|other| {
         !matches!(other.kind, OpKind::Store(_) | OpKind::Atomic(_))
             && other.kind.view().is_none_or(|read| program.memory_of(read.buffer) != program.memory_of(view.buffer))
@@ -47,7 +49,7 @@ pub(super) fn stored_dims(
         && is_alone
         && matches!(op.kind, OpKind::Store(_))
         && view.mode == AccessMode::Plain
-        && op.indices().is_empty()
+        && is_whole(op)
         && [2, 4].contains(&scalar.bytes())
         && rings + bytes <= MatrixTiling::lds_room(body.resident.unwrap_or(1), machine)
         && view.path.from.iter().all(|&dim| !program[dim].role.is_plain() || [rows, columns].contains(&dim))
@@ -55,11 +57,11 @@ pub(super) fn stored_dims(
     is_possible.then_some([rows, columns])
 }
 
-/// Stores `value`, which is in the layout `id`.
+/// Stores `value`, which is in the layout `id`. The `indices` are those of the whole tile.
 pub(super) fn store(
     builder: &mut KernelBuilder<'_>,
     layouts: &mut Layouts<'_>,
-    (view, dims): (&View, [Dim; 2]),
+    (view, dims, indices): (&View, [Dim; 2], &[Value]),
     (value, id): (Value, LayoutId),
 ) -> Result<(), MapError> {
     let (program, all) = (builder.program_mut(), layouts[id].dims.clone());
@@ -80,6 +82,6 @@ pub(super) fn store(
     }
     builder.store(written, value);
     builder.barrier();
-    builder.op(OpKind::BulkCopy(Box::new([near, far])), &[]);
+    builder.op(OpKind::BulkCopy(Box::new([near, far])), indices);
     Ok(())
 }

@@ -100,7 +100,8 @@ impl<'k> Emitter<'k> {
         self.order(builder, [op]);
         if let Some((view, &dims)) = op.kind.view().zip(self.plan.bulk_stores.get(&(op as OpId))) {
             let value = self.wide(builder, op.operands[0], id);
-            return super::bulk::store(builder, &mut self.plan.layouts, (view, dims), (value, id));
+            let indices = Vec::from_iter(op.indices().iter().map(|&index| self.values[&(index, id)]));
+            return super::bulk::store(builder, &mut self.plan.layouts, (view, dims, &indices), (value, id));
         }
         let dims = self.plan.domains.of_op(builder, op);
         let holders = self.plan.layouts.holding(builder.program_mut(), id, &dims, Holders::First)?;
