@@ -9,7 +9,7 @@ use ordinate::{CollectiveCall, World};
 use serde::Serialize;
 use serde_json::json;
 
-const KINDS: [CollectiveKind; 4] = [
+pub const KINDS: [CollectiveKind; 4] = [
     CollectiveKind::Alltoall,
     CollectiveKind::Fcollect,
     CollectiveKind::Broadcast { root: 0, skips_root: false },
@@ -40,7 +40,7 @@ struct Measurement {
 }
 
 /// What `rank` must receive, by the definitions.
-fn expected(kind: CollectiveKind, rank: usize, sources: &[&[u8]]) -> Vec<u8> {
+pub fn expected(kind: CollectiveKind, rank: usize, sources: &[&[u8]]) -> Vec<u8> {
     let block = sources[0].len() / sources.len();
     match kind {
         CollectiveKind::Alltoall => {

@@ -10,6 +10,8 @@ mod fft;
 mod fused;
 mod gemm;
 mod library;
+#[cfg(feature = "mpi")]
+mod mpi;
 mod permute;
 mod programs;
 mod rows;
@@ -47,6 +49,9 @@ pub enum Suite {
     Fused(fused::Fused),
     /// The on-stream collectives of several PEs on one GPU, beside a device copy
     Collective(collective::Collectives),
+    /// The collectives with a PE on each rank, beside MPI's own between two copies; start it with mpirun
+    #[cfg(feature = "mpi")]
+    Mpi(mpi::Ranks),
     /// Programs of your own, each beside a device copy of as many bytes
     Programs(programs::Programs),
     /// Modelled L2 misses of a matrix product under each workgroup remap, on the emulator
@@ -66,6 +71,8 @@ impl Suite {
             Self::Attention(suite) => suite.attention(),
             Self::Fused(suite) => suite.examples(),
             Self::Collective(collectives) => collectives.execute(),
+            #[cfg(feature = "mpi")]
+            Self::Mpi(_) => unreachable!("the command starts a job for it"),
             Self::Programs(programs) => programs.execute(),
             Self::Cache(orders) => orders.execute(),
             Self::Chart(chart) => chart.execute(),

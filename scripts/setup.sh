@@ -1,13 +1,18 @@
 #!/usr/bin/env bash
 # Installs what Ordinate needs beyond Rust, unless it is there already.
 # With --tests, also installs the compilers that the emulator's tests build their kernels with.
+# With --mpi, also installs Open MPI, and the libclang that the `mpi` crate reads its header with.
 set -euo pipefail
 
 packages=(build-essential llvm-22-dev liblld-22-dev libpolly-22-dev libffi-dev libzstd-dev zlib1g-dev)
 tools=(c++)
-if [[ ${1:-} == --tests ]]; then
+if [[ " $* " == *" --tests "* ]]; then
   packages+=(clang-22 clang-tools-22 lld-22)
   tools+=(clang-22 clang-offload-bundler-22 ld.lld-22)
+fi
+if [[ " $* " == *" --mpi "* ]]; then
+  packages+=(openmpi-bin libopenmpi-dev libclang-dev pkg-config)
+  tools+=(mpicc mpirun)
 fi
 
 is_ready() {
@@ -36,6 +41,7 @@ This script installs packages on Debian and Ubuntu only. On other systems, insta
   - LLVM 22 with its headers and static libraries, built with the AMDGPU and NVPTX targets
   - LLD 22 with its headers and static libraries (liblldELF.a and liblldCommon.a)
   - for the tests, clang, clang-offload-bundler, llc, llvm-mc and ld.lld of LLVM 22, on PATH with the suffix -22
+  - for --mpi, an MPI with its mpicc and mpirun on PATH, and libclang
 Then set LLVM_SYS_221_PREFIX to the folder that holds bin/llvm-config.
 END
   exit 1

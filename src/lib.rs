@@ -29,6 +29,7 @@
 //! | `runtime` | `runtime`: manifests, and the HIP and CUDA launchers | no |
 //! | `compiler` | both, and all else in this crate | yes |
 //! | `cli`, the default | the compiler, and the `ordinate` command | yes |
+//! | `mpi` | `runtime::mpi`: a PE on each rank of an MPI job | no |
 //! | `proptest` | `ir::strategies`: random graphs and programs | no |
 //!
 //! [`Program`]: ir::Program

@@ -21,3 +21,21 @@ define internal <3 x i32> @workitem_id() alwaysinline nounwind {
   %all = insertelement <3 x i32> %two, i32 %z, i32 2
   ret <3 x i32> %all
 }
+
+declare i32 @llvm.amdgcn.workgroup.id.x()
+declare i32 @llvm.amdgcn.workgroup.id.y()
+
+; The workgroup's place in a grid of two axes. The packet counts the grid in workitems.
+define internal i32 @workgroup_number() alwaysinline nounwind {
+  %packet = call ptr addrspace(4) @llvm.amdgcn.dispatch.ptr()
+  %at = getelementptr i8, ptr addrspace(4) %packet, i64 12
+  %workitems = load i32, ptr addrspace(4) %at, align 4
+  %block = call <3 x i32> @block_size()
+  %width = extractelement <3 x i32> %block, i32 0
+  %columns = udiv i32 %workitems, %width
+  %x = call i32 @llvm.amdgcn.workgroup.id.x()
+  %y = call i32 @llvm.amdgcn.workgroup.id.y()
+  %rows = mul i32 %y, %columns
+  %number = add i32 %rows, %x
+  ret i32 %number
+}

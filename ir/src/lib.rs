@@ -51,6 +51,6 @@ pub mod internal {
     pub use crate::kernel::ExchangeTables;
     pub use crate::op::formula::{formula, range_of};
     pub use crate::program::constants::root_of_unity;
-    pub use crate::reference::Access;
+    pub use crate::reference::{Access, OtherPes};
     pub use crate::words::quoted;
 }

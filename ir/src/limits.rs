@@ -75,7 +75,7 @@ pub const REFERENCE_POINTS: i128 = 1 << 28;
 pub const REFERENCE_TURNS: i128 = 1 << 18;
 
 /// The most processing elements of a program.
-pub const PES: u32 = 256;
+pub const PES: u32 = 1 << 14;
 
 /// The workitems that a producer adds to a launch. Registers change hands only between such groups.
 pub const PRODUCER_WORKITEMS: u32 = 128;

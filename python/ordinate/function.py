@@ -13,6 +13,7 @@ from . import _native
 from .arrays import TYPES, Form, Library, Place, alignment_of, export, library, library_name
 from .errors import ArgumentError, RefutedError, UnprovedWarning
 from .program import Program, as_program
+from .ranks import job_of, telling
 from .signature import Signature
 
 
@@ -40,11 +41,11 @@ class Function:
     It is compiled when it first meets a device, a set of strides or an alignment.
     """
 
-    def __init__(self, program: Program, target: str | None) -> None:
-        self.program, self.target = program, target
+    def __init__(self, program: Program, target: str | None, job: _native.Job | None = None) -> None:
+        self.program, self.target, self._job = program, target, job
         #: What the emulator counted in the latest call on it.
         self.counters: dict[str, int] | None = None
-        self._signature = Signature(program._native)
+        self._signature = Signature(program._native, job is not None)
         self._plan = lru_cache(maxsize=256)(self._make_plan)
         self._launcher = lru_cache(maxsize=64)(self._make_launcher)
 
@@ -52,7 +53,7 @@ class Function:
         program = self.program._native
         if alignments or strides:
             program = program.for_arrays(dict(alignments), dict(strides), dict(sizes))
-        return _native.Launcher.of_program(program, place, self.target)
+        return _native.Launcher.of_program(program, place, self.target, self._job)
 
     def _make_plan(self, *arguments: tuple[Any, ...]) -> Plan:
         signature = self._signature
@@ -101,9 +102,17 @@ class Function:
         return Plan(prepared, own_library, buffers, work, results, aliases, foreign, updated)
 
     def __reduce__(self) -> tuple[type["Function"], tuple[Program, str | None]]:
+        if self._job is not None:
+            raise ArgumentError("a function that has a communicator cannot be copied or pickled")
         return Function, (self.program, self.target)
 
     def __call__(self, /, *unnamed: Any, **given: Any) -> dict[str, Any]:
+        if self._job is None:
+            return self._call(unnamed, given)
+        with telling(self._job):
+            return self._call(unnamed, given)
+
+    def _call(self, unnamed: tuple[Any, ...], given: dict[str, Any]) -> dict[str, Any]:
         if unnamed:
             raise ArgumentError(f"give each argument by its name: {', '.join(self._signature.arrays)}")
         signature, exported, numbers = self._signature, {}, []
@@ -144,14 +153,22 @@ class Function:
         return outputs
 
 
-def compile(program: Program | str, target: str | None = None) -> Function:
-    """Verifies and proves a program, and makes it callable. The default target is the arrays' GPU, or gfx942."""
-    program = as_program(program)
+def compile(program: Program | str, target: str | None = None, comm: Any = None) -> Function:
+    """Verifies and proves a program, and makes it callable. The default target is the arrays' GPU, or gfx942.
+
+    With a communicator of mpi4py, every rank compiles and calls it, as one PE and with that PE's arrays.
+    """
+    job = None if comm is None else job_of(comm)
+    with telling(job):
+        return Function(_proved(as_program(program), target), target, job)
+
+
+def _proved(program: Program, target: str | None) -> Program:
     if target is not None and target.lower() not in _native.targets():
         raise ArgumentError(f"unknown target `{target}`; the targets are {', '.join(_native.targets())}")
     findings = program._native.prove()
     if refuted := [(text, line, column) for verdict, _, _, line, column, text in findings if verdict == "refuted"]:
         raise RefutedError(refuted)
     for finding in (own for own in findings if own[0] == "unknown"):
-        warnings.warn(finding[-1], UnprovedWarning, stacklevel=2)
-    return Function(program, target)
+        warnings.warn(finding[-1], UnprovedWarning, stacklevel=3)
+    return program

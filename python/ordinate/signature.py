@@ -49,8 +49,8 @@ class Buffer(NamedTuple):
 
 
 class Signature:
-    def __init__(self, program: _native.Program) -> None:
-        found = json.loads(program.signature())
+    def __init__(self, program: _native.Program, is_rank: bool = False) -> None:
+        found = json.loads(program.signature(is_rank))
         self._program = program
         self.sizes = {
             name: range(least + -least % step, last + 1, step) for name, (least, last, step) in found["sizes"].items()

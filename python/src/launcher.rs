@@ -3,6 +3,7 @@
 
 use crate::devices::{Place, open};
 use crate::errors::{Outcome, bad_argument, guarded, working};
+use crate::job::{Job, Link};
 use crate::program::Program;
 use crate::schedule::{Layout, Schedule};
 use crate::tensors::Tensors;
@@ -23,6 +24,7 @@ struct Compiled {
     schedule: Schedule,
     /// On a GPU. An emulator is made for each launch, so that threads do not take turns.
     modules: Option<Vec<Module<'static>>>,
+    link: Option<Link>,
 }
 
 #[pyclass(frozen)]
@@ -32,13 +34,14 @@ impl Launcher {
     fn new(
         py: Python<'_>,
         place: Place,
-        target: Option<&str>,
+        (target, job): (Option<&str>, Option<&Job>),
         compile: impl FnOnce(Target) -> Outcome<Schedule> + Send,
     ) -> PyResult<Self> {
         working(py, || {
             let (gpu, target) = open(place, target)?;
-            let schedule = compile(target)?;
-            Ok(Self(Arc::new(Compiled { modules: gpu.map(|gpu| load(gpu, &schedule)).transpose()?, schedule })))
+            let (gpu, link) = (gpu.map(|gpu| job.map_or(gpu, |job| job.on_gpu(gpu))), job.map(|job| job.link));
+            let schedule = compile(if job.is_some() { target.for_ranks() } else { target })?;
+            Ok(Self(Arc::new(Compiled { modules: gpu.map(|gpu| load(gpu, &schedule)).transpose()?, schedule, link })))
         })
     }
 }
@@ -46,14 +49,20 @@ impl Launcher {
 #[pymethods]
 impl Launcher {
     #[staticmethod]
-    fn of_program(py: Python<'_>, program: &Program, place: Place, target: Option<&str>) -> PyResult<Self> {
-        Self::new(py, place, target, |target| Schedule::of_program(&program.0, target))
+    fn of_program(
+        py: Python<'_>,
+        program: &Program,
+        place: Place,
+        target: Option<&str>,
+        job: Option<&Job>,
+    ) -> PyResult<Self> {
+        Self::new(py, place, (target, job), |target| Schedule::of_program(&program.0, target))
     }
 
     #[staticmethod]
     fn of_tensors(py: Python<'_>, tensors: &Tensors, place: Place, target: Option<&str>) -> PyResult<Self> {
         let tensors = tensors.0.duplicate();
-        Self::new(py, place, target, |target| Schedule::of_parts(&tensors.finish_in_parts()?, target))
+        Self::new(py, place, (target, None), |target| Schedule::of_parts(&tensors.finish_in_parts()?, target))
     }
 
     /// The buffers whose addresses a launch takes, in order.
@@ -110,7 +119,9 @@ impl Prepared {
         let filled = || (0..spans.len()).filter(|&place| !spans[place].is_empty());
         // SAFETY: the caller of `launch` vouches for the memory, and nothing writes it meanwhile.
         filled().try_for_each(|place| emulator.write(own[place], unsafe { &*on_host(place) }))?;
-        let (modules, work) = (load(&emulator, schedule)?, emulator.allocate(self.layout.work_bytes)?);
+        let rank = self.compiled.link.map(|link| link.rank(&emulator));
+        let (modules, work) =
+            (load(rank.as_deref().unwrap_or(&emulator), schedule)?, emulator.allocate(self.layout.work_bytes)?);
         let mut sessions = Vec::from_iter(modules.iter().map(|_| None));
         schedule.launch((&modules, &mut sessions), &self.layout, (&own, work), scalars, Stream::DEFAULT)?;
         for place in filled().filter(|&place| schedule.given[place].1) {
@@ -138,7 +149,7 @@ impl Prepared {
         stream: usize,
         scalars: Vec<(String, Vec<u8>)>,
     ) -> PyResult<Option<String>> {
-        let Compiled { schedule, modules } = &*self.compiled;
+        let Compiled { schedule, modules, link } = &*self.compiled;
         if addresses.len() != schedule.given.len() {
             return Err(bad_argument(format!(
                 "there are {} buffers, and {} addresses",
@@ -147,7 +158,11 @@ impl Prepared {
             ))
             .into());
         }
-        let Some(modules) = modules else { return working(py, || self.emulate(&addresses, &scalars).map(Some)) };
+        let Some(modules) = modules else {
+            let emulate = || self.emulate(&addresses, &scalars).map(Some);
+            // MPI may have been initialised for the caller's thread alone.
+            return if link.is_some() { Ok(py.detach(|| guarded(emulate))?) } else { working(py, emulate) };
+        };
         // SAFETY: the caller vouches for it.
         let stream = unsafe { Stream::from_raw(with_exposed_provenance_mut(stream)) };
         let launch = || {

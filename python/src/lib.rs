@@ -3,6 +3,7 @@
 mod devices;
 mod dlpack;
 mod errors;
+mod job;
 mod launcher;
 mod maps;
 mod program;
@@ -28,6 +29,7 @@ mod _native {
     use super::{
         command,
         dlpack::describe,
+        job::Job,
         launcher::{Launcher, Prepared},
         maps::{IndexMap, evaluate, instruction_svg, simplify},
         program::Program,

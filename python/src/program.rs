@@ -49,13 +49,13 @@ impl Program {
         working(py, || Ok(self.0.to_string()))
     }
 
-    /// The run-time sizes and the buffers that the host sees, as JSON.
-    fn signature(&self, py: Python<'_>) -> PyResult<String> {
+    /// The run-time sizes and the buffers that the host sees, as JSON. A rank sees one PE's part.
+    fn signature(&self, py: Python<'_>, is_rank: bool) -> PyResult<String> {
         working(py, || {
             let (program, mut exprs) = (&self.0, self.0.exprs().clone());
             let buffers = program.buffers().filter(|own| own.1.role.is_visible()).map(|(buffer, info)| {
                 let shape = if info.is_packed() { program.shape_in_bytes(buffer, &mut exprs) } else { info.shape.clone() };
-                let pes = program.is_symmetric(buffer).then(|| program.pe_count().to_string());
+                let pes = (program.is_symmetric(buffer) && !is_rank).then(|| program.pe_count().to_string());
                 json!({
                     "name": info.name,
                     "type": if info.is_packed() { "u8".to_owned() } else { info.scalar.to_string() },

@@ -73,10 +73,16 @@ impl Schedule {
     }
 
     pub fn of_program(program: &Program, target: Target) -> Outcome<Self> {
-        if program.pes().is_some_and(|pes| pes.is_spread) {
-            return Err(bad_argument(
-                "a program whose PEs are spread over devices cannot be called on one's arrays; use `run`",
-            ));
+        match (program.pes(), target.machine().pes_are_apart) {
+            (Some(pes), false) if pes.is_spread => {
+                return Err(bad_argument(
+                    "a program whose PEs are spread over devices cannot be called on one's arrays; use `run`, or give `comm`",
+                ));
+            }
+            (None, true) => {
+                return Err(bad_argument("`comm` needs a program with a PE for each rank; declare them with `pes`"));
+            }
+            _ => {}
         }
         let buffers = program.buffers().filter(|own| is_given(own.1)).map(|own| own.1.name.clone()).zip(0..).collect();
         Self::new(program, &[program], vec![program.to_string()], vec![Call { executable: 0, buffers }], target)
@@ -130,7 +136,7 @@ impl Schedule {
                         let offset = || *offsets[slot].get_or_insert_with(|| reserve(bytes, last_calls[slot]));
                         Some(slot).filter(|&slot| slot < self.given.len()).ok_or_else(offset)
                     }
-                    None if buffer.role == Role::Scratch => Err(reserve(bytes, number)),
+                    None if buffer.role == Role::Scratch && !buffer.host => Err(reserve(bytes, number)),
                     None => continue,
                 };
                 places.push((buffer.name.clone(), place));

@@ -18,6 +18,7 @@ pub(crate) struct Memory {
     /// It has this many parts, each of which holds the largest buffer's.
     pub parts: u32,
     pub part_capacity: u64,
+    pub is_on_host: bool,
     alignment: u64,
     is_written: bool,
     is_constant: bool,
@@ -48,7 +49,7 @@ impl Buffers {
             let refuse = |why: String| RuntimeError::Manifest(format!("`{}` {why}", buffer.name));
             let is_constant = buffer.role == Role::Constant;
             let (parts, bytes) =
-                (manifest.pes.filter(|_| !is_constant).unwrap_or(1), buffer.bytes.resolve::<u64>(sizes)?);
+                (manifest.local_pes().filter(|_| !is_constant).unwrap_or(1), buffer.bytes.resolve::<u64>(sizes)?);
             if !(1..=limits::PES).contains(&parts) || !bytes.is_multiple_of(parts.into()) {
                 return Err(refuse(format!("cannot be shared among {parts} PEs")));
             }
@@ -69,6 +70,7 @@ impl Buffers {
                         parts,
                         part_capacity: 0,
                         alignment: buffer.align.map_or(ALIGNMENT, u64::from),
+                        is_on_host: buffer.host,
                         is_written: false,
                         is_constant,
                     });
@@ -121,13 +123,15 @@ impl Buffers {
             return refuse(format_args!("it shares the memory of `{}`, which is the one to place", memory.name));
         } else if memory.is_constant {
             return refuse(format_args!("it is a constant"));
+        } else if memory.is_on_host {
+            return refuse(format_args!("it must lie in the host's memory"));
         } else if given.iter().filter(|other| other.0 == name).count() > 1 {
             return refuse(format_args!("it is given twice"));
         } else if memory.part_capacity > 0 && (address == 0 || !address.is_multiple_of(memory.alignment)) {
             return refuse(format_args!("an address must be aligned to {} bytes, and not null", memory.alignment));
         } else if self.is_spread
             && memory.parts > 1
-            && (!pe_stride.is_multiple_of(ALIGNMENT) || pe_stride < memory.part_capacity)
+            && (!pe_stride.is_multiple_of(ALIGNMENT) || pe_stride < memory.part_capacity || pe_stride.cast_signed() < 0)
         {
             return refuse(format_args!(
                 "the stride must be a multiple of {ALIGNMENT}, and at least {}",

@@ -1,6 +1,8 @@
 //! What a launcher needs of a device.
 
 use crate::RuntimeError;
+use crate::peers::Peers;
+use crate::staging::{Host, Plain, Staging};
 use std::ffi::c_void;
 
 /// A module that a device has loaded. The number means something to that device alone.
@@ -13,7 +15,7 @@ pub struct ModuleId(pub usize);
 pub struct Placement {
     /// Its address, on PE 0 if there are several.
     pub address: u64,
-    /// The bytes from one PE's copy to the next's.
+    /// The bytes from one PE's copy to the next's, as a signed number.
     pub pe_stride: u64,
 }
 
@@ -30,7 +32,7 @@ impl Placement {
 
     /// The address of a PE's copy.
     pub fn on(self, pe: u32) -> u64 {
-        self.address.saturating_add(self.pe_stride.saturating_mul(pe.into()))
+        self.address.saturating_add_signed(self.pe_stride.cast_signed().saturating_mul(pe.into()))
     }
 }
 
@@ -185,6 +187,30 @@ pub trait Device: Send + Sync {
     fn allocate_symmetric(&self, pes: u32, bytes: u64) -> Result<Placement, RuntimeError> {
         let stride = bytes.checked_next_multiple_of(256).unwrap_or(u64::MAX);
         Ok(Placement::new(self.allocate(stride.saturating_mul(pes.into()))?, stride))
+    }
+
+    /// The other processes, if it is one PE among those.
+    #[doc(hidden)]
+    fn peers(&self) -> Option<&dyn Peers> {
+        None
+    }
+
+    /// Like [`allocate`](Self::allocate), for memory in which the host and a running kernel see each other's writes.
+    #[doc(hidden)]
+    fn allocate_on_host(&self, bytes: u64) -> Result<u64, RuntimeError> {
+        self.allocate(bytes)
+    }
+
+    /// So many bytes for copies to and from the device.
+    #[doc(hidden)]
+    fn staging(&self, bytes: usize) -> Result<Box<dyn Staging + '_>, RuntimeError> {
+        Ok(Box::new(Plain { device: self, bytes: vec![0; bytes], failure: None }))
+    }
+
+    /// Runs a kernel to its end, and calls `host` while it waits.
+    #[doc(hidden)]
+    fn launch_served(&self, _: Stream, _: ModuleId, _: &Dispatch, _: Host<'_>) -> Result<(), RuntimeError> {
+        Err(RuntimeError::Request(format!("{} cannot run a kernel that waits for the host", self.name())))
     }
 }
 

@@ -34,7 +34,7 @@ enum Staged {
     Open(File),
 }
 
-fn stage(path: &Path, parts: &[&[u8]]) -> io::Result<Staged> {
+fn stage(path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<Staged> {
     // Renaming over a link would replace the link.
     let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
     let existing = path.metadata().ok();
@@ -43,7 +43,7 @@ fn stage(path: &Path, parts: &[&[u8]]) -> io::Result<Staged> {
     }
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let mut file = tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?;
-    parts.iter().try_for_each(|part| file.write_all(part))?;
+    fill(file.as_file_mut())?;
     existing.map_or(Ok(()), |existing| file.as_file().set_permissions(existing.permissions()))?;
     // A file that is not there yet has several spellings too.
     let place = folder.canonicalize()?.join(path.file_name().ok_or(io::ErrorKind::InvalidFilename)?);
@@ -53,18 +53,27 @@ fn stage(path: &Path, parts: &[&[u8]]) -> io::Result<Staged> {
 /// Writes each file's parts, one after another. No file changes until all the new contents are on disk, and each then has
 /// either its old contents or all the new.
 pub fn write_all_atomically(files: &[(PathBuf, Vec<&[u8]>)]) -> Result<(), RuntimeError> {
-    let stage = |(path, parts): &(PathBuf, Vec<&[u8]>)| stage(path, parts).map_err(file_error(path));
-    let staged = files.iter().map(stage).collect::<Result<Vec<_>, _>>()?;
+    let paths = Vec::from_iter(files.iter().map(|own| own.0.as_path()));
+    write_all_with(&paths, |number, file| files[number].1.iter().try_for_each(|part| file.write_all(part)))
+}
+
+/// The same, where `fill` writes the contents of the path with each number, in any order.
+pub fn write_all_with(
+    paths: &[&Path],
+    mut fill: impl FnMut(usize, &mut File) -> io::Result<()>,
+) -> Result<(), RuntimeError> {
+    let stage = |(number, path): (usize, &&Path)| stage(path, |file| fill(number, file)).map_err(file_error(path));
+    let staged = paths.iter().enumerate().map(stage).collect::<Result<Vec<_>, _>>()?;
     let mut places = HashSet::new();
-    for (staged, (path, _)) in staged.iter().zip(files) {
+    for (staged, path) in staged.iter().zip(paths) {
         if matches!(staged, Staged::Replacement(_, place) if !places.insert(place)) {
             return Err(file_error(path)(io::Error::other("it is named for two outputs, and one would be lost")));
         }
     }
-    staged.into_iter().zip(files).try_for_each(|(staged, (path, parts))| {
+    staged.into_iter().zip(paths).enumerate().try_for_each(|(number, (staged, path))| {
         match staged {
             Staged::Replacement(file, place) => file.persist(place).map_err(|error| error.error),
-            Staged::Open(mut file) => parts.iter().try_for_each(|part| file.write_all(part)),
+            Staged::Open(mut file) => fill(number, &mut file),
         }
         .map_err(file_error(path))
     })

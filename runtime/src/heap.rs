@@ -38,6 +38,8 @@ impl Symmetric {
 }
 
 /// Memory of one size on each PE. Dropping it frees all that it gave out.
+///
+/// On a rank of an MPI job, only that PE's copy is here. All ranks allocate and release alike.
 pub struct Heap<'d> {
     device: &'d dyn Device,
     pes: u32,
@@ -47,6 +49,10 @@ pub struct Heap<'d> {
 }
 
 impl<'d> Heap<'d> {
+    /// The size of a [mailbox](Self::mailbox).
+    #[doc(hidden)]
+    pub const MAILBOX_BYTES: u64 = 2 << 20;
+
     /// A heap of `bytes` for each of `pes` PEs, on as many devices as `device` has for them.
     pub fn new(device: &'d dyn Device, pes: u32, bytes: u64) -> Result<Self, RuntimeError> {
         if !(1..=limits::PES).contains(&pes) {
@@ -61,9 +67,23 @@ impl<'d> Heap<'d> {
         self.pes
     }
 
-    /// The bytes from one PE's heap to the next's.
+    /// The bytes from one PE's heap to the next's. On a rank, it leads from an address on PE 0 to the own copy, and to no other.
     pub fn pe_stride(&self) -> u64 {
         self.whole.placement.pe_stride
+    }
+
+    /// On a rank: where kernels that use the heap ask the host for collectives.
+    ///
+    /// A kernel knows of its heap only the stride, which there has no other use. So that is minus this address. It also leaves the
+    /// other PEs' addresses far from any memory, so that an access to one faults.
+    #[doc(hidden)]
+    pub fn mailbox(&self) -> u64 {
+        self.pe_stride().wrapping_neg()
+    }
+
+    /// The PE of this process, if it is a rank of an MPI job.
+    pub fn own_pe(&self) -> Option<u32> {
+        self.device.peers().map(|peers| peers.pe())
     }
 
     /// Room that is aligned to 256 bytes. It holds zeros, or what an earlier allocation left there.
@@ -107,7 +127,7 @@ impl<'d> Heap<'d> {
         self.check(memory).map(|()| memory.placement.on(pe))
     }
 
-    /// Fills one PE's copy.
+    /// Fills one PE's copy. On a rank, a call for another PE does nothing: that is for the same call on its own rank.
     pub fn write(&self, pe: u32, memory: Symmetric, contents: &[u8]) -> Result<(), RuntimeError> {
         if contents.len() as u64 != memory.bytes {
             return Err(RuntimeError::Request(format!(
@@ -116,11 +136,39 @@ impl<'d> Heap<'d> {
                 contents.len()
             )));
         }
-        self.device.write(self.address(pe, memory)?, contents)
+        let address = self.address(pe, memory)?;
+        if self.own_pe().is_none_or(|own| own == pe) { self.device.write(address, contents) } else { Ok(()) }
     }
 
-    /// One PE's copy, once every launch so far has finished.
+    /// One PE's copy, once every launch so far has finished. In an MPI job, every rank must call it, each for any PE.
     pub fn read(&self, pe: u32, memory: Symmetric) -> Result<Vec<u8>, RuntimeError> {
+        let Some(peers) = self.device.peers() else { return self.read_here(pe, memory) };
+        let fetch = || {
+            self.address(pe, memory)?;
+            let deed = format!(
+                "read {} bytes at {} in the heap",
+                memory.bytes,
+                memory.placement.address - self.whole.placement.address
+            );
+            let wishes = peers.exchange(
+                peers.everyone(),
+                &deed,
+                (0..self.pes).map(|other| vec![u8::from(other == pe)]).collect(),
+            )?;
+            let own = if wishes.contains(&vec![1]) { self.read_own(memory)? } else { Vec::new() };
+            let copies = wishes.iter().map(|wish| if *wish == [1] { own.clone() } else { Vec::new() });
+            Ok(peers.exchange(peers.everyone(), &deed, copies.collect())?.swap_remove(pe as usize))
+        };
+        fetch().map_err(|error| peers.fail(error))
+    }
+
+    /// The copy of [this process's PE](Self::own_pe), for which no other rank is needed.
+    pub fn read_own(&self, memory: Symmetric) -> Result<Vec<u8>, RuntimeError> {
+        let no_rank = || RuntimeError::Request("all the PEs are in this process, so name the one to read".to_owned());
+        self.read_here(self.own_pe().ok_or_else(no_rank)?, memory)
+    }
+
+    fn read_here(&self, pe: u32, memory: Symmetric) -> Result<Vec<u8>, RuntimeError> {
         let (address, mut contents) = (self.address(pe, memory)?, vec![0; memory.bytes as usize]);
         self.device.read(address, &mut contents).map(|()| contents)
     }

@@ -126,6 +126,9 @@ pub struct Buffer {
     /// Whether launches wait on its elements, as semaphores.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub semaphores: bool,
+    /// Whether it lies in the host's memory, where the host and a running kernel see each other's writes.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub host: bool,
     /// The bytes that its address must be a multiple of, if fewer than 16.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub align: Option<u32>,
@@ -223,6 +226,90 @@ pub struct Launch {
     /// Whether it may start before the launch in front of it has ended, since it waits for that by itself. A host may ignore this.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub overlaps: bool,
+    /// The collectives that its workgroups ask the host for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub requests: Vec<Request>,
+}
+
+/// What a [`Collective`] does.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Operation {
+    /// Each member sends each a block of its own.
+    #[default]
+    Alltoall,
+    /// Each sends all the same block.
+    Fcollect,
+    /// The root sends all its block.
+    Broadcast,
+    /// All get the blocks combined, in order of rank. Only a request does this.
+    Reduce,
+}
+
+/// Where some blocks start.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Place {
+    /// The buffer's name.
+    pub buffer: String,
+    /// Bytes from its start.
+    #[serde(default)]
+    pub offset: Count,
+}
+
+/// A collective that hosts carry out. Its blocks lie end to end.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Collective {
+    /// What it does.
+    pub operation: Operation,
+    /// The rank that a broadcast reads.
+    #[serde(default)]
+    pub root: u32,
+    /// Whether a broadcast leaves the root's destination alone.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub outward: bool,
+    /// What a reduction combines by, such as `add`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub combine: Option<String>,
+    /// The start, the stride and the size of the team.
+    pub team: [u32; 3],
+    /// Whether all the PEs are divided into teams of that stride and size.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub repeated: bool,
+    /// The type of the elements.
+    #[serde(rename = "type")]
+    pub element: String,
+    /// The elements of one block.
+    pub count: Count,
+    /// What is read.
+    pub source: Place,
+    /// What is written.
+    pub destination: Place,
+}
+
+/// A collective between launches.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Transfer {
+    /// It starts once so many launches have ended.
+    pub after: usize,
+    /// So many of the next may run while it does.
+    #[serde(default)]
+    pub beside: usize,
+    /// What it does.
+    pub collective: Collective,
+}
+
+/// A collective of each workgroup of a launch. Their sources lie end to end, and so do their destinations.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Request {
+    /// The buffer with two `u32`s for each workgroup: one that it sets to ask, and one that it waits on.
+    pub mailbox: String,
+    /// What it asks for.
+    pub collective: Collective,
 }
 
 /// Faster launches for some run-time sizes.
@@ -271,6 +358,9 @@ pub struct Manifest {
     /// Whether the PEs may be on different devices. The parts of a buffer then lie at a stride that the host chooses.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub spread: bool,
+    /// Whether each PE is a process of its own. The buffers and the grids are then those of one PE.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub apart: bool,
     /// The sizes that are given at launch.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub parameters: Vec<Parameter>,
@@ -284,6 +374,9 @@ pub struct Manifest {
     pub setup: Vec<Launch>,
     /// Launches that run on each execution, in order.
     pub launches: Vec<Launch>,
+    /// The collectives among those launches, in order, where PEs are apart.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub transfers: Vec<Transfer>,
     /// The first of these that serves the sizes is the fastest. A host may ignore them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub variants: Vec<Variant>,
@@ -293,6 +386,11 @@ pub struct Manifest {
 }
 
 impl Manifest {
+    /// How many PEs one process has, if the program has any.
+    pub(crate) fn local_pes(&self) -> Option<u32> {
+        self.pes.filter(|_| !self.apart)
+    }
+
     /// Reads a manifest of any format up to [`FORMAT`].
     pub fn from_json(text: &str) -> Result<Self, RuntimeError> {
         #[derive(Deserialize)]

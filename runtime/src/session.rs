@@ -1,10 +1,12 @@
 //! A compiled program, made ready on a device.
 
+use crate::apart::{Apart, peers_for};
 use crate::buffers::{Buffers, Placed};
 use crate::internal::lock;
 use crate::manifest::{Argument, Count, Launch, Role};
 use crate::pes::{check_resident, naming_absent_pes, spread};
 use crate::{ArrayShape, Device, Dispatch, Executable, Manifest, Module, Placement, RuntimeError, Sizes, Stream};
+use ordinate_ir::Team;
 use std::sync::Mutex;
 
 /// An argument that changes when a buffer moves, or a scalar is written.
@@ -74,6 +76,8 @@ impl Launches {
 /// All the work is done when it is made. On a [`Gpu`](crate::Gpu), [`rebind`](Self::rebind), [`launch`](Self::launch)
 /// and [`launch_on`](Self::launch_on) neither allocate nor wait. Its executions share its work memory, so use one session
 /// for each stream that is to run at the same time.
+///
+/// On one rank of an MPI job, its buffers are that PE's alone, and a launch waits for its collectives.
 pub struct Session<'d> {
     device: &'d dyn Device,
     module: Module<'d>,
@@ -81,6 +85,7 @@ pub struct Session<'d> {
     allocations: Vec<u64>,
     buffers: Buffers,
     launches: Mutex<Launches>,
+    apart: Option<Apart<'d>>,
 }
 
 impl<'d> Session<'d> {
@@ -113,8 +118,8 @@ impl<'d> Session<'d> {
     ) -> Result<Self, RuntimeError> {
         let (manifest, device) = (&executable.manifest, module.device());
         manifest.check_sizes(sizes)?;
-        let mut buffers = Buffers::new(manifest, sizes)?;
-        buffers.place(given)?;
+        let (peers, buffers) = (peers_for(device, manifest)?, Buffers::new(manifest, sizes)?);
+        let apart = peers.map(|peers| Apart::new(peers, executable, &buffers, sizes)).transpose()?;
         let mut session = Self {
             device,
             module,
@@ -122,7 +127,9 @@ impl<'d> Session<'d> {
             allocations: Vec::new(),
             buffers,
             launches: Mutex::default(),
+            apart,
         };
+        session.rebind(given)?;
         session.allocate_the_rest()?;
         for (name, file) in manifest.buffers.iter().filter_map(|buffer| Some((&buffer.name, buffer.file.as_ref()?))) {
             let missing = || RuntimeError::Manifest(format!("`{file}` is missing"));
@@ -147,6 +154,7 @@ impl<'d> Session<'d> {
         for memory in self.buffers.memories.iter_mut().filter(|memory| memory.placement.is_none()) {
             let (parts, bytes) = (memory.parts, memory.part_capacity);
             let own = match self.manifest.spread {
+                _ if memory.is_on_host => Placement::at(self.device.allocate_on_host(bytes)?),
                 true => self.device.allocate_symmetric(parts, bytes)?,
                 false => Placement::new(self.device.allocate(bytes * u64::from(parts))?, bytes),
             };
@@ -159,7 +167,12 @@ impl<'d> Session<'d> {
     /// Moves some buffers to memory of the caller's, as for [`with_buffers`](Self::with_buffers). Their aliases follow.
     /// Launches that have been started are not affected, and after an error nothing has moved.
     pub fn rebind(&mut self, given: &[(&str, Placement)]) -> Result<(), RuntimeError> {
-        self.buffers.place(given)?;
+        match self.device.peers() {
+            Some(peers) => self
+                .buffers
+                .place(&Vec::from_iter(given.iter().map(|own| (own.0, Placement::at(own.1.on(peers.pe())))))),
+            None => self.buffers.place(given),
+        }?;
         lock(&self.launches)
             .arguments()
             .try_for_each(|(argument, binding)| binding.write(argument, &self.buffers, self.device))
@@ -172,8 +185,8 @@ impl<'d> Session<'d> {
     fn resolve(&self, launches: &[Launch], sizes: &Sizes) -> Result<Vec<Ready>, RuntimeError> {
         let mut all = Vec::new();
         for launch in launches {
-            let (first, bindings) = self.dispatch(launch, sizes, 0)?;
-            let dispatches = match self.manifest.pes.filter(|_| self.manifest.spread) {
+            let (first, bindings) = self.dispatch(launch, sizes, self.device.peers().map_or(0, |own| own.pe()))?;
+            let dispatches = match self.manifest.local_pes().filter(|_| self.manifest.spread) {
                 Some(pes) => spread(self.device, pes, |first_pe| Ok(self.dispatch(launch, sizes, first_pe)?.0))?,
                 None => vec![first],
             };
@@ -240,6 +253,12 @@ impl<'d> Session<'d> {
         Ok((dispatch, bindings))
     }
 
+    /// On a rank: says that only these PEs will launch it.
+    #[doc(hidden)]
+    pub fn set_team(&mut self, team: Team) {
+        self.apart.iter_mut().for_each(|own| own.team = team);
+    }
+
     /// The manifest that it runs.
     pub fn manifest(&self) -> &Manifest {
         &self.manifest
@@ -289,6 +308,11 @@ impl<'d> Session<'d> {
 
     /// Starts one execution on `stream`, which may be capturing a graph.
     pub fn launch_on(&self, stream: Stream) -> Result<(), RuntimeError> {
+        if let Some(apart) = &self.apart {
+            let launches = lock(&self.launches);
+            let dispatches = Vec::from_iter(launches.ready.iter().map(|own| &own.dispatch));
+            return apart.execute((self.device, self.module.id(), stream), &dispatches, &self.buffers);
+        }
         let launch = |ready: &Ready| self.device.launch_on(stream, self.module.id(), &ready.dispatch);
         self.explained(lock(&self.launches).ready.iter().try_for_each(launch))
     }
@@ -302,7 +326,8 @@ impl<'d> Session<'d> {
         let semaphores = self.manifest.buffers.iter().filter(|buffer| buffer.semaphores);
         let semaphores = semaphores.filter_map(|buffer| self.buffers.get(&buffer.name).ok());
         let semaphores = semaphores.map(|placed| (placed.placement, placed.part_bytes));
-        outcome.map_err(|error| naming_absent_pes(error, self.device, self.manifest.pes.unwrap_or(1), semaphores))
+        outcome
+            .map_err(|error| naming_absent_pes(error, self.device, self.manifest.local_pes().unwrap_or(1), semaphores))
     }
 }
 

@@ -2,6 +2,8 @@
 // refuses what the real ones refuse. The macros below describe its GPUs, of which it has eight.
 
 #include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #ifndef CAPABILITY
@@ -63,7 +65,14 @@ static int give_back(void) { holdings--; return slow(); }
 
 int EITHER(cuInit, hipInit)(unsigned flags) { return INIT_STATUS; }
 int EITHER(cuDeviceGet, hipDeviceGet)(int *device, int ordinal) { *device = ordinal; return 0; }
-int EITHER(cuDeviceGetName, hipDeviceGetName)(char *name, int length, int device) { strcpy(name, "Stand-in"); return 0; }
+int EITHER(cuDeviceGetCount, hipGetDeviceCount)(int *count) { *count = GPUS; return 0; }
+int EITHER(cuDeviceGetName, hipDeviceGetName)(char *name, int length, int device) {
+  strcpy(name, "Stand-in");
+#ifdef NUMBERED
+  sprintf(name, "Stand-in %d", device);
+#endif
+  return 0;
+}
 int EITHER(cuDeviceCanAccessPeer, hipDeviceCanAccessPeer)(int *can, int device, int peer) { *can = device != peer; return 0; }
 int EITHER(cuCtxGetCurrent, hipCtxGetCurrent)(uint64_t *context) { *context = current; return 0; }
 int EITHER(cuCtxSetCurrent, hipCtxSetCurrent)(uint64_t context) { current = context; return 0; }
@@ -154,6 +163,8 @@ int EITHER(cuMemUnmap, hipMemUnmap)(void) { return give_back(); }
 int EITHER(cuMemRelease, hipMemRelease)(void) { return give_back(); }
 int EITHER(cuMemAddressFree, hipMemAddressFree)(void) { return give_back(); }
 int EITHER(cuMemFree_v2, hipFree)(void) { return give_back(); }
+int EITHER(cuMemHostAlloc, hipHostMalloc)(void **memory, size_t bytes) { *memory = malloc(bytes); holdings++; return slow(); }
+int EITHER(cuMemFreeHost, hipHostFree)(void *memory) { free(memory); return give_back(); }
 
 #ifndef HIP
 int cuFuncSetAttribute(void *function, int which, int bytes) { return bytes > LDS_KIB * 1024 ? INVALID_VALUE : slow(); }
@@ -180,7 +191,8 @@ int hipExtMallocWithFlags(uint64_t *address, size_t bytes, unsigned flags) {
 SLOW(cuGetErrorString, hipDrvGetErrorString) SLOW(cuDevicePrimaryCtxRelease_v2, hipDevicePrimaryCtxRelease)
 SLOW(cuMemsetD8_v2, hipMemsetD8) SLOW(cuMemcpyHtoD_v2, hipMemcpyHtoD) SLOW(cuMemcpyDtoH_v2, hipMemcpyDtoH)
 SLOW(cuCtxSynchronize, hipDeviceSynchronize) SLOW(cuStreamCreate, hipStreamCreateWithFlags)
-SLOW(cuStreamDestroy_v2, hipStreamDestroy)
+SLOW(cuStreamDestroy_v2, hipStreamDestroy) SLOW(cuStreamSynchronize, hipStreamSynchronize) SLOW(cuStreamQuery, hipStreamQuery)
+SLOW(cuMemcpyHtoDAsync_v2, hipMemcpyHtoDAsync) SLOW(cuMemcpyDtoHAsync_v2, hipMemcpyDtoHAsync)
 
 // Only timing needs these.
 #define REFUSED(cuda, hip) int EITHER(cuda, hip)(void) { return INVALID_VALUE; }

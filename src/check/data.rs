@@ -5,6 +5,7 @@ use ordinate_ir::{BufferInfo, BufferRole, Contents, Precondition, Program, Scala
 use rand_xoshiro::Xoshiro256PlusPlus;
 use rand_xoshiro::rand_core::{RngCore, SeedableRng};
 use std::collections::HashSet;
+use std::ops::Range;
 
 /// What an output starts as. Zeros would hide an element that nothing wrote.
 const POISON: u8 = 0xa5;
@@ -98,7 +99,12 @@ impl Inputs {
     }
 
     /// The first contents of every input, output and scratch buffer that has memory of its own.
-    pub(crate) fn complete(mut self, program: &Program) -> Result<Contents, Error> {
+    pub(crate) fn complete(self, program: &Program) -> Result<Contents, Error> {
+        self.complete_for(program, 0..program.pe_count())
+    }
+
+    /// The same for some of the PEs. Each one's random data do not depend on which others are there.
+    pub(crate) fn complete_for(mut self, program: &Program, pes: Range<u32>) -> Result<Contents, Error> {
         program.check_sizes(&self.sizes)?;
         if self.tolerance.is_nan() || self.tolerance < 0.0 {
             return Err(Error::Argument(format!("the tolerance is {}, but must be at least 0", self.tolerance)));
@@ -116,7 +122,8 @@ impl Inputs {
                 }
                 continue;
             }
-            let length = program.buffer_bytes(buffer, &self.sizes)?;
+            let part = program.buffer_bytes(buffer, &self.sizes)? / u128::from(program.pe_count());
+            let length = part * pes.len() as u128;
             let filled = |byte: u8| {
                 let mut bytes = Vec::new();
                 let length = usize::try_from(length).ok().filter(|&length| bytes.try_reserve_exact(length).is_ok());
@@ -137,11 +144,13 @@ impl Inputs {
                 (None, BufferRole::Output) => filled(POISON)?,
                 (None, _) => {
                     let mut bytes = filled(0)?;
-                    let seed = self.seed.wrapping_add((buffer.index() as u64) << 32);
-                    let mut generator = Xoshiro256PlusPlus::seed_from_u64(seed);
-                    match info.precondition {
-                        Some(precondition) => meet(precondition, &mut bytes, info.scalar, &mut generator),
-                        None => fill_randomly(&mut bytes, info.scalar, &mut generator),
+                    for (pe, own) in pes.clone().zip(bytes.chunks_mut(part.max(1) as usize)) {
+                        let seed = self.seed.wrapping_add((buffer.index() as u64) << 32 | u64::from(pe) << 48);
+                        let mut generator = Xoshiro256PlusPlus::seed_from_u64(seed);
+                        match info.precondition {
+                            Some(precondition) => meet(precondition, own, info.scalar, &mut generator),
+                            None => fill_randomly(own, info.scalar, &mut generator),
+                        }
                     }
                     bytes
                 }

@@ -3,11 +3,11 @@
 use crate::Target;
 use ordinate_emulator::FaultKind;
 use ordinate_emulator::{
-    CacheModel, CacheReport, CodeObject, Counters, GlobalAccess, Launch, Memory, Report, RunError, Timing, run_devices,
+    CacheModel, CacheReport, CodeObject, Counters, GlobalAccess, HostAccess, Launch, Memory, Report, RunError, Timing,
+    run_devices, run_with_host,
 };
-use ordinate_runtime::internal::DEADLOCK;
-use ordinate_runtime::internal::lock;
-use ordinate_runtime::{Device, Dispatch, ModuleId, RuntimeError};
+use ordinate_runtime::internal::{DEADLOCK, Host, LiveMemory, lock};
+use ordinate_runtime::{Device, Dispatch, ModuleId, RuntimeError, Stream};
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::Display;
 use std::sync::{Mutex, MutexGuard};
@@ -63,6 +63,18 @@ fn failure(error: RunError) -> RuntimeError {
         }
         _ if error.is_fault() => RuntimeError::Fault(error.to_string()),
         _ => refusal(error),
+    }
+}
+
+struct Live<'m>(HostAccess<'m>);
+
+impl LiveMemory for Live<'_> {
+    fn read(&mut self, address: u64, bytes: &mut [u8]) -> Result<(), RuntimeError> {
+        self.0.read(address, bytes).map_err(refusal)
+    }
+
+    fn write(&mut self, address: u64, bytes: &[u8]) -> Result<(), RuntimeError> {
+        self.0.write(address, bytes).map_err(refusal)
     }
 }
 
@@ -231,6 +243,20 @@ impl Device for Emulator {
             (None, Some(seed)) => run_devices(&[vec![(code, launch)]], memory, seed),
             (None, None) => code.run_with_progress(&launch, memory, self.progress.as_deref().unwrap_or(&|_, _| {})),
         };
+        self.record(&mut state, outcome)
+    }
+
+    fn launch_served(
+        &self,
+        _: Stream,
+        module: ModuleId,
+        dispatch: &Dispatch,
+        host: Host<'_>,
+    ) -> Result<(), RuntimeError> {
+        let mut state = self.finished()?;
+        let State { modules, memory, .. } = &mut *state;
+        let queue = vec![(modules.get(&module).ok_or_else(not_loaded)?, self.launch_of(dispatch))];
+        let outcome = run_with_host(&[queue], memory, self.schedule.unwrap_or(0), &mut |own| host(&mut Live(own)));
         self.record(&mut state, outcome)
     }
 

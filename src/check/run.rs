@@ -2,7 +2,9 @@
 
 use crate::{Emulator, Error, Inputs, Mismatch, Target};
 use ordinate_emulator::Timing;
-use ordinate_ir::{BufferRole, Contents, Expected, Program, Sizes};
+use ordinate_ir::internal::OtherPes;
+use ordinate_ir::{BufferRole, Contents, Expected, Program, Sizes, Team};
+use ordinate_runtime::internal::Peers;
 use ordinate_runtime::{Device, Executable, Session};
 
 /// What a run produced.
@@ -26,13 +28,26 @@ pub struct Expectation {
     tolerance: f64,
 }
 
+/// The other ranks, each of which evaluates the reference for its own PE.
+struct Others<'d>(&'d dyn Peers);
+
+impl OtherPes for Others<'_> {
+    fn pe(&self) -> u32 {
+        self.0.pe()
+    }
+
+    fn exchange(&self, team: Team, deed: &str, messages: Vec<Vec<u8>>) -> Result<Vec<Vec<u8>>, String> {
+        self.0.exchange(team, deed, messages).map_err(|error| error.to_string())
+    }
+}
+
 impl Expectation {
     /// Completes `inputs`, and evaluates the program by its definition, with the target's waves and matrix instructions.
     pub fn new(program: &Program, target: Target, inputs: Inputs) -> Result<Self, Error> {
         program.verify()?;
         let (sizes, tolerance) = (inputs.sizes.clone(), inputs.tolerance);
         let first_contents = inputs.complete(program)?;
-        let evaluated = Self::evaluate(program, target, &sizes, tolerance, first_contents.clone())?;
+        let evaluated = Self::evaluate(program, target, &sizes, tolerance, first_contents.clone(), None)?;
         Ok(Self { first_contents, ..evaluated })
     }
 
@@ -43,8 +58,9 @@ impl Expectation {
         sizes: &Sizes,
         tolerance: f64,
         contents: Contents,
+        others: Option<&dyn OtherPes>,
     ) -> Result<Self, Error> {
-        let mut buffers = program.evaluate_observed(sizes, target.machine().hardware(), contents, &mut |_| {})?;
+        let mut buffers = program.evaluate_among(others, sizes, target.machine().hardware(), contents, &mut |_| {})?;
         buffers.retain(|buffer| buffer.role().is_visible());
         if tolerance.is_finite() {
             buffers.iter().try_for_each(Expected::check_defined)?;
@@ -82,19 +98,24 @@ pub(crate) fn upload(contents: &Contents, session: &Session<'_>) -> Result<(), E
 }
 
 /// Executes `executable` once on `device`, and compares it with `program` as its author wrote it.
+///
+/// In an MPI job, every rank calls it. Each gives, gets and checks its own PE's part of the contents.
 pub fn run(program: &Program, executable: &Executable, device: &dyn Device, inputs: Inputs) -> Result<Outcome, Error> {
     program.verify()?;
     let (sizes, tolerance) = (inputs.sizes.clone(), inputs.tolerance);
     // The device goes first: it refuses what is too large before the host has spent anything on it.
     let session = Session::new(device, executable, &sizes)?;
-    let contents = inputs.complete(program)?;
+    let others = device.peers().filter(|_| executable.manifest.apart).map(Others);
+    let contents =
+        inputs.complete_for(program, others.as_ref().map_or(0..program.pe_count(), |own| own.pe()..own.pe() + 1))?;
     upload(&contents, &session)?;
     // Only the emulator notices a deadlock. Elsewhere the reference goes first, which finds a PE that never arrives.
     let may_hang = device.kind() != "emulator" && executable.manifest.launches.iter().any(|launch| launch.waits);
     let execute = |is_time: bool| if is_time { session.launch().and_then(|()| session.finish()) } else { Ok(()) };
     execute(!may_hang)?;
     let (_, target) = Target::with_instructions_of(&executable.manifest.target)?;
-    let expectation = Expectation::evaluate(program, target, &sizes, tolerance, contents)?;
+    let others = others.as_ref().map(|own| own as &dyn OtherPes);
+    let expectation = Expectation::evaluate(program, target, &sizes, tolerance, contents, others)?;
     execute(may_hang)?;
     expectation.check(&session)
 }

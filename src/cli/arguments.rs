@@ -211,6 +211,9 @@ pub struct ProgramArguments {
     /// The processor: gfx942 unless you name another, such as gfx1100 or sm_90. An unknown name lists them all
     #[arg(long)]
     pub target: Option<Target>,
+    /// Put a PE on each rank of an MPI job, as in `mpirun -n 4 ordinate run PROGRAM --mpi`
+    #[arg(long)]
+    pub mpi: bool,
     /// Passes to run first, such as tile-copy,xcc-remap:dies=8
     #[arg(long, value_name = "A,B")]
     pub passes: Option<String>,
@@ -220,10 +223,16 @@ pub struct ProgramArguments {
 }
 
 impl ProgramArguments {
+    /// What to compile for, where no device has a say.
+    pub fn target(&self) -> Target {
+        let target = self.target.unwrap_or_default();
+        if self.mpi { target.for_ranks() } else { target }
+    }
+
     /// The program's text, and the program after the passes that were named, or after `otherwise` if none were.
     pub fn load(&self, otherwise: Pipeline) -> Result<(Source, Program), Failure> {
         let (source, program) = Source::load(&self.path)?;
-        self.rewrite(&source, &program, self.target.unwrap_or_default(), otherwise).map(|program| (source, program))
+        self.rewrite(&source, &program, self.target(), otherwise).map(|program| (source, program))
     }
 
     /// `program` after the passes that were named, or after `otherwise` if none were.

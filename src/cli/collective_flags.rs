@@ -2,7 +2,7 @@
 
 use super::arguments::Numbers;
 use super::report::Failure;
-use ordinate::generate::{self, CollectiveProblem, Precision};
+use ordinate::generate::{CollectiveProblem, DistributedFft, Precision};
 use ordinate::ir::{self, Arithmetic, CollectiveKind, DftDirection, Program, Scalar, Team};
 
 #[derive(clap::Args)]
@@ -116,7 +116,7 @@ impl Collective {
 
 #[derive(clap::Args)]
 pub struct Slabs {
-    /// The three lengths, slowest first; the first two are multiples of the PEs
+    /// The three lengths, slowest first
     #[arg(long, value_name = "AxBxC")]
     length: Numbers<u64>,
     #[command(flatten)]
@@ -127,14 +127,37 @@ pub struct Slabs {
     /// The inverse transform, which is not scaled
     #[arg(long)]
     inverse: bool,
+    /// From real data to the first C / 2 + 1 bins of the last axis, or back
+    #[arg(long)]
+    real: bool,
+    /// Leave the spectrum as the last pass has it, or take it so, which saves half the exchanges
+    #[arg(long)]
+    transposed: bool,
 }
 
 impl Slabs {
+    /// For a grid of PEs with so many columns.
+    pub fn program(self, columns: u32) -> Result<Program, Failure> {
+        let mut fft = DistributedFft::new(self.length.exactly("--length").map_err(Failure::bad_input)?, self.pes.get());
+        (fft.columns, fft.precision, fft.is_real, fft.is_transposed) =
+            (columns, self.precision, self.real, self.transposed);
+        fft.direction = if self.inverse { DftDirection::Inverse } else { DftDirection::Forward };
+        Ok(fft.program()?)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Pencils {
+    #[command(flatten)]
+    problem: Slabs,
+    /// The columns of the grid of PEs, which divide the middle axis [default: as near a square as can be]
+    #[arg(long)]
+    columns: Option<u32>,
+}
+
+impl Pencils {
     pub fn program(self) -> Result<Program, Failure> {
-        let (lengths, direction) = (
-            self.length.exactly("--length").map_err(Failure::bad_input)?,
-            if self.inverse { DftDirection::Inverse } else { DftDirection::Forward },
-        );
-        Ok(generate::slab_fft(lengths, self.pes.get(), self.precision, direction)?)
+        let columns = self.columns.unwrap_or_else(|| DistributedFft::squarest_columns(self.problem.pes.pes));
+        self.problem.program(columns)
     }
 }

@@ -40,7 +40,7 @@ pub struct Compile {
 impl Compile {
     pub fn execute(self) -> Result<Report, Failure> {
         let (source, program) = Source::load(&self.program.path)?;
-        let target = self.program.target.unwrap_or_default();
+        let target = self.program.target();
         let compiler = Compiler::new(target).listings(self.emit.iter().any(|listing| !matches!(listing, Listing::Ir)));
         // The dump waits, so that nothing is written if the output folder is refused.
         let (rewritten, dump) = self.program.stages(&source, &program, target, Pipeline::new())?;

@@ -35,9 +35,9 @@ fn reason(error: RuntimeError) -> String {
     if let RuntimeError::Unavailable { reason, .. } = error { reason } else { error.to_string() }
 }
 
-/// The driver's first GPU if the machine has one, or why that cannot serve.
-fn suitable(driver: Driver, wanted: Option<Target>) -> Result<Option<Gpu>, String> {
-    let Some(gpu) = Gpu::open_if_present(driver).map_err(reason)? else { return Ok(None) };
+/// The driver's GPU of this turn if the machine has any, or why that cannot serve.
+fn suitable(driver: Driver, wanted: Option<Target>, turn: u32) -> Result<Option<Gpu>, String> {
+    let Some(gpu) = Gpu::open_in_turn_if_present(driver, turn).map_err(reason)? else { return Ok(None) };
     match wanted {
         Some(target) if !gpu.runs(target.name()) => {
             Err(format!("{} ({}) does not run code for {target}", gpu.name(), gpu.target()))
@@ -47,21 +47,26 @@ fn suitable(driver: Driver, wanted: Option<Target>) -> Result<Option<Gpu>, Strin
     }
 }
 
-fn first_suitable(wanted: Option<Target>) -> Option<Gpu> {
+fn first_suitable(wanted: Option<Target>, turn: u32) -> Option<Gpu> {
     DRIVERS.into_iter().find_map(|driver| {
         let warn = |why: &String| tell(&format!("warning: --device auto passes over the {} GPU: {why}", driver.name()));
-        suitable(driver, wanted).inspect_err(warn).ok()?
+        suitable(driver, wanted, turn).inspect_err(warn).ok()?
     })
 }
 
 impl Choice {
     /// The device, and the target: the one asked for, or else the device's own, within the device's limits.
     pub fn open(self, wanted: Option<Target>) -> Result<(Chosen, Target), Failure> {
+        self.open_in_turn(wanted, 0)
+    }
+
+    /// The same for one of a machine's processes, which take its GPUs in turn.
+    pub fn open_in_turn(self, wanted: Option<Target>, turn: u32) -> Result<(Chosen, Target), Failure> {
         let chosen = match self {
-            Self::Auto => first_suitable(wanted),
+            Self::Auto => first_suitable(wanted, turn),
             Self::Emulator => None,
-            Self::Hip => Some(Gpu::open(Driver::Hip)?),
-            Self::Cuda => Some(Gpu::open(Driver::Cuda)?),
+            Self::Hip => Some(Gpu::open_in_turn(Driver::Hip, turn)?),
+            Self::Cuda => Some(Gpu::open_in_turn(Driver::Cuda, turn)?),
         };
         let progress = Progress::new();
         let emulator = Emulator::new().on_progress(move |done, total| progress.show(done, total));

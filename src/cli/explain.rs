@@ -143,10 +143,22 @@ fn launch(
     (text, json)
 }
 
+fn transfer(manifest::Transfer { after, beside, collective: own, .. }: &manifest::Transfer) -> String {
+    let (name, [source, destination]) =
+        (json!(own.operation), [&own.source, &own.destination].map(|place| &place.buffer));
+    format!(
+        "  {} among {}, in blocks of {} {}: {source} to {destination}, after {after} launches and beside {beside}\n",
+        name.as_str().unwrap_or_default(),
+        own.team[2],
+        own.count,
+        own.element
+    )
+}
+
 impl Explain {
     pub fn execute(self) -> Result<Report, Failure> {
         let (source, program) = self.program.load(Pipeline::new())?;
-        let target = self.program.target.unwrap_or_default();
+        let target = self.program.target();
         let (text, json) = explanation(self.settings.compile(Compiler::new(target), &source, &program)?, target);
         Ok(Report::new(text, json))
     }
@@ -180,6 +192,7 @@ pub fn explanation(compilation: Compilation, target: Target) -> (String, Value) 
         ("plan", plan_lines),
         ("fusions", fusion_lines),
         (&format!("launches on {target}: {}{on_pes}", kernels.len()), kernel_lines),
+        ("transfers", executable.manifest.transfers.iter().map(transfer).collect()),
     ];
     let mut text: String = sections
         .iter()
@@ -192,6 +205,7 @@ pub fn explanation(compilation: Compilation, target: Target) -> (String, Value) 
         program.strategy()
     );
     let json = json!({
+        "transfers": executable.manifest.transfers,
         "target": target.name(), "plans": explanation.plans.iter().map(plan_json).collect::<Vec<_>>(), "fusions": fusions,
         "launches": kernels.len(), "kernels": kernels, "variants": variants, "strategy": program.strategy().to_string(),
         "work_bytes": number(explanation.work_bytes.cast_signed()), "constant_bytes": constant_bytes,

@@ -115,6 +115,8 @@ pub enum Kind {
     Collective(collective_flags::Collective),
     /// `y` is the 3D Fourier transform of `x`, both cut into a slab for each PE
     SlabFft(collective_flags::Slabs),
+    /// The same, cut along two axes into a pencil for each PE
+    PencilFft(collective_flags::Pencils),
     /// `y` is `x` after one of rocPRIM's warp exchanges
     Exchange {
         /// blocked-to-striped, striped-to-blocked or scatter-to-striped
@@ -167,7 +169,8 @@ impl Kind {
             Self::Fft(transform) => Ok(transform.program()?),
             Self::Conv(problem) => Ok(problem.convolution()?),
             Self::Collective(collective) => Ok(collective.program()?),
-            Self::SlabFft(slabs) => Ok(slabs.program()?),
+            Self::SlabFft(slabs) => Ok(slabs.program(1)?),
+            Self::PencilFft(slabs) => Ok(slabs.program()?),
             Self::Gemm(product) => product.gemm()?.program(),
             Self::Shuffle { op, operand, lanes } => {
                 generate::shuffle(Shuffle { kind: op, width: lanes.width }, operand as u32, lanes.threads, lanes.scalar)

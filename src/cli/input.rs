@@ -30,6 +30,21 @@ impl Input {
         read().map_err(|error| Failure::bad_input(error.to_string()).about(path.display()))
     }
 
+    /// The same on each rank of a job. A launcher gives standard input to rank 0 alone, so that hands it on.
+    #[cfg(feature = "mpi")]
+    pub fn read_in(path: &Path, job: &ordinate::runtime::mpi::Job) -> Result<Self, Failure> {
+        if path != "-" {
+            return Self::read(path);
+        }
+        let own = (job.pe() == 0).then(|| Self::read(path)).transpose()?;
+        let text = job.share("read standard input", own.as_ref().map_or(&[], |own| own.text.as_bytes()))?;
+        Ok(own.unwrap_or_else(|| Self {
+            text: String::from_utf8_lossy(&text).into_owned(),
+            file: None,
+            is_piped: true,
+        }))
+    }
+
     /// Refuses an output file that is this one. A pipe does not tell which file fed it, so there the text decides.
     pub fn protect(&self, output: &Path) -> Result<(), Failure> {
         let has_the_text =

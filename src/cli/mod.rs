@@ -25,6 +25,7 @@ mod lint;
 mod npy;
 mod opt;
 mod progress;
+mod ranks;
 mod report;
 mod run;
 mod simplify;
@@ -129,6 +130,10 @@ impl Verb {
 /// Runs a command line, whose first word is the command's name, and returns the exit status.
 pub fn main(words: Vec<OsString>) -> u8 {
     match Cli::try_parse_from(&words) {
+        #[cfg(feature = "mpi")]
+        Ok(Cli { verb: Verb::Run(run), json }) if run.is_on_ranks() => ranks::in_job(json, |job| run.execute_in(job)),
+        #[cfg(feature = "mpi")]
+        Ok(Cli { verb: Verb::Bench(bench::Suite::Mpi(suite)), json }) => ranks::in_job(json, |job| suite.execute(job)),
         Ok(Cli { verb, json }) => report::finish(verb.execute(), json),
         Err(error) => {
             let mut flags = words.iter().take_while(|&argument| argument != "--");

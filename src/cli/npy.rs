@@ -124,11 +124,16 @@ impl Array {
 
     /// The file's elements, little-endian and in row-major order.
     pub fn read(&self, path: &Path) -> Result<Vec<u8>, Failure> {
-        about(path, self.try_read(path))
+        self.read_part(path, [0, 1])
     }
 
-    fn try_read(&self, path: &Path) -> Outcome<Vec<u8>> {
-        let (header, reader) = open(path)?;
+    /// The same for one of some equal parts along the first axis. Only that is ever held.
+    pub fn read_part(&self, path: &Path, [part, parts]: [u32; 2]) -> Result<Vec<u8>, Failure> {
+        about(path, self.try_read(path, part.into(), parts.into()))
+    }
+
+    fn try_read(&self, path: &Path, part: u64, parts: u64) -> Outcome<Vec<u8>> {
+        let (header, mut reader) = open(path)?;
         let needed =
             format!("{} needs {} of shape {}", self.owner, dtype_name(self.kind, self.item_bytes), tuple(&self.shape));
         let DType::Plain(item) = header.dtype() else { return Err(format!("it holds records, and {needed}").into()) };
@@ -139,15 +144,27 @@ impl Array {
             let found = dtype_name(item.type_char(), item.num_bytes().unwrap_or(0));
             return Err(format!("it holds {found} of shape {}, and {needed}", tuple(header.shape())).into());
         }
-        let (length, mut bytes) = (items.saturating_mul(self.item_bytes as u64), Vec::new());
-        if reader.take(length).read_to_end(&mut bytes)? as u64 != length {
-            return Err(format!("it ends after {} of its {length} bytes of data", bytes.len()).into());
+        // In Fortran's order the first axis is fastest, so each part has a piece of every column.
+        let (mut shape, mut bytes) = (header.shape().to_vec(), Vec::new());
+        let column = shape.first().copied().filter(|_| header.order() == Order::Fortran && parts > 1).unwrap_or(items);
+        let [length, piece] = [items, column / parts].map(|items| items.saturating_mul(self.item_bytes as u64));
+        for number in (0..items / column.max(1)).map(|column| column * parts + part) {
+            let skipped = piece * if number == part { part } else { parts - 1 };
+            if skipped > 0 {
+                reader.seek_relative(skipped.try_into()?)?;
+            }
+            let found = reader.by_ref().take(piece).read_to_end(&mut bytes)? as u64;
+            if found != piece {
+                let end = if found == 0 && number > 0 { "within the first" } else { "after" };
+                return Err(format!("it ends {end} {} of its {length} bytes of data", number * piece + found).into());
+            }
         }
+        shape.iter_mut().take(1).for_each(|first| *first /= parts);
         if item.endianness() == Endianness::Big {
             let parts = if self.kind == TypeChar::Complex { 2 } else { 1 };
             bytes.chunks_exact_mut(self.item_bytes / parts).for_each(<[u8]>::reverse);
         }
-        Ok(if header.order() == Order::Fortran { self.row_major(&bytes, header.shape()) } else { bytes })
+        Ok(if header.order() == Order::Fortran { self.row_major(&bytes, &shape) } else { bytes })
     }
 
     fn row_major(&self, column_major: &[u8], shape: &[u64]) -> Vec<u8> {
@@ -170,7 +187,7 @@ impl Array {
     }
 
     /// That of format 1.0, which holds any shape that a buffer can have.
-    fn header(&self) -> Vec<u8> {
+    pub fn header(&self) -> Vec<u8> {
         const MAGIC: &[u8] = b"\x93NUMPY\x01\x00";
         let order = if self.item_bytes == 1 { '|' } else { '<' };
         let fields = format!(

@@ -2,9 +2,18 @@
 
 use serde_json::{Value, json};
 use std::io::{ErrorKind, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 const FINDING: u8 = 1;
 const BAD_INPUT: u8 = 2;
+
+/// Whether this is a rank of an MPI job that leaves the talking to another.
+static IS_SILENT: AtomicBool = AtomicBool::new(false);
+
+#[cfg(feature = "mpi")]
+pub fn set_silent(is_silent: bool) {
+    IS_SILENT.store(is_silent, Ordering::Relaxed);
+}
 
 /// A verb's result, for people and as a JSON object.
 pub struct Report {
@@ -21,6 +30,12 @@ impl Report {
 
     pub fn with_finding(self, finding: Option<String>) -> Self {
         Self { finding, ..self }
+    }
+
+    /// Turns a finding into a failure.
+    #[cfg(feature = "mpi")]
+    pub fn without_finding(self) -> Result<Self, Failure> {
+        self.finding.clone().map_or(Ok(self), |message| Err(Failure { message, is_finding: true }))
     }
 
     /// A suite's results, which count only if all are right.
@@ -65,7 +80,9 @@ impl<E: Into<ordinate::Error>> From<E> for Failure {
 
 /// Standard error may be closed too, and then there is nobody left to tell.
 pub fn tell(message: &str) {
-    let _ = writeln!(std::io::stderr(), "{message}");
+    if !IS_SILENT.load(Ordering::Relaxed) {
+        let _ = writeln!(std::io::stderr(), "{message}");
+    }
 }
 
 /// Answers a command line that does not parse, or that asks for help.
@@ -89,6 +106,9 @@ pub fn finish(outcome: Result<Report, Failure>, as_json: bool) -> u8 {
             (report, if is_finding { FINDING } else { BAD_INPUT })
         }
     };
+    if IS_SILENT.load(Ordering::Relaxed) {
+        return status;
+    }
     report.json["ok"] = report.finding.is_none().into();
     if let Some(finding) = report.finding {
         report.json["error"] = finding.into();

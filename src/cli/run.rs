@@ -5,13 +5,16 @@ use super::devices::{Choice, Chosen};
 use super::figures::{CacheArguments, describe_figures};
 use super::kernel_arguments::refusal;
 use super::npy::Array;
+use super::ranks;
 use super::report::{Failure, Report, tell};
 use super::source::Source;
 use super::timing::{Extent, TimingArguments};
 use ordinate::emulator::{CacheReport, CodeObject, Timing};
 use ordinate::ir::{Program, Sizes};
+use ordinate::runtime::Device;
+use ordinate::runtime::internal::{Peers, checksum};
 use ordinate::transforms::Pipeline;
-use ordinate::{Cache, Compilation, Compiler, Inputs};
+use ordinate::{Cache, Compilation, Compiler, Inputs, Target};
 use serde_json::{Value, json};
 use std::path::PathBuf;
 
@@ -70,7 +73,7 @@ fn array_for(program: &Program, sizes: &Sizes, name: &str) -> Result<Array, Fail
 }
 
 impl Run {
-    fn read_inputs(&self, program: &Program) -> Result<Inputs, Failure> {
+    fn read_inputs(&self, program: &Program, peers: Option<&dyn Peers>) -> Result<Inputs, Failure> {
         let mut inputs = Inputs::default();
         (inputs.sizes, inputs.seed) = (self.sizes.all_for_program(program)?, self.seed);
         inputs.tolerance = self.tolerance;
@@ -80,8 +83,9 @@ impl Run {
         if let Some((name, _)) = self.inputs.iter().find(|given| inputs.contents.contains_key(&given.0)) {
             return Err(Failure::bad_input(format!("--set and --in both give `{name}`")));
         }
+        let part = peers.map_or([0, 1], |own| [own.pe(), own.everyone().size]);
         for (name, path) in &self.inputs {
-            inputs.contents.insert(name.clone(), array_for(program, &inputs.sizes, name)?.read(path)?);
+            inputs.contents.insert(name.clone(), array_for(program, &inputs.sizes, name)?.read_part(path, part)?);
         }
         for (_, info) in program.buffers().filter(|own| own.1.is_by_value && !inputs.contents.contains_key(&own.1.name))
         {
@@ -108,24 +112,22 @@ impl Run {
         }
     }
 
-    pub fn execute(self) -> Result<Report, Failure> {
-        let (source, program) = Source::load(&self.program.path)?;
-        let protect_source = || {
-            self.outputs
-                .iter()
-                .map(|output| &output.1)
-                .chain(&self.timing.timeline)
-                .try_for_each(|path| source.input.protect(path))
-        };
-        protect_source()?;
+    fn protect(&self, source: &Source) -> Result<(), Failure> {
+        self.outputs
+            .iter()
+            .map(|output| &output.1)
+            .chain(&self.timing.timeline)
+            .try_for_each(|path| source.input.protect(path))
+    }
+
+    /// Checks the flags, and opens the device that they ask for. `turn` is the process's place among those of its machine.
+    fn open(&self, source: &Source, turn: u32) -> Result<(Chosen, Target), Failure> {
+        self.protect(source)?;
         self.timing.spare(self.inputs.iter().map(|input| &input.1))?;
-        let only_samples = self.timing.timing == Some(Extent::Only);
-        if only_samples && !self.outputs.is_empty() {
+        if self.timing.timing == Some(Extent::Only) && !self.outputs.is_empty() {
             return Err(Failure::bad_input("--timing=only computes no results, so --out has nothing to save"));
         }
-        let (mut chosen, target) = self.choice()?.open(self.program.target)?;
-        let parameters = self.cache.cache_model.map(|model| model.parameters(target.name())).transpose();
-        let parameters = parameters.map_err(|error| Failure::bad_input(error.to_string()))?;
+        let (mut chosen, target) = self.choice()?.open_in_turn(self.program.target, turn)?;
         if let (Some(model), Chosen::Emulator(emulator)) = (self.cache.cache_model, &mut chosen) {
             *emulator = std::mem::take(emulator).with_cache_model(model);
         }
@@ -136,9 +138,75 @@ impl Run {
             Timing::median_error_for(target.name()).map_err(refusal)?;
             *emulator = std::mem::take(emulator).with_timing();
         }
+        Ok((chosen, target))
+    }
+
+    pub fn execute(self) -> Result<Report, Failure> {
+        if self.program.mpi {
+            return Err(Failure::bad_input(
+                "this build has no MPI; install it with `cargo install --path . --features mpi`",
+            ));
+        }
+        let (source, program) = Source::load(&self.program.path)?;
+        let (chosen, target) = self.open(&source, 0)?;
+        self.run((source, program), (&chosen, chosen.device()), target)
+    }
+
+    #[cfg(feature = "mpi")]
+    pub fn is_on_ranks(&self) -> bool {
+        self.program.mpi
+    }
+
+    /// One rank's part.
+    #[cfg(feature = "mpi")]
+    pub fn execute_in(self, job: &ordinate::runtime::mpi::Job) -> Result<Report, Failure> {
+        let (source, program) =
+            Source::parse(&self.program.path, super::input::Input::read_in(&self.program.path, job)?)?;
+        match (program.pes().map(|own| own.count), job.pes()) {
+            (None, ranks) => {
+                return Err(Failure::bad_input(format!(
+                    "--mpi needs a program with a PE for each rank: `pes {ranks}`"
+                )));
+            }
+            (Some(pes), ranks) if pes != ranks => {
+                return Err(Failure::bad_input(format!(
+                    "the program has {pes} PEs, and the job {ranks} ranks; start it with `-n {pes}`"
+                )));
+            }
+            _ if self.timing.timing.is_some() || self.check_addresses => {
+                return Err(Failure::bad_input(
+                    "--timing and --check-addresses are for one process, and not for --mpi",
+                ));
+            }
+            _ => {}
+        }
+        let (chosen, target) = self.open(&source, job.local_rank())?;
+        let rank = ordinate::runtime::mpi::Rank::new(job, chosen.device());
+        self.run((source, program), (&chosen, &rank), target.for_ranks())
+    }
+
+    /// What all the ranks of a job must have been asked.
+    fn deed(&self, program: &Program, inputs: &Inputs) -> String {
+        let sizes = inputs.sizes.iter().map(|(name, value)| format!(" --set {name}={value}"));
+        let files = [("in", &self.inputs), ("out", &self.outputs)].into_iter();
+        let files = files.flat_map(|(flag, all)| all.iter().map(move |own| format!(" --{flag} {}", own.0)));
+        let text = checksum(program.to_string().as_bytes());
+        format!("run the text {text:08x} with --seed {}{}", self.seed, String::from_iter(sizes.chain(files)))
+    }
+
+    /// `device` is the one that was `chosen`, or a rank on that.
+    fn run(
+        &self,
+        (source, program): (Source, Program),
+        (chosen, device): (&Chosen, &dyn Device),
+        target: Target,
+    ) -> Result<Report, Failure> {
+        let parameters = self.cache.cache_model.map(|model| model.parameters(target.name())).transpose();
+        let (parameters, peers) = (parameters.map_err(|error| Failure::bad_input(error.to_string()))?, device.peers());
         // A pass may add a run-time size, so the sizes are those of the rewritten program.
         let rewritten = self.program.rewrite(&source, &program, target, Pipeline::new())?;
-        let inputs = self.read_inputs(&rewritten)?;
+        let inputs = self.read_inputs(&rewritten, peers)?;
+        peers.map_or(Ok(()), |peers| peers.agree(peers.everyone(), &self.deed(&rewritten, &inputs)))?;
         let outputs = self
             .outputs
             .iter()
@@ -161,20 +229,24 @@ impl Run {
             let cache = Cache::of_user().filter(|_| !self.no_cache);
             (self.settings.executable(cache, target, &source, &rewritten)?, None)
         };
-        let (executable, device) = (&executable, chosen.device());
+        let executable = &executable;
         let launches = executable.manifest.launches_at(&inputs.sizes).map_err(ordinate::Error::from)?.len();
         let mut json = json!({ "device": device.kind(), "device_name": device.name(), "target": target.name(), "launches": launches });
         let report_timing = |timings: &[Timing], json: &mut Value| {
             self.timing.report(timings, &CodeObject::load(&executable.module).map_err(refusal)?, json)
         };
-        if only_samples {
+        if self.timing.timing == Some(Extent::Only) {
             let text = report_timing(&source.locate(ordinate::time(&program, executable, inputs))?, &mut json)?;
             return Ok(Report::new(text + "only samples ran, so nothing was checked\n", json));
         }
         let outcome = source.locate(ordinate::run(&program, executable, device, inputs))?;
 
         let mut text = format!("ran on {} ({}), target {target}, launches: {launches}\n", device.kind(), device.name());
-        if let Chosen::Emulator(emulator) = &chosen {
+        if let Some(ranks) = peers.map(|own| own.everyone().size) {
+            json["ranks"] = ranks.into();
+            text += &format!("that is rank 0 of {ranks}, each of which has checked its own part\n");
+        }
+        if let Chosen::Emulator(emulator) = chosen {
             // A program without steps launches nothing.
             let cache = emulator.cache_report().or(parameters.map(CacheReport::new));
             text += &describe_figures(&emulator.counters(), cache.as_ref(), &mut json);
@@ -192,11 +264,11 @@ impl Run {
             Some(None) => text += "the addresses are those that the graph gives\n",
             None => {}
         }
-        if outcome.unbounded > 0 {
-            json["unbounded"] = outcome.unbounded.into();
+        let unbounded = peers.map_or(Ok(outcome.unbounded), |peers| ranks::total(peers, outcome.unbounded))?;
+        if unbounded > 0 {
+            json["unbounded"] = unbounded.into();
             tell(&format!(
-                "warning: {} elements were not judged, because rounding or the order of atomics could give them any value",
-                outcome.unbounded
+                "warning: {unbounded} elements were not judged, because rounding or the order of atomics could give them any value"
             ));
         }
         if let Some(mismatch) = &outcome.mismatch {
@@ -213,8 +285,9 @@ impl Run {
             .zip(&self.outputs)
             .map(|(array, (name, path))| (array, &**path, &outcome.contents[name][..]));
         // A path may lead through a folder that the dump has made since.
-        protect_source()?;
-        Array::write_all(&files.collect::<Vec<_>>())?;
+        self.protect(&source)?;
+        let files = Vec::from_iter(files);
+        peers.map_or_else(|| Array::write_all(&files), |peers| ranks::write_all(peers, &files))?;
         text += &match self.tolerance {
             0.0 => "ok: the results agree with the reference\n".to_owned(),
             error => format!("ok: the results are within a relative error of {error} of the reference\n"),

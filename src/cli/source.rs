@@ -18,8 +18,12 @@ pub struct Source {
 
 impl Source {
     pub fn load(path: &Path) -> Result<(Self, Program), Failure> {
+        Self::parse(path, Input::read(path)?)
+    }
+
+    pub fn parse(path: &Path, input: Input) -> Result<(Self, Program), Failure> {
         let name = if path == "-" { "<stdin>".to_owned() } else { path.display().to_string() };
-        let source = Self { name, input: Input::read(path)? };
+        let source = Self { name, input };
         let program = source.locate(source.input.text.parse())?;
         for slip in lint::slips(&program).iter().take(MOST_SHOWN) {
             tell(&format!("warning: {}", source.quote(slip)));

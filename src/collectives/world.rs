@@ -1,11 +1,13 @@
 //! Collectives from the host, on a symmetric heap.
 
+use super::library::requests::mailbox;
 use crate::generate::CollectiveProblem;
 use crate::{Error, Target};
 use ordinate_ir::{CollectiveKind, Pes, Scalar, Sizes, Team};
 use ordinate_runtime::internal::{check_resident, naming_absent_pes, spread};
-use ordinate_runtime::{Device, Dispatch, Heap, ModuleId, RuntimeError, Session, Symmetric};
+use ordinate_runtime::{Device, Dispatch, Heap, ModuleId, RuntimeError, Session, Stream, Symmetric};
 use ordinate_transforms::LowerCollectives;
+use ordinate_transforms::internal::CollectiveFunction;
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -28,8 +30,8 @@ pub struct Communicator {
 }
 
 impl Communicator {
-    /// The bytes that [`sync`](Self::sync) needs.
-    pub const SYNC_BYTES: u64 = 4 * ordinate_ir::limits::PES as u64;
+    /// The bytes that [`sync`](Self::sync) needs, unless one process has more than 256 PEs. It then needs 4 for each.
+    pub const SYNC_BYTES: u64 = 4 * CollectiveFunction::MOST_PES as u64;
     /// The bytes that [`work`](Self::work) needs.
     pub const WORK_BYTES: u64 = 16 * LowerCollectives::PARTIALS;
 }
@@ -59,6 +61,8 @@ impl CollectiveCall {
 
 /// Some PEs, their heap and their teams. One host thread drives them all.
 ///
+/// On a rank of an MPI job, it drives that rank's PE. A team's members then make its calls in the same order, and other ranks may too.
+///
 /// ```
 /// use ordinate::ir::{Arithmetic, CollectiveKind, Scalar};
 /// use ordinate::{CollectiveCall, Emulator, World};
@@ -84,11 +88,17 @@ pub struct World<'d> {
     semaphores: RefCell<Vec<Symmetric>>,
 }
 
+fn sync_bytes(heap: &Heap<'_>) -> u64 {
+    let semaphores = if heap.own_pe().is_some() { 0 } else { u64::from(heap.pes()) };
+    (4 * semaphores).next_multiple_of(16).max(Communicator::SYNC_BYTES)
+}
+
 fn new_communicator(heap: &Heap<'_>, team: Team) -> Result<Communicator, RuntimeError> {
-    let state = heap.allocate(Communicator::SYNC_BYTES + Communicator::WORK_BYTES)?;
-    let [sync, work] = [0..Communicator::SYNC_BYTES, Communicator::SYNC_BYTES..state.bytes()]
+    let (zeros, state) =
+        (vec![0; sync_bytes(heap) as usize], heap.allocate(sync_bytes(heap) + Communicator::WORK_BYTES)?);
+    let [sync, work] = [0..sync_bytes(heap), sync_bytes(heap)..state.bytes()]
         .map(|bytes| state.slice(bytes).expect("the allocation holds both"));
-    (0..heap.pes()).try_for_each(|pe| heap.write(pe, sync, &[0; Communicator::SYNC_BYTES as usize]))?;
+    (0..heap.pes()).try_for_each(|pe| heap.write(pe, sync, &zeros))?;
     Ok(Communicator { team, sync, work, is_active_set: false })
 }
 
@@ -137,8 +147,8 @@ impl<'d> World<'d> {
         let team = team.ok_or_else(|| {
             Error::Argument(format!("the active set does not lie within the {} PEs", self.heap.pes()))
         })?;
-        if sync.bytes() < Communicator::SYNC_BYTES || work.bytes() < Communicator::WORK_BYTES {
-            let (sync, work) = (Communicator::SYNC_BYTES, Communicator::WORK_BYTES);
+        if sync.bytes() < sync_bytes(&self.heap) || work.bytes() < Communicator::WORK_BYTES {
+            let (sync, work) = (sync_bytes(&self.heap), Communicator::WORK_BYTES);
             return Err(Error::Argument(format!("an active set needs {sync} bytes of `sync` and {work} of `work`")));
         }
         let mut known = self.semaphores.borrow_mut();
@@ -186,6 +196,9 @@ impl<'d> World<'d> {
             ("partials", communicator.work),
         ];
         all.iter().try_for_each(|&(_, memory)| self.heap.check(memory))?;
+        if self.heap.own_pe().is_some_and(|pe| problem.team.rank_of(pe).is_none()) {
+            return Ok(());
+        }
         let placements = |manifest: &ordinate_runtime::Manifest| -> Vec<_> {
             let is_used =
                 |name: &str| manifest.buffers.iter().any(|buffer| buffer.name == name && buffer.alias.is_none());
@@ -211,6 +224,7 @@ impl<'d> World<'d> {
                 )?)
             }
         };
+        session.set_team(problem.team);
         Ok(session.launch()?)
     }
 
@@ -228,7 +242,7 @@ impl<'d> World<'d> {
             return Err(Error::Argument("a grid has at most two axes here: the third counts the PEs".to_owned()));
         }
         let (pes, stride) = (self.heap.pes(), self.heap.pe_stride());
-        let dispatches = spread(self.device, pes, |first_pe| {
+        let with_arguments = |first_pe: u32| {
             let mut own = dispatch.clone();
             own.arguments.extend([
                 stride.to_le_bytes().to_vec(),
@@ -236,13 +250,23 @@ impl<'d> World<'d> {
                 pes.to_le_bytes().to_vec(),
             ]);
             Ok(own)
-        })?;
+        };
+        if let Some(peers) = self.device.peers() {
+            let (own, origin) = (with_arguments(peers.pe())?, self.everyone.sync.placement().on(peers.pe()));
+            check_resident(self.device, module, &own)?;
+            let mailbox = mailbox(&self.heap, origin, &own)?;
+            return Ok(peers.serve(Stream::DEFAULT, module, &own, &[mailbox])?);
+        }
+        let dispatches = spread(self.device, pes, with_arguments)?;
         dispatches.iter().try_for_each(|own| check_resident(self.device, module, own))?;
         Ok(dispatches.iter().try_for_each(|own| self.device.launch(module, own))?)
     }
 
     /// Waits for all that has been started. On the emulator, a deadlock is an error that names the PE which never arrived.
     pub fn finish(&self) -> Result<(), Error> {
+        if self.heap.own_pe().is_some() {
+            return Ok(self.device.finish()?);
+        }
         let (pes, known) = (self.heap.pes(), self.semaphores.borrow());
         let semaphores = known.iter().map(|sync| (sync.placement(), 4 * u64::from(pes)));
         Ok(self.device.finish().map_err(|error| naming_absent_pes(error, self.device, pes, semaphores))?)

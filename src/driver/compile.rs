@@ -6,7 +6,7 @@ use inkwell::module::Module;
 use ordinate_codegen::Extras;
 use ordinate_ir::{BufferRole, Program, Step};
 use ordinate_runtime::Executable;
-use ordinate_transforms::internal::lower;
+use ordinate_transforms::internal::{lower, offload};
 use ordinate_transforms::{
     Cut, Explanation, Finding, Fuse, LayOut, LowerCollectives, LowerExchanges, LowerReductions, Machine, Pass,
     Pipeline, PipelineLoops, Schedule, Simplifier, SizeClass, Verdict, prove,
@@ -277,12 +277,15 @@ impl Compiler {
         let has_plain_copies = steps.iter().all(|step| matches!(step, Step::Copy(_) | Step::Kernel(_)))
             && progress.program.kernels().count() < steps.len()
             && progress.explanation == Explanation::default();
-        let mut cut = Cut::default();
-        cut.ranks = ranks.to_vec();
+        let (mut cut, steps_of_kernels) =
+            (Cut::default(), LowerCollectives::steps_of_kernels(&progress.program, machine));
+        cut.ranks = vec![0; steps.len()];
+        steps_of_kernels.iter().zip(ranks).for_each(|(&step, &rank)| cut.ranks[step] = rank);
         Pipeline::new().then(cut).run(&mut progress.program, machine)?;
         self.run_hook(Hook::Tile, progress, machine)?;
+        let (program, steps) = (&progress.program, LowerCollectives::steps_of_kernels(&progress.program, machine));
         let schedules =
-            progress.program.steps().iter().map(|step| KernelSchedule::of_tile(&progress.program, step)).collect();
+            steps.into_iter().map(|step| KernelSchedule::of_tile(program, &program.steps()[step])).collect();
         Pipeline::new().then(LayOut::default()).then(PipelineLoops::default()).run(&mut progress.program, machine)?;
         if has_plain_copies {
             // Only a refutation is news. What the author can mend has been said of the copy itself.
@@ -307,7 +310,12 @@ impl Compiler {
         host_symbols: Option<&[String]>,
     ) -> Result<Attempt, Error> {
         let mut ranks = ranks.iter().copied();
-        let ranked = |form: &Progress| (form.clone(), ranks.by_ref().take(form.program.steps().len()).collect());
+        let ranked = |form: &Progress| {
+            (
+                form.clone(),
+                ranks.by_ref().take(LowerCollectives::steps_of_kernels(&form.program, machine).len()).collect(),
+            )
+        };
         let tiled = |(mut form, ranks): (Progress, Vec<usize>)| {
             let schedules = self.tiled(&mut form, &ranks, machine)?;
             let Progress { sizes, program, unproved, explanation } = form;
@@ -318,20 +326,26 @@ impl Compiler {
             tiled.into_iter().collect::<Result<_, _>>()?;
 
         let (mut symbols, mut kernels) = (host_symbols.unwrap_or_default().to_vec(), Vec::new());
+        // A program with PEs has no variants.
+        let is_apart = machine.pes_are_apart && forms[0].program.pes().is_some();
+        let (on_device, on_host) = is_apart.then(|| offload(&forms[0].program, machine)).transpose()?.unzip();
         let mut spans = Vec::new();
         for Variant { program, schedules, .. } in &mut forms {
+            let program = on_device.as_ref().unwrap_or(program);
             let own = lower(program, machine, &self.simplifier, &symbols)?;
             schedules.resize(own.len(), KernelSchedule::default());
             schedules.iter_mut().zip(&own).for_each(|(schedule, kernel)| schedule.add_accesses(kernel));
             symbols.extend(own.iter().map(|kernel| kernel.symbol().to_owned()));
-            spans.push((&*program, kernels.len()..kernels.len() + own.len()));
+            spans.push((program, kernels.len()..kernels.len() + own.len()));
             kernels.extend(own);
         }
         let extras = Extras { listings: self.listings, bitcode: host_symbols.is_some() };
         let output = ordinate_codegen::generate(&kernels, self.target.0, extras)?;
         let mut described = Vec::new();
         for (program, span) in spans {
-            let manifest = manifest::describe(program, &kernels[span.clone()], self.target, &output.resources[span])?;
+            let mut manifest =
+                manifest::describe(program, &kernels[span.clone()], self.target, &output.resources[span])?;
+            on_host.iter().flatten().for_each(|own| manifest::add_collective(&mut manifest, program, own));
             let mut alone = Executable::new(manifest, Vec::new());
             alone.constants = manifest::constants(program);
             described.push(alone);

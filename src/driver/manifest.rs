@@ -2,9 +2,11 @@
 
 use crate::{Error, Target};
 use ordinate_codegen::Resources;
-use ordinate_ir::{AccessMode, BinaryOp, Buffer, BufferInfo, BufferRole, Expr, Exprs, Panel, Parameter, Program};
+use ordinate_ir::{
+    AccessMode, BinaryOp, Buffer, BufferInfo, BufferRole, CollectiveKind, Expr, Exprs, Panel, Parameter, Program,
+};
 use ordinate_runtime::manifest::{self as format, Count, Manifest};
-use ordinate_transforms::internal::{Argument, BoxedArray, LoweredKernel, pe_bytes, proves};
+use ordinate_transforms::internal::{Argument, BoxedArray, HostCollective, HostTurn, LoweredKernel, pe_bytes, proves};
 use std::collections::BTreeMap;
 
 /// A default value with some fields set. The format's structures may grow, so they have no literals.
@@ -28,18 +30,22 @@ pub(crate) fn describe(
     resources: &[Resources],
 ) -> Result<Manifest, Error> {
     let mut manifest = Manifest::default();
-    // A host of format 1 would pass an address for a scalar, and knows no tensor maps.
+    manifest.apart = program.pes().is_some() && target.machine().pes_are_apart;
+    // A host of format 1 would pass an address for a scalar, and knows no tensor maps and no transfers.
     let has_arrays = kernels.iter().any(|kernel| !kernel.arrays().is_empty());
-    manifest.format = if has_arrays || program.buffers().any(|(_, info)| info.is_by_value) { 2 } else { 1 };
+    manifest.format =
+        if has_arrays || manifest.apart || program.buffers().any(|(_, info)| info.is_by_value) { 2 } else { 1 };
     manifest.target = target.name().to_owned();
     manifest.module = target.0.file_name().to_owned();
     (manifest.pes, manifest.spread) =
-        (program.pes().map(|pes| pes.count), program.pes().is_some_and(|pes| pes.is_spread));
+        (program.pes().map(|pes| pes.count), program.pes().is_some_and(|pes| pes.is_spread && !manifest.apart));
     manifest.parameters = program.parameters().iter().map(parameter).collect();
     manifest.requires = requirements(program, target)?;
     let mut exprs = program.exprs().clone();
-    manifest.buffers =
-        program.buffers_with_owners_first().filter_map(|(id, _)| buffer(program, id, &mut exprs)).collect();
+    manifest.buffers = program
+        .buffers_with_owners_first()
+        .filter_map(|(id, _)| buffer(program, id, manifest.apart, &mut exprs))
+        .collect();
     manifest.launches = kernels.iter().map(|kernel| launch(kernel, target)).collect::<Result<_, _>>()?;
     manifest.kernels = kernels.iter().zip(resources).map(|(kernel, resources)| occupancy(kernel, resources)).collect();
     Ok(manifest)
@@ -91,7 +97,7 @@ pub(crate) fn constants(program: &Program) -> BTreeMap<String, Vec<u8>> {
     program.buffers().filter_map(|(buffer, info)| Some((constant_file(info), program.table_bytes(buffer)?))).collect()
 }
 
-fn buffer(program: &Program, id: Buffer, exprs: &mut Exprs) -> Option<format::Buffer> {
+fn buffer(program: &Program, id: Buffer, is_apart: bool, exprs: &mut Exprs) -> Option<format::Buffer> {
     let info = program.buffer(id);
     let role = match info.role {
         BufferRole::Input if info.is_by_value => format::Role::Scalar,
@@ -102,7 +108,7 @@ fn buffer(program: &Program, id: Buffer, exprs: &mut Exprs) -> Option<format::Bu
         BufferRole::Lds => return None,
         _ => format::Role::Scratch,
     };
-    let pes = program.is_symmetric(id).then(|| exprs.constant(program.pe_count().into()));
+    let pes = (program.is_symmetric(id) && !is_apart).then(|| exprs.constant(program.pe_count().into()));
     let bytes = match pes {
         Some(pes) => (pe_bytes(program, id, exprs), pes),
         None if info.is_packed() => {
@@ -170,7 +176,7 @@ fn launch(lowered: &LoweredKernel<'_>, target: Target) -> Result<format::Launch,
     Ok(filled(|entry: &mut format::Launch| {
         entry.kernel = lowered.symbol().to_owned();
         entry.grid = lowered.kernel().grid.map(|size| count(lowered.exprs(), size));
-        if let Some(pes) = lowered.program().pes() {
+        if let Some(pes) = lowered.program().pes().filter(|_| !target.machine().pes_are_apart) {
             entry.grid[2] = Count::Fixed(pes.count.into());
         }
         entry.waits = lowered.waits();
@@ -180,6 +186,45 @@ fn launch(lowered: &LoweredKernel<'_>, target: Target) -> Result<format::Launch,
         entry.dynamic_lds = target.0.dynamic_lds(lowered);
         entry.args = args;
     }))
+}
+
+/// Adds what the host must do for a program whose PEs are apart.
+pub(crate) fn add_collective(manifest: &mut Manifest, program: &Program, own: &HostCollective) {
+    let (mut exprs, scalar) = (program.exprs().clone(), program.buffer(own.places[0].0).scalar);
+    let collective = filled(|entry: &mut format::Collective| {
+        entry.operation = match own.kind {
+            CollectiveKind::Alltoall => format::Operation::Alltoall,
+            CollectiveKind::Broadcast { root, skips_root } => {
+                (entry.root, entry.outward) = (root, skips_root);
+                format::Operation::Broadcast
+            }
+            CollectiveKind::Reduce(op) => {
+                entry.combine = Some(op.to_string());
+                format::Operation::Reduce
+            }
+            _ => format::Operation::Fcollect,
+        };
+        (entry.team, entry.repeated) = ([own.team.start, own.team.stride, own.team.size], own.is_repeated);
+        (entry.element, entry.count) = (scalar.to_string(), count(&exprs, own.count));
+        [entry.source, entry.destination] = own.places.map(|(buffer, first)| {
+            let offset = exprs.binary(BinaryOp::Mul, first, scalar.bytes());
+            filled(|place: &mut format::Place| {
+                (place.buffer, place.offset) = (program.buffer(buffer).name.clone(), count(&exprs, offset))
+            })
+        });
+    });
+    match own.turn {
+        HostTurn::Step { after, beside } => manifest.transfers.push(filled(|entry: &mut format::Transfer| {
+            (entry.after, entry.beside, entry.collective) = (after, beside, collective);
+        })),
+        HostTurn::Request { kernel, mailbox } => {
+            let name = &program.buffer(mailbox).name;
+            manifest.buffers.iter_mut().filter(|buffer| buffer.name == *name).for_each(|buffer| buffer.host = true);
+            let request =
+                filled(|entry: &mut format::Request| (entry.mailbox, entry.collective) = (name.clone(), collective));
+            manifest.launches[kernel].requests.push(request);
+        }
+    }
 }
 
 fn occupancy(lowered: &LoweredKernel<'_>, resources: &Resources) -> format::Kernel {

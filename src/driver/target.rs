@@ -19,6 +19,8 @@ pub struct Target(
     pub(crate) &'static dyn Backend,
     /// A device's LDS, if that is less than the processor's.
     Option<u32>,
+    /// Whether each PE is a process of its own.
+    bool,
 );
 
 impl Target {
@@ -26,8 +28,8 @@ impl Target {
     pub fn all() -> impl Iterator<Item = Self> {
         static AMD: LazyLock<Vec<Amdgpu>> = LazyLock::new(Amdgpu::all);
         static NVIDIA: LazyLock<Vec<Nvptx>> = LazyLock::new(Nvptx::all);
-        let amd = AMD.iter().map(|target| Self(target, None));
-        amd.chain(NVIDIA.iter().map(|target| Self(target, None)))
+        let amd = AMD.iter().map(|target| Self(target, None, false));
+        amd.chain(NVIDIA.iter().map(|target| Self(target, None, false)))
     }
 
     /// A chip that Ordinate has no entry for, by its name in LLVM and its figures. It must share its instruction set with
@@ -60,7 +62,7 @@ impl Target {
         ];
         match lacks.into_iter().find(|lack| lack.0) {
             Some((_, what)) => Err(Error::Argument(format!("`{processor}` does not have {what}"))),
-            None => Ok(Self(Box::leak(like.0.described(name, machine)), None)),
+            None => Ok(Self(Box::leak(like.0.described(name, machine)), None, false)),
         }
     }
 
@@ -90,10 +92,20 @@ impl Target {
         usable.ok_or_else(|| Error::Argument(format!("no target suits {} ({})", device.name(), device.target())))
     }
 
-    /// The same processor, with no more LDS than `device` has.
+    /// The same processor, with no more LDS than `device` has. If that is a rank of an MPI job, it is [for ranks](Self::for_ranks) too.
     #[must_use]
     pub fn within(self, device: &dyn Device) -> Self {
-        Self(self.0, device.lds_bytes().filter(|&bytes| bytes < self.machine().lds_bytes).or(self.1))
+        Self(
+            self.0,
+            device.lds_bytes().filter(|&bytes| bytes < self.machine().lds_bytes).or(self.1),
+            self.2 || device.peers().is_some(),
+        )
+    }
+
+    /// The same processor, where each PE is a rank of an MPI job. It changes nothing for a program without `pes`.
+    #[must_use]
+    pub fn for_ranks(self) -> Self {
+        Self(self.0, self.1, true)
     }
 
     /// The processor's name.
@@ -105,6 +117,7 @@ impl Target {
     pub fn machine(self) -> Machine {
         let mut machine = self.0.machine();
         machine.lds_bytes = self.1.unwrap_or(machine.lds_bytes);
+        machine.pes_are_apart |= self.2;
         machine
     }
 
@@ -153,6 +166,7 @@ impl fmt::Display for Target {
 impl fmt::Debug for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)?;
+        f.write_str(if self.2 { " for ranks" } else { "" })?;
         self.1.map_or(Ok(()), |bytes| write!(f, " with {bytes} bytes of LDS"))
     }
 }

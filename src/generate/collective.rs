@@ -1,10 +1,8 @@
-//! Programs for several PEs.
+//! One collective as a program.
 
-use super::{Precision, verified};
+use super::verified;
 use crate::Error;
-use ordinate_ir::{
-    Buffer, BufferRole, Collective, CollectiveKind, DftDirection, Dim, Pes, Program, Scalar, Scope, Team,
-};
+use ordinate_ir::{Buffer, BufferRole, Collective, CollectiveKind, Dim, Pes, Program, Scalar, Scope, Team};
 
 /// One collective from `source` to `dest`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -84,57 +82,4 @@ impl CollectiveProblem {
         }
         verified(program)
     }
-}
-
-/// A complex 3D transform from `x` to `y`, which are cut into a slab for each PE along their slowest axis.
-///
-/// Each PE transforms its planes. An `alltoall` then gives it whole columns of the slowest axis, and another returns
-/// them. The first two lengths are multiples of the number of PEs.
-pub fn slab_fft(lengths: [u64; 3], pes: Pes, precision: Precision, direction: DftDirection) -> Result<Program, Error> {
-    let ([planes, rows, columns], count, scalar) = (lengths, u64::from(pes.count), precision.scalars()[1]);
-    if count == 0 || !planes.is_multiple_of(count) || !rows.is_multiple_of(count) {
-        return Err(Error::Argument(format!(
-            "the first two lengths, {planes} and {rows}, must be multiples of the {count} PEs"
-        )));
-    }
-    let (mut program, shape) = (Program::new(), [planes / count, rows, columns]);
-    program.set_pes(pes);
-    let (x, y) = (program.input("x", scalar, shape), program.output("y", scalar, shape));
-    program.verify()?;
-    let [plane, row, column, peer, own_plane, own_row] = [
-        ("plane", planes),
-        ("row", rows),
-        ("column", columns),
-        ("peer", count),
-        ("own.plane", planes / count),
-        ("own.row", rows / count),
-    ]
-    .map(|(name, size)| program.dim(name, size));
-    let by_planes = program.temp("by.planes", scalar, shape);
-    let [columns_in, columns_out] =
-        ["columns", "by.columns"].map(|name| program.temp(name, scalar, [rows / count, planes, columns]));
-    let (slab, pencils) = ([own_plane, peer, own_row, column], [own_row, peer, own_plane, column]);
-    let transpose = |program: &mut Program, name: &str, from: (Buffer, [Dim; 4]), to: (Buffer, [Dim; 4])| {
-        let blocks = [peer, own_plane, own_row, column];
-        let [sent, received] =
-            ["sent", "received"].map(|stage| program.temp(&format!("{name}.{stage}"), scalar, shape));
-        let [source, sent, received, destination] =
-            [from, (sent, blocks), (received, blocks), to].map(|(buffer, dims)| program.separate_view(buffer, dims));
-        program.copy(source, sent.clone());
-        program.collective(Collective::new(
-            CollectiveKind::Alltoall,
-            Team::world(pes.count),
-            [sent, received.clone()],
-            Some(peer),
-        ));
-        program.copy(received, destination);
-    };
-    let [source, destination] = [x, by_planes].map(|buffer| program.row_major(buffer, [own_plane, row, column]));
-    program.dft(direction, source, destination, [[row; 2], [column; 2]]);
-    transpose(&mut program, "there", (by_planes, slab), (columns_in, pencils));
-    let [source, destination] =
-        [columns_in, columns_out].map(|buffer| program.row_major(buffer, [own_row, plane, column]));
-    program.dft(direction, source, destination, [[plane; 2]]);
-    transpose(&mut program, "back", (columns_out, pencils), (y, slab));
-    verified(program)
 }

@@ -2,6 +2,7 @@
 
 mod attention;
 mod collective;
+mod distributed_fft;
 mod fft;
 mod gemm;
 mod lanes;
@@ -10,7 +11,8 @@ mod size;
 mod token;
 
 pub use attention::Attention;
-pub use collective::{CollectiveProblem, slab_fft};
+pub use collective::CollectiveProblem;
+pub use distributed_fft::{DistributedFft, slab_fft};
 pub use fft::{Fft, FftLayout, Precision, convolution};
 pub use gemm::{Activation, Gemm, GemmLayout};
 pub use lanes::{ExchangeForm, WarpExchange, shuffle};

@@ -9,7 +9,7 @@ use std::process::Command;
 
 const TRANSPOSE: &str = include_str!("../../graphs/transpose.ord");
 
-fn install(shell: &Shell, name: &str, flags: &str) {
+pub fn install(shell: &Shell, name: &str, flags: &str) {
     let mut cc = Command::new("cc");
     cc.args(["-shared", "-fPIC", concat!(env!("CARGO_MANIFEST_DIR"), "/runtime/tests/driver.c"), "-o", name]);
     assert!(cc.args(flags.split_whitespace()).current_dir(shell.path(".")).status().unwrap().success());

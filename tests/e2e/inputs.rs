@@ -214,7 +214,7 @@ fn programs_of_every_format_open_whole() {
 
 #[test]
 fn manifests_of_every_format_open_whole() {
-    for name in ["1/tensors", "1/pes", "2/scale", "2/tensor_maps"] {
+    for name in ["1/tensors", "1/pes", "2/scale", "2/tensor_maps", "2/ranks"] {
         let text = fixture(&format!("{name}.json"));
         let as_json = |text: &str| serde_json::from_str::<serde_json::Value>(text).unwrap();
         assert_eq!(as_json(&Manifest::from_json(&text).unwrap().to_json()), as_json(&text), "{name}");

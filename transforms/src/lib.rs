@@ -46,9 +46,9 @@ pub use tile::{Cut, LayOut, PipelineLoops, StepKind};
 pub mod internal {
     pub use crate::analysis::BoxedArray;
     pub use crate::analysis::dependence::overwrites;
-    pub use crate::lower::CollectiveFunction;
     pub use crate::lower::addresses::{
         Argument, BoxTransfers, Element, Field, Input, LoweredKernel, Transfer, lower, lower_function, pe_bytes,
     };
+    pub use crate::lower::{CollectiveFunction, HostCollective, HostTurn, offload};
     pub use crate::prove::proves;
 }

@@ -88,6 +88,8 @@ pub struct Machine {
     pub has_buffer_loads: bool,
     /// Whether the back end spreads a loop's accesses among its matrix instructions. One wave on each SIMD then keeps those going.
     pub interleaves_accesses: bool,
+    /// Whether each PE is a process of its own, and reaches no other's memory. Hosts then carry out the collectives.
+    pub pes_are_apart: bool,
 }
 
 /// The instructions whose names start with each of these in turn.
@@ -141,6 +143,7 @@ impl Machine {
             has_direct_loads: false,
             has_buffer_loads: true,
             interleaves_accesses: true,
+            pes_are_apart: false,
         }
     }
 
@@ -255,6 +258,7 @@ impl Machine {
             has_direct_loads: false,
             has_buffer_loads: false,
             interleaves_accesses: false,
+            pes_are_apart: false,
         }
     }
 

@@ -13,7 +13,7 @@ use super::dispatch::Dispatch;
 use super::shared::Shared;
 use super::workgroup::{Turn, Workgroup};
 use crate::cache::Caches;
-use crate::{CacheReport, CodeObject, Fault, Launch, Memory, Report, RunError};
+use crate::{CacheReport, CodeObject, Fault, HostAccess, Launch, Memory, Report, RunError};
 
 /// The most instructions of a wave in one step.
 const LONGEST_SLICE: u64 = 96;
@@ -99,16 +99,17 @@ impl Interleaving<'_> {
             self.report.accesses.extend(accesses);
         }
         if changed_memory {
-            self.devices
-                .iter_mut()
-                .flat_map(|device| &mut device.residents)
-                .for_each(|resident| resident.idle_steps = 0);
+            self.wake_all();
         }
         self.devices[number].fill();
     }
 
-    /// With everything polling, gives each workgroup a whole turn, which can tell whether it is stuck.
-    fn probe(&mut self) -> Result<(), Box<Fault>> {
+    fn wake_all(&mut self) {
+        self.devices.iter_mut().flat_map(|device| &mut device.residents).for_each(|resident| resident.idle_steps = 0);
+    }
+
+    /// With everything polling, gives each workgroup a whole turn, which can tell whether it is stuck. If all are, only the host can help.
+    fn probe(&mut self, host: &mut dyn FnMut() -> bool) -> Result<(), Box<Fault>> {
         let mut are_all_stuck = true;
         for number in 0..self.devices.len() {
             for place in 0..self.devices[number].residents.len() {
@@ -121,18 +122,22 @@ impl Interleaving<'_> {
                 are_all_stuck &= turn == Turn::Stuck;
             }
         }
+        if are_all_stuck && host() {
+            self.wake_all();
+            return Ok(());
+        }
         match self.devices.iter_mut().find(|device| are_all_stuck && !device.residents.is_empty()) {
             Some(device) => Err(device.residents[0].workgroup.deadlock(device.queue[0].workgroups - device.started)),
             None => Ok(()),
         }
     }
 
-    fn run(&mut self) -> Result<(), Box<Fault>> {
+    fn run(&mut self, host: &mut dyn FnMut() -> bool) -> Result<(), Box<Fault>> {
         self.devices.iter_mut().for_each(Device::fill);
         while self.devices.iter().any(|device| !device.queue.is_empty()) {
             // A spin of plain loads does not look like polling, and ends at the step limit.
             let Some((number, place)) = self.choose() else {
-                self.probe()?;
+                self.probe(host)?;
                 continue;
             };
             let (workgroup, random) = (&mut self.devices[number].residents[place].workgroup, &mut self.random);
@@ -148,6 +153,18 @@ impl Interleaving<'_> {
 /// Their waves interleave a few instructions at a time, and the same `seed` gives the same order. The checks see the
 /// accesses of all devices. It uses one thread. The report is the sum over all launches.
 pub fn run_devices(queues: &[Vec<(&CodeObject, Launch)>], memory: &mut Memory, seed: u64) -> Result<Report, RunError> {
+    run_with_host(queues, memory, seed, &mut |_| false)
+}
+
+/// Like [`run_devices`], for kernels that wait for the host. Whenever all are stuck, `host` may change memory, and says whether it has.
+/// The checks do not see its accesses.
+pub fn run_with_host(
+    queues: &[Vec<(&CodeObject, Launch)>],
+    memory: &mut Memory,
+    seed: u64,
+    host: &mut dyn FnMut(HostAccess<'_>) -> bool,
+) -> Result<Report, RunError> {
+    let memory = &*memory;
     let launches = || queues.iter().flatten().map(|(code, launch)| (*code, launch));
     let shared = Arc::new(Shared::new(
         queues
@@ -164,7 +181,7 @@ pub fn run_devices(queues: &[Vec<(&CodeObject, Launch)>], memory: &mut Memory, s
     let paces = std::array::from_fn(|_| 1 << (random.next_u64() % PACES));
     let mut interleaving =
         Interleaving { devices: queues.iter().map(device).collect(), random, paces, report: Report::default() };
-    interleaving.run().map_err(RunError::Fault)?;
+    interleaving.run(&mut || host(HostAccess(memory))).map_err(RunError::Fault)?;
     let mut report = interleaving.report;
     for cache in dispatches.iter().filter_map(|dispatch| dispatch.caches.as_ref().map(Caches::report)) {
         report.cache.get_or_insert_with(|| CacheReport::new(cache.parameters)).add(cache);

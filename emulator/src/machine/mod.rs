@@ -20,7 +20,7 @@ mod workgroup;
 
 pub use code_object::{CodeObject, Findings};
 pub(crate) use context::Context;
-pub use devices::run_devices;
+pub use devices::{run_devices, run_with_host};
 pub(crate) use program::{Action, Instruction, Program};
 pub(crate) use staging::{Item, MatrixStaging, Staging};
 pub(crate) use wave::{Status, Wave};

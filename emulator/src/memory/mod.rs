@@ -40,6 +40,22 @@ pub struct Memory {
     in_use: u64,
 }
 
+/// A memory as the host sees it during a launch.
+#[derive(Clone, Copy, Debug)]
+pub struct HostAccess<'m>(pub(crate) &'m Memory);
+
+impl HostAccess<'_> {
+    /// As [`Memory::write`].
+    pub fn write(self, address: u64, bytes: &[u8]) -> Result<(), MemoryError> {
+        self.0.holding(address, bytes.len() as u64).map(|region| region.write(address, bytes))
+    }
+
+    /// As [`Memory::read`].
+    pub fn read(self, address: u64, bytes: &mut [u8]) -> Result<(), MemoryError> {
+        self.0.read(address, bytes)
+    }
+}
+
 impl Memory {
     /// The most bytes that may be allocated at once: 8 GiB.
     pub const LIMIT: u64 = 8 << 30;
@@ -74,8 +90,7 @@ impl Memory {
 
     /// Copies `bytes` to `address`. They must fit inside one allocation.
     pub fn write(&mut self, address: u64, bytes: &[u8]) -> Result<(), MemoryError> {
-        self.holding(address, bytes.len() as u64)?.write(address, bytes);
-        Ok(())
+        HostAccess(self).write(address, bytes)
     }
 
     /// Fills `bytes` from `address`. They must lie inside one allocation.

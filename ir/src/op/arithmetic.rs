@@ -249,7 +249,8 @@ impl Arithmetic {
         &TABLE[self as usize]
     }
 
-    pub(crate) fn named(name: &str) -> Option<Self> {
+    #[doc(hidden)]
+    pub fn named(name: &str) -> Option<Self> {
         Self::ALL.iter().copied().find(|op| op.definition().name == name)
     }
 
@@ -285,7 +286,8 @@ impl Arithmetic {
     }
 
     /// The correctly rounded result, on the bits of integers and real floats.
-    pub(crate) fn apply(self, scalar: Scalar, operands: [u128; 3]) -> u128 {
+    #[doc(hidden)]
+    pub fn apply(self, scalar: Scalar, operands: [u128; 3]) -> u128 {
         (self.definition().meaning)(scalar, operands)
     }
 

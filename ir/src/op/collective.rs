@@ -60,6 +60,18 @@ impl Team {
         (ranks.stride > 0 && last < self.size).then_some(Self { start, stride, size: ranks.size })
     }
 
+    /// The rank of a PE, if it is a member.
+    pub fn rank_of(self, pe: u32) -> Option<u32> {
+        let distance = pe.checked_sub(self.start)?;
+        distance.checked_div(self.stride).filter(|&rank| rank < self.size && rank * self.stride == distance)
+    }
+
+    /// The team of this stride and size that has `pe`, if all PEs are [divided](Collective::is_repeated) into such teams.
+    pub fn around(self, pe: u32) -> Self {
+        let rank = (pe / self.stride.max(1)) % self.size.max(1);
+        Self { start: pe - rank * self.stride, ..self }
+    }
+
     /// The members' PEs, by rank.
     pub fn members(self) -> impl Iterator<Item = u32> {
         (0..self.size).map(move |rank| rank.saturating_mul(self.stride).saturating_add(self.start))
@@ -139,6 +151,9 @@ pub struct Collective {
     pub kind: CollectiveKind,
     /// Who takes part.
     pub team: Team,
+    /// Whether all the PEs are divided into teams of that stride and size, each of which carries it out for itself. The rows of a grid
+    /// of PEs are such teams, and so are its columns. `team` then starts at 0.
+    pub is_repeated: bool,
     /// What is read.
     pub source: View,
     /// What is written.
@@ -150,7 +165,18 @@ pub struct Collective {
 impl Collective {
     /// A collective from its parts.
     pub fn new(kind: CollectiveKind, team: Team, [source, destination]: [View; 2], blocks: Option<Dim>) -> Self {
-        Self { kind, team, source, destination, blocks }
+        Self { kind, team, is_repeated: false, source, destination, blocks }
+    }
+
+    /// The team that `pe` carries it out with, if it takes part.
+    pub fn team_of(&self, pe: u32) -> Option<Team> {
+        if self.is_repeated { Some(self.team.around(pe)) } else { self.team.rank_of(pe).map(|_| self.team) }
+    }
+
+    /// Whether it writes the destination on each of so many PEs.
+    pub fn writes_all(&self, pes: u32) -> bool {
+        (self.is_repeated || self.team.size == pes)
+            && !matches!(self.kind, CollectiveKind::Broadcast { skips_root: true, .. })
     }
 
     /// The dimensions of one block, or of the whole if it has no blocks.

@@ -69,7 +69,7 @@ impl<'a> Workgroup<'a> {
                 point.extend(from.iter().filter_map(|dim| match program[*dim].role {
                     Role::Workgroup(axis) => Some(self.ids[axis as usize]),
                     Role::Workitem(axis) => Some(ids[axis as usize]),
-                    Role::Pe => Some(self.pe as i128),
+                    Role::Pe => Some(self.first_pe() + self.pe as i128),
                     Role::Register | Role::Linear | Role::User => element.next(),
                     Role::Data => data.next().and_then(|(&value, &size)| {
                         let (index, own) = self.data_index(value, number / in_box, count / in_box, size);
@@ -220,13 +220,16 @@ impl<'a> Workgroup<'a> {
             view.peer.map(|peer| self.follow(op, (&view.path.from, peer), active)).transpose()?.map(Vec::into_iter);
         let mut reached = Vec::new();
         for slot in self.follow(op, (&view.path.from, view.path.to), active)? {
-            let pe = peers.as_mut().and_then(Iterator::next).map_or(Some(self.pe as i128), |peer| peer.index);
+            let pe = peers
+                .as_mut()
+                .and_then(Iterator::next)
+                .map_or(Some(self.first_pe() + self.pe as i128), |peer| peer.index);
             let Some((pe, index)) = pe.zip(slot.index) else {
                 reached.push((slot, None));
                 continue;
             };
-            let pe =
-                in_bounds(pe, self.heaps.len()).ok_or_else(|| fault(&op.origin, format!("there is no PE {pe}")))?;
+            let pe = in_bounds(pe - self.first_pe(), self.heaps.len())
+                .ok_or_else(|| fault(&op.origin, format!("there is no PE {pe} within reach")))?;
             let outside = || self.complaint(op, buffer, (slot.workitem, index), &format!("has {length}"));
             let index = in_bounds(index, length).ok_or_else(outside)?;
             if !self.is_lds(buffer) {

@@ -1,7 +1,7 @@
 //! The meaning of a kernel: its workgroups, its control flow and its values.
 
 use super::accesses::Deferred;
-use super::collective::Call;
+use super::collective::{Call, OtherPes, teams};
 use super::element::{self, Certainty, Element};
 use super::memory::{Array, Memory};
 use super::panels::Reads;
@@ -41,6 +41,8 @@ pub(super) struct Workgroup<'a> {
     pub sizes: &'a Sizes,
     pub wave_size: u32,
     pub heaps: &'a mut [Heap],
+    /// If it has the heap of only one PE, which then comes first.
+    pub others: Option<&'a dyn OtherPes>,
     pub observe: &'a mut dyn FnMut(Access),
     pub step: usize,
     /// Its sizes along z, y and x.
@@ -66,7 +68,7 @@ pub(super) fn run(
     program: &Program,
     (step, kernel): (usize, &Kernel),
     (sizes, wave_size): (&Sizes, u32),
-    heaps: &mut [Heap],
+    (heaps, others): (&mut [Heap], Option<&dyn OtherPes>),
     observe: &mut dyn FnMut(Access),
 ) -> Outcome {
     let grid =
@@ -80,6 +82,7 @@ pub(super) fn run(
         sizes,
         wave_size,
         heaps,
+        others,
         observe,
         step,
         grid: &grid,
@@ -115,6 +118,11 @@ pub(super) fn run(
 }
 
 impl<'a> Workgroup<'a> {
+    /// The number of the PE whose heap comes first.
+    pub fn first_pe(&self) -> i128 {
+        self.others.map_or(0, |others| others.pe().into())
+    }
+
     fn on_each_pe(&mut self, actives: &Actives, mut work: impl FnMut(&mut Self, &[usize]) -> Outcome) -> Outcome {
         for (pe, active) in actives.iter().enumerate().filter(|(_, active)| !active.is_empty()) {
             std::mem::swap(&mut self.own, &mut self.parked[self.pe]);
@@ -245,20 +253,30 @@ impl<'a> Workgroup<'a> {
 
     fn collective(&mut self, op: &Op, collective: &Collective, scope: Scope, actives: &Actives) -> Outcome {
         let (program, ids, loops) = (self.program, self.ids, &self.loops);
-        let (absent, present): (Vec<u32>, Vec<u32>) =
-            collective.team.members().partition(|&pe| actives[pe as usize].is_empty());
         let outer = |dim: Dim| match program[dim].role {
             Role::Workgroup(axis) => ids[axis as usize],
             _ => loops.get(&dim).copied().unwrap_or(0),
         };
         // It is a barrier for those who carry it out.
         let width = if scope == Scope::Workgroup { self.kernel.workitems() } else { self.wave_size as usize };
-        present.iter().for_each(|&pe| self.races.barrier(pe as usize, width));
-        match absent.first() {
-            _ if present.is_empty() => Ok(()),
-            Some(pe) => Err(fault(&op.origin, format!("PE {pe} never arrives at this collective"))),
-            None => Call { program, collective, origin: &op.origin, sizes: self.sizes, outer: &outer }.run(self.heaps),
+        let call = Call { program, collective, origin: &op.origin, sizes: self.sizes, outer: &outer };
+        if let Some(others) = self.others {
+            collective.team_of(others.pe()).into_iter().for_each(|_| self.races.barrier(0, width));
+            let number = self.kernel.body.all_ops().position(|own| std::ptr::eq(own, op)).unwrap_or(0);
+            let place = format!("at operation {number} of `{}`, in workgroup {ids:?}", self.kernel.name);
+            return call.run_apart(others, &place, &mut self.heaps[0]);
         }
+        let mut present = Vec::new();
+        for team in teams(collective, program.pe_count()) {
+            let (absent, here): (Vec<u32>, Vec<u32>) = team.members().partition(|&pe| actives[pe as usize].is_empty());
+            here.iter().for_each(|&pe| self.races.barrier(pe as usize, width));
+            match absent.first() {
+                _ if here.is_empty() => {}
+                Some(pe) => return Err(fault(&op.origin, format!("PE {pe} never arrives at this collective"))),
+                None => present.push(team),
+            }
+        }
+        call.run(present, self.heaps)
     }
 
     fn run_op(&mut self, op: &'a Op, active: &[usize]) -> Outcome {

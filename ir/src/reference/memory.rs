@@ -171,6 +171,18 @@ impl Array {
         array
     }
 
+    /// Its bytes, and then its marks and its bounds, each of which is as long or absent, with those after it.
+    pub fn encoded(&self) -> Vec<u8> {
+        let Memory { bytes, marks, bounds: [low, high] } = &self.memory;
+        [&bytes[..], marks, low, high].concat()
+    }
+
+    pub fn decoded(scalar: Scalar, length: usize, encoded: &[u8]) -> Self {
+        let mut parts = encoded.chunks(length * scalar.bytes());
+        let [bytes, marks, low, high] = std::array::from_fn(|_| parts.next().unwrap_or_default().to_vec());
+        Self { scalar, memory: Memory { bytes, marks, bounds: [low, high] } }
+    }
+
     pub fn len(&self) -> usize {
         self.memory.bytes.len() / self.scalar.bytes()
     }

@@ -26,6 +26,7 @@ mod tensor;
 mod tile;
 mod weights;
 
+pub use collective::OtherPes;
 pub use expected::{Difference, Expected};
 pub use fourier::dft_error_bound;
 
@@ -245,13 +246,19 @@ impl Program {
         Ok(buffers)
     }
 
+    /// The shape of what the reference holds of a buffer. That of one PE `is_apart` from the others', and has no axis for them.
+    fn held_shape(&self, buffer: Buffer, sizes: &Sizes, is_apart: bool) -> Outcome<Vec<i128>> {
+        Ok(self.buffer_shape(buffer, sizes)?.split_off(usize::from(is_apart && self.is_symmetric(buffer))))
+    }
+
     /// Each PE's memory before the first step.
-    fn first_heaps(&self, sizes: &Sizes, mut contents: Contents) -> Outcome<Vec<Heap>> {
+    fn first_heaps(&self, sizes: &Sizes, mut contents: Contents, is_apart: bool) -> Outcome<Vec<Heap>> {
         let empty = Heap { memories: vec![Memory::default(); self.buffer_ids()], ..Heap::default() };
-        let mut heaps = vec![empty; self.pe_count() as usize];
+        let mut heaps = vec![empty; if is_apart { 1 } else { self.pe_count() as usize }];
         for (buffer, info) in self.buffers().filter(|(_, info)| info.role != BufferRole::Lds && info.alias.is_none()) {
             let mut given = contents.remove(&info.name).unwrap_or_default();
-            let (expected, found) = (self.buffer_bytes(buffer, sizes)?, given.len());
+            let shares = if is_apart && self.is_symmetric(buffer) { self.pe_count() } else { 1 };
+            let (expected, found) = (self.buffer_bytes(buffer, sizes)? / u128::from(shares), given.len());
             let misfit = || ReferenceError::Length { name: info.name.clone(), expected, found };
             let part = self.part_bytes(buffer, sizes)? as usize;
             for (pe, heap) in heaps.iter_mut().enumerate().rev() {
@@ -269,12 +276,17 @@ impl Program {
     }
 
     /// The fault, if an element of a buffer that the host reads is undefined.
-    fn undefined_output(&self, buffer: Buffer, sizes: &Sizes, heaps: &[Heap]) -> Outcome<Option<ReferenceError>> {
+    fn undefined_output(
+        &self,
+        buffer: Buffer,
+        (sizes, is_apart): (&Sizes, bool),
+        heaps: &[Heap],
+    ) -> Outcome<Option<ReferenceError>> {
         let info = self.buffer(buffer);
         for (pe, heap) in heaps.iter().enumerate().filter(|_| info.role.is_visible()) {
             let Some(byte) = heap.memories[buffer.index()].first_undefined() else { continue };
             let element = (pe * self.part_bytes(buffer, sizes)? as usize + byte) / info.scalar.bytes();
-            let index = unflatten(element as i128, &self.buffer_shape(buffer, sizes)?);
+            let index = unflatten(element as i128, &self.held_shape(buffer, sizes, is_apart)?);
             let source = heaps.iter().find(|heap| heap.first_undefined.is_some()).unwrap_or(heap);
             return Ok(Some(source.undefined(self, &format!("{}{index:?}", info.name))));
         }
@@ -291,8 +303,21 @@ impl Program {
         contents: Contents,
         observe: &mut dyn FnMut(Access),
     ) -> Result<Vec<Expected>, ReferenceError> {
+        self.evaluate_among(None, sizes, hardware.into(), contents, observe)
+    }
+
+    /// The same. With `others`, it is given and gives only its own PE's part of each buffer.
+    #[doc(hidden)]
+    pub fn evaluate_among(
+        &self,
+        others: Option<&dyn OtherPes>,
+        sizes: &Sizes,
+        hardware: Hardware<'_>,
+        contents: Contents,
+        observe: &mut dyn FnMut(Access),
+    ) -> Result<Vec<Expected>, ReferenceError> {
         self.check_sizes(sizes)?;
-        let (hardware, mut heaps) = (hardware.into(), self.first_heaps(sizes, contents)?);
+        let mut heaps = self.first_heaps(sizes, contents, others.is_some())?;
         let weights = weights::find(self);
         for (number, step) in self.steps().iter().enumerate() {
             heaps.iter_mut().for_each(|heap| heap.updates = atomic::Updates::default());
@@ -305,17 +330,21 @@ impl Program {
                     heaps.iter_mut().try_for_each(|heap| evaluation(heap).map(map, is_weight))
                 }
                 Step::Collective(CollectiveStep { collective, origin }) => {
-                    collective::Call { program: self, collective, origin, sizes, outer: &|_| 0 }.run(&mut heaps)
+                    let call = collective::Call { program: self, collective, origin, sizes, outer: &|_| 0 };
+                    match others {
+                        Some(others) => call.run_apart(others, &format!("at step {number}"), &mut heaps[0]),
+                        None => call.run(collective::teams(collective, self.pe_count()), &mut heaps),
+                    }
                 }
                 Step::Tile(own) => heaps.iter_mut().try_for_each(|heap| tile::run(evaluation(heap), step, &own.kernel)),
                 Step::Kernel(step) => {
-                    kernel::run(self, (number, step), (sizes, hardware.wave_size), &mut heaps, observe)
+                    kernel::run(self, (number, step), (sizes, hardware.wave_size), (&mut heaps, others), observe)
                 }
             }?;
         }
         let given = self.buffers().filter(|(_, info)| info.role.is_visible() || info.role == BufferRole::Scratch);
         let given: Vec<_> = given
-            .map(|(buffer, _)| Ok((buffer, self.undefined_output(buffer, sizes, &heaps)?)))
+            .map(|(buffer, _)| Ok((buffer, self.undefined_output(buffer, (sizes, others.is_some()), &heaps)?)))
             .collect::<Outcome<_>>()?;
         let shared: Vec<Vec<Arc<Memory>>> =
             heaps.into_iter().map(|heap| heap.memories.into_iter().map(Arc::new).collect()).collect();
@@ -326,7 +355,7 @@ impl Program {
                 role: info.role,
                 scalar: info.scalar,
                 is_packed: info.is_packed(),
-                shape: self.buffer_shape(buffer, sizes)?,
+                shape: self.held_shape(buffer, sizes, others.is_some())?,
                 length: self.part_bytes(buffer, sizes)? as usize / info.scalar.bytes(),
                 memories: shared.iter().map(|heap| heap[self.memory_of(buffer).index()].clone()).collect(),
                 fault,

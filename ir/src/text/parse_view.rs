@@ -97,6 +97,21 @@ pub(super) fn view(cursor: &mut Cursor<'_>, program: &mut Program) -> Parsed<Vie
     Ok(view_with(cursor, program, &mut |_| Ok(None))?.0)
 }
 
+fn start_also_at(view: &mut View, only: Dim) {
+    view.path.from.extend((!view.path.from.contains(&only)).then_some(only));
+}
+
+/// A collective's `SOURCE -> DESTINATION`, which agree in their starts. In a kernel too, these belong to no workitem.
+pub(super) fn collective_views(cursor: &mut Cursor<'_>, program: &mut Program) -> Parsed<[View; 2]> {
+    let is_in_thread = std::mem::take(&mut cursor.views.is_in_thread);
+    let mut views = [view(cursor, program)?, cursor.expect("->").and_then(|()| view(cursor, program))?];
+    cursor.views.is_in_thread = is_in_thread;
+    if let Some(only) = cursor.views.only[0].filter(|only| views.iter().any(|view| view.path.from.contains(only))) {
+        views.iter_mut().for_each(|view| start_also_at(view, only));
+    }
+    Ok(views)
+}
+
 /// `x[a, b]`, then perhaps `via DIM`, `at DIM`, `vector N` and a mode, in that order. Also returns the values in the brackets.
 pub(super) fn view_with<'t>(
     cursor: &mut Cursor<'t>,
@@ -170,15 +185,14 @@ impl Views {
         }
         for mut step in program.take_steps() {
             step.edit_views(|view| {
-                view.path.to = *paths.get(&(view.buffer, view.path.clone())).unwrap_or(&view.path.to)
+                let written = view.path.from.iter().copied().filter(|&dim| Some(dim) != self.only[0]);
+                let key = (view.buffer, Path::new(Vec::from_iter(written), view.path.to));
+                view.path.to = *paths.get(&key).unwrap_or(&view.path.to)
             });
             // The two views of these steps must agree in their starts.
             let has_only = |only: &Dim| step.accesses().iter().any(|access| access.0.path.from.contains(only));
-            if let Some(only) = self.only[0]
-                .filter(has_only)
-                .filter(|_| matches!(step, Step::Copy(_) | Step::Dft(_) | Step::Collective(_)))
-            {
-                step.edit_views(|view| view.path.from.extend((!view.path.from.contains(&only)).then_some(only)));
+            if let Some(only) = self.only[0].filter(has_only).filter(|_| matches!(step, Step::Copy(_) | Step::Dft(_))) {
+                step.edit_views(|view| start_also_at(view, only));
             }
             program.push(step);
         }

@@ -64,10 +64,16 @@ impl Findings {
     }
 }
 
-fn check_team(program: &Program, &Collective { kind, team, .. }: &Collective) -> Result<(), String> {
+fn check_team(program: &Program, &Collective { kind, team, is_repeated, .. }: &Collective) -> Result<(), String> {
     let pes = program.pes().ok_or("a collective needs several PEs; declare them with `pes`")?.count;
     if Team::world(pes).split(team).is_none() {
         return Err(format!("the team ({team}) needs a positive stride and size, and must lie within the {pes} PEs"));
+    }
+    if is_repeated && (team.start > 0 || !pes.is_multiple_of(team.stride.saturating_mul(team.size))) {
+        return Err(format!(
+            "the {pes} PEs cannot be divided into teams of {} at a stride of {}, from PE 0",
+            team.size, team.stride
+        ));
     }
     match kind {
         CollectiveKind::Broadcast { root, .. } if root >= team.size => {
@@ -79,7 +85,7 @@ fn check_team(program: &Program, &Collective { kind, team, .. }: &Collective) ->
 
 fn check_views(
     program: &Program,
-    Collective { kind, team, source, destination, blocks }: &Collective,
+    Collective { kind, team, source, destination, blocks, .. }: &Collective,
 ) -> Result<(), String> {
     let (name, [read, written]) = (kind.name(), [source, destination].map(|view| program.buffer(view.buffer).scalar));
     let is_plain =

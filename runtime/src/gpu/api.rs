@@ -25,6 +25,7 @@ unsafe impl Sync for Handle {}
 /// Both drivers give these statuses the same numbers.
 pub(super) const OUT_OF_MEMORY: Status = 2;
 const NO_DEVICE: Status = 100;
+pub(super) const NOT_READY: Status = 600;
 
 /// Both drivers give these the same numbers.
 const ON_DEVICE: c_int = 1;
@@ -139,6 +140,7 @@ api! {
     init: "cuInit" | "hipInit" (c_uint);
     error_string: "cuGetErrorString" | "hipDrvGetErrorString" (Status, *mut *const c_char);
     device: "cuDeviceGet" | "hipDeviceGet" (*mut c_int, c_int);
+    device_count: "cuDeviceGetCount" | "hipGetDeviceCount" (*mut c_int);
     device_name: "cuDeviceGetName" | "hipDeviceGetName" (*mut c_char, c_int, c_int);
     retain_context: "cuDevicePrimaryCtxRetain" | "hipDevicePrimaryCtxRetain" (*mut Handle, c_int);
     release_context: "cuDevicePrimaryCtxRelease_v2" | "hipDevicePrimaryCtxRelease" (c_int);
@@ -156,6 +158,10 @@ api! {
     upload: "cuMemcpyHtoD_v2" | "hipMemcpyHtoD" (u64, *const c_void, usize);
     download: "cuMemcpyDtoH_v2" | "hipMemcpyDtoH" (*mut c_void, u64, usize);
     copy: "cuMemcpyDtoDAsync_v2" | "hipMemcpyDtoDAsync" (u64, u64, usize, Handle);
+    pin: "cuMemHostAlloc" | "hipHostMalloc" (*mut *mut c_void, usize, c_uint);
+    unpin: "cuMemFreeHost" | "hipHostFree" (*mut c_void);
+    start_upload: "cuMemcpyHtoDAsync_v2" | "hipMemcpyHtoDAsync" (u64, *const c_void, usize, Handle);
+    start_download: "cuMemcpyDtoHAsync_v2" | "hipMemcpyDtoHAsync" (*mut c_void, u64, usize, Handle);
     create_event: "cuEventCreate" | "hipEventCreateWithFlags" (*mut Handle, c_uint);
     destroy_event: "cuEventDestroy_v2" | "hipEventDestroy" (Handle);
     record_event: "cuEventRecord" | "hipEventRecord" (Handle, Handle);
@@ -167,6 +173,8 @@ api! {
     finish: "cuCtxSynchronize" | "hipDeviceSynchronize" ();
     create_stream: "cuStreamCreate" | "hipStreamCreateWithFlags" (*mut Handle, c_uint);
     destroy_stream: "cuStreamDestroy_v2" | "hipStreamDestroy" (Handle);
+    await_stream: "cuStreamSynchronize" | "hipStreamSynchronize" (Handle);
+    query_stream: "cuStreamQuery" | "hipStreamQuery" (Handle);
     begin_capture: "cuStreamBeginCapture_v2" | "hipStreamBeginCapture" (Handle, c_int);
     end_capture: "cuStreamEndCapture" | "hipStreamEndCapture" (Handle, *mut Handle);
     instantiate_graph: "cuGraphInstantiateWithFlags" | "hipGraphInstantiateWithFlags" (*mut Handle, Handle, u64);

@@ -7,6 +7,7 @@ mod group;
 mod hopper;
 mod libraries;
 mod peer_memory;
+mod pinned;
 mod timing;
 
 pub use driver::Driver;
@@ -15,6 +16,7 @@ pub use group::GpuGroup;
 use crate::device::check_lds;
 use crate::internal::lock;
 use crate::loader::Unusable;
+use crate::staging::{Host, Staging};
 use crate::{ArrayShape, Device, Dispatch, ModuleId, RuntimeError, Stream};
 use api::{Api, Handle, OUT_OF_MEMORY, Status};
 use driver::OwnApi;
@@ -22,7 +24,7 @@ use hopper::{HopperApi, TensorMap};
 use libloading::Library;
 use libraries::LibraryApi;
 use smallvec::SmallVec;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ffi::{CStr, CString, c_int, c_void};
 use std::fmt::Display;
 use std::mem::ManuallyDrop;
@@ -62,11 +64,15 @@ pub struct Gpu {
     lds_bytes: Option<u32>,
     /// The loaded modules, so that a stale or foreign id is refused and never reaches the driver.
     modules: Mutex<HashMap<ModuleId, Module>>,
+    /// The length of each piece of pinned memory, by its address.
+    pinned: Mutex<BTreeMap<u64, usize>>,
 }
 
 /// How a context is come by.
 enum Context {
     PrimaryOf(c_int),
+    /// That of the device which is so many places on, round and round.
+    InTurn(u32),
     Callers(Handle),
 }
 
@@ -79,7 +85,19 @@ impl Gpu {
     /// Like [`open`](Self::open), with `None` if the machine shows no sign of such a GPU. An error is then about a
     /// driver or a GPU that is there, and cannot be used.
     pub fn open_if_present(driver: Driver) -> Result<Option<Self>, RuntimeError> {
-        match Self::try_open(driver, Context::PrimaryOf(0)) {
+        Self::open_in_turn_if_present(driver, 0)
+    }
+
+    /// Opens the device whose turn it is, if processes take the devices one after another and then start again.
+    #[doc(hidden)]
+    pub fn open_in_turn(driver: Driver, turn: u32) -> Result<Self, RuntimeError> {
+        Self::try_open(driver, Context::InTurn(turn)).map_err(|reason| driver.unavailable(reason))
+    }
+
+    /// The same, as [`open_if_present`](Self::open_if_present) does it.
+    #[doc(hidden)]
+    pub fn open_in_turn_if_present(driver: Driver, turn: u32) -> Result<Option<Self>, RuntimeError> {
+        match Self::try_open(driver, Context::InTurn(turn)) {
             Err(Unusable { is_absent: true, .. }) => Ok(None),
             outcome => outcome.map(Some).map_err(|reason| driver.unavailable(reason)),
         }
@@ -111,6 +129,11 @@ impl Gpu {
         unsafe {
             check(match wanted {
                 Context::PrimaryOf(ordinal) => (api.device)(&mut device, ordinal),
+                Context::InTurn(turn) => {
+                    let mut count = 0;
+                    check((api.device_count)(&mut count))?;
+                    (api.device)(&mut device, (turn % count.unsigned_abs().max(1)).cast_signed())
+                }
                 Context::Callers(context) => api.within(context, || (api.context_device)(&mut device)),
             })?;
             check((api.device_name)(name.as_mut_ptr().cast(), name.len() as c_int - 1, device))?;
@@ -121,7 +144,7 @@ impl Gpu {
         let lds_bytes =
             api.attribute(device, driver.lds_attribute()).filter(|&bytes| bytes > 0).map(c_int::unsigned_abs);
         let (mut context, is_retained) = match wanted {
-            Context::PrimaryOf(_) => (Handle::NULL, true),
+            Context::PrimaryOf(_) | Context::InTurn(_) => (Handle::NULL, true),
             Context::Callers(context) => (context, false),
         };
         if is_retained {
@@ -144,6 +167,7 @@ impl Gpu {
             processor,
             lds_bytes,
             modules,
+            pinned: Mutex::default(),
         })
     }
 
@@ -285,7 +309,25 @@ impl Device for Gpu {
 
     fn free(&self, address: u64) -> Result<(), RuntimeError> {
         // SAFETY: the driver refuses an address that it did not give out.
-        self.attempt("free memory", |api| unsafe { (api.free)(address) })
+        self.unpin(address).unwrap_or_else(|| self.attempt("free memory", |api| unsafe { (api.free)(address) }))
+    }
+
+    fn allocate_on_host(&self, bytes: u64) -> Result<u64, RuntimeError> {
+        self.pin(bytes as usize, true)
+    }
+
+    fn staging(&self, bytes: usize) -> Result<Box<dyn Staging + '_>, RuntimeError> {
+        Ok(Box::new(pinned::Pinned::new(self, bytes)?))
+    }
+
+    fn launch_served(
+        &self,
+        stream: Stream,
+        id: ModuleId,
+        dispatch: &Dispatch,
+        host: Host<'_>,
+    ) -> Result<(), RuntimeError> {
+        self.attend(stream, || self.launch_on(stream, id, dispatch), host)
     }
 
     fn write(&self, address: u64, bytes: &[u8]) -> Result<(), RuntimeError> {

@@ -1,5 +1,6 @@
 //! The entry points in LLVM IR. They check their arguments, and hand them to the compiled collectives.
 
+use super::requests::{NUMBERS_OFFSET, SLOT_BYTES};
 use super::table::{Entry, INVALID_ARGUMENT, INVALID_TEAM, NULL_POINTER, SUCCESS};
 use ordinate_ir::{CollectiveKind, Scope, limits};
 use ordinate_transforms::internal::{Argument, CollectiveFunction, LoweredKernel};
@@ -81,7 +82,9 @@ fn checks(function: CollectiveFunction) -> String {
         + &require("team", "icmp ne ptr %team, null", INVALID_TEAM)
         + TEAM;
     text += &require("members", "and i1 %team.ok, true", INVALID_TEAM);
-    text += &require("pes", &format!("icmp ule i64 %pes, {}", limits::PES), INVALID_TEAM);
+    text += "  %are_apart = icmp slt i64 %heap_stride, 0\n";
+    text += &format!("  %most = select i1 %are_apart, i64 {}, i64 {}\n", limits::PES, CollectiveFunction::MOST_PES);
+    text += &require("pes", "icmp ule i64 %pes, %most", INVALID_TEAM);
     text += "  %misaligned = and i64 %heap_stride, 15\n";
     text += &require("heap", "icmp eq i64 %misaligned, 0", INVALID_ARGUMENT);
     let Some(kind) = kind else { return text };
@@ -113,48 +116,108 @@ fn callers(scope: Scope, wave_size: u32) -> String {
     )
 }
 
-/// The function that checks the arguments for `lowered`. Its values have the names of the program's buffers and sizes.
-fn checked(function: CollectiveFunction, lowered: &LoweredKernel<'_>, wave_size: u32) -> String {
-    let (symbol, program) = (lowered.symbol(), lowered.program());
-    let mut text = checks(function)
-        + &callers(function.scope, wave_size)
-        + "  %own = mul i64 %pe, %heap_stride\n  %back = sub i64 0, %own\n";
-    let (mut types, mut arguments) = (Vec::new(), Vec::new());
-    for argument in lowered.arguments() {
-        let (ty, name) = match *argument {
-            Argument::Buffer(buffer) => {
-                let name = &program.buffer(buffer).name;
-                text += &format!(
-                    "  %{name}.own = addrspacecast ptr %{name} to ptr addrspace(1)\n  \
-                     %{name}.first = getelementptr i8, ptr addrspace(1) %{name}.own, i64 %back\n"
-                );
-                ("ptr addrspace(1)", format!("{name}.first"))
-            }
-            Argument::Size(size) => ("i64", lowered.exprs().display(size).to_string()),
-            Argument::PeStride(_) => ("i64", "heap_stride".to_owned()),
-            _ => ("i64", "pe".to_owned()),
-        };
-        types.push(ty);
-        arguments.push(format!("{ty} %{name}"));
-    }
+/// The declaration of a compiled function, and a call of it. Values have the names of its program's buffers and sizes, and those of
+/// buffers have `.first` after that.
+fn call(lowered: &LoweredKernel<'_>) -> [String; 2] {
+    let typed = |argument: &Argument| match *argument {
+        Argument::Buffer(buffer) => ("ptr addrspace(1)", format!("{}.first", lowered.program().buffer(buffer).name)),
+        Argument::Size(size) => ("i64", lowered.exprs().display(size).to_string()),
+        Argument::PeStride(_) => ("i64", "heap_stride".to_owned()),
+        _ => ("i64", "pe".to_owned()),
+    };
+    let (types, arguments): (Vec<&str>, Vec<String>) =
+        lowered.arguments().iter().map(typed).map(|(ty, name)| (ty, format!("{ty} %{name}"))).unzip();
+    [
+        format!("declare void @{}({}, i32) convergent\n", lowered.symbol(), types.join(", ")),
+        format!("  call void @{}({}, i32 %caller)\n", lowered.symbol(), arguments.join(", ")),
+    ]
+}
+
+/// The function that fills the slot of its caller's first wave, and has `lowered` make the [request](super::requests).
+fn asking(lowered: &LoweredKernel<'_>, scope: Scope, wave_size: u32) -> String {
+    let ([declaration, call], numbers) =
+        (call(lowered), CollectiveFunction::REQUEST.map(|name| format!("i64 %{name}")));
     format!(
-        "declare void @{symbol}({}, i32) convergent\n\
-         define internal i32 @{symbol}.checked(ptr %ctx, ptr %team, ptr %dest, ptr %source, i64 %count, i32 %root.32) convergent nounwind {{\n\
-         {text}  call void @{symbol}({}, i32 %caller)\n  ret i32 {}\n}}\n",
-        types.join(", "),
-        arguments.join(", "),
+        "{declaration}define internal void @{}.ask(i64 %heap_stride, {}) convergent nounwind {{
+{}  %rounded = add i32 %all, {}
+  %waves = udiv i32 %rounded, {wave_size}
+  %workgroup = call i32 @workgroup_number()
+  %earlier = mul i32 %workgroup, %waves
+  %wave = udiv i32 %first, {wave_size}
+  %slot = add i32 %earlier, %wave
+  %address = sub i64 0, %heap_stride
+  %slots = inttoptr i64 %address to ptr addrspace(1)
+  %mailbox.first = getelementptr [{SLOT_BYTES} x i8], ptr addrspace(1) %slots, i32 %slot
+  %request.first = getelementptr i8, ptr addrspace(1) %mailbox.first, i64 {NUMBERS_OFFSET}
+{call}  ret void
+}}
+",
+        lowered.symbol(),
+        numbers.join(", "),
+        callers(scope, wave_size),
+        wave_size - 1
+    )
+}
+
+/// Where the heap's stride is negative, each PE is a process, and the host carries out the function of this `number`.
+fn leave_to_host(number: usize, request: &LoweredKernel<'_>) -> String {
+    format!(
+        "  br i1 %are_apart, label %by_host, label %by_peers
+by_host:
+  %root.field = shl i64 %root, 16
+  %skips.field = shl i64 %skips_root, 32
+  %details = or i64 %root.field, %skips.field
+  %operation = or i64 %details, {number}
+  %stride.field = shl i64 %stride, 16
+  %size.field = shl i64 %size, 32
+  %shape = or i64 %stride.field, %size.field
+  %members = or i64 %shape, %start
+  %source.address = ptrtoint ptr %source to i64
+  %dest.address = ptrtoint ptr %dest to i64
+  %sync.address = ptrtoint ptr %sync to i64
+  call void @{}.ask(i64 %heap_stride, i64 %operation, i64 %members, i64 %count, i64 %source.address, i64 %dest.address, i64 %sync.address)
+  ret i32 {}
+by_peers:
+",
+        request.symbol(),
         SUCCESS.1
     )
 }
 
-pub(super) fn text<'l>(
+/// The function that checks the arguments for `lowered`, and calls that or else the `host`'s code.
+fn checked(function: CollectiveFunction, lowered: &LoweredKernel<'_>, host: &str, wave_size: u32) -> String {
+    let mut text = checks(function)
+        + host
+        + &callers(function.scope, wave_size)
+        + "  %own = mul i64 %pe, %heap_stride\n  %back = sub i64 0, %own\n";
+    for (_, info) in lowered.program().buffers() {
+        text += &format!(
+            "  %{0}.own = addrspacecast ptr %{0} to ptr addrspace(1)\n  \
+             %{0}.first = getelementptr i8, ptr addrspace(1) %{0}.own, i64 %back\n",
+            info.name
+        );
+    }
+    let [declaration, call] = call(lowered);
+    format!(
+        "{declaration}define internal i32 @{}.checked(ptr %ctx, ptr %team, ptr %dest, ptr %source, i64 %count, i32 %root.32) convergent nounwind {{\n\
+         {text}{call}  ret i32 {}\n}}\n",
+        lowered.symbol(),
+        SUCCESS.1
+    )
+}
+
+/// `lowered` has each of the `functions`, and then the requests of a workgroup and of a wave.
+pub(super) fn text(
     entries: &[Entry],
-    functions: impl Iterator<Item = (CollectiveFunction, &'l LoweredKernel<'l>)>,
+    functions: &[CollectiveFunction],
+    lowered: &[LoweredKernel<'_>],
     wave_size: u32,
 ) -> String {
+    let request = |scope: Scope| &lowered[functions.len() + usize::from(scope != Scope::Workgroup)];
     let mut text = PRELUDE.to_owned();
-    for (function, lowered) in functions {
-        text += &checked(function, lowered, wave_size);
+    text.extend([Scope::Workgroup, Scope::Wave(0)].map(|scope| asking(request(scope), scope, wave_size)));
+    for (number, (&function, lowered)) in functions.iter().zip(lowered).enumerate() {
+        text += &checked(function, lowered, &leave_to_host(number, request(function.scope)), wave_size);
         for entry in entries.iter().filter(|entry| entry.function == function) {
             let (data, root) = (", ptr %dest, ptr %source, i64 %count", ", i32 %root");
             let (declared, passed) = match (function.operation, entry.has_root()) {

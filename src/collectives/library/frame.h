@@ -24,7 +24,7 @@ extern "C" {
 #endif
 
 typedef struct {
-  long heap_stride; /* bytes from one PE's heap to the next's: a multiple of 16 */
+  long heap_stride; /* bytes from one PE's heap to the next's: a multiple of 16. Under MPI, only the caller's is there. */
   int pe;           /* the caller's */
   int pes;
 } ordinate_ctx;

@@ -2,12 +2,13 @@
 
 mod callers;
 mod header;
+pub(super) mod requests;
 mod table;
 
 pub use header::header;
 
 use crate::{Error, Target};
-use ordinate_ir::Program;
+use ordinate_ir::{Program, Scope};
 use ordinate_transforms::internal::{CollectiveFunction, LoweredKernel, lower_function};
 use rayon::prelude::*;
 
@@ -15,18 +16,17 @@ use rayon::prelude::*;
 pub fn bitcode(target: Target) -> Result<Vec<u8>, Error> {
     let unsuited = || Error::Argument(format!("the library is for AMD targets, and {target} is none"));
     let workitem_functions = target.0.workitem_functions().ok_or_else(unsuited)?;
-    let (entries, machine) = (table::entries(), target.machine());
-    // C types of one size share their code.
-    let mut functions: Vec<CollectiveFunction> = Vec::new();
-    for entry in &entries {
-        functions.extend((!functions.contains(&entry.function)).then_some(entry.function));
-    }
+    let (entries, functions, mut machine) = (table::entries(), table::functions(), target.machine());
+    // One library serves PEs in one process and in several.
+    machine.pes_are_apart = false;
     let program =
         |(number, function): (usize, &CollectiveFunction)| function.program(&format!("collective{number}"), &machine);
-    let programs: Vec<Program> = functions.iter().enumerate().map(program).collect::<Result<_, _>>()?;
+    let requests = [(Scope::Workgroup, "request_wg"), (Scope::Wave(0), "request_wave")];
+    let requests = requests.map(|(scope, name)| CollectiveFunction::request(scope, name, &machine));
+    let programs: Vec<Program> = functions.iter().enumerate().map(program).chain(requests).collect::<Result<_, _>>()?;
     let lowered: Vec<Vec<LoweredKernel<'_>>> =
         programs.par_iter().map(|program| lower_function(program, &machine)).collect::<Result<_, _>>()?;
     let lowered: Vec<LoweredKernel<'_>> = lowered.into_iter().flatten().collect();
-    let callers = callers::text(&entries, functions.into_iter().zip(&lowered), machine.wave_size);
+    let callers = callers::text(&entries, &functions, &lowered, machine.wave_size);
     Ok(ordinate_codegen::generate_library(&lowered, target.0, &(callers + workitem_functions))?)
 }

@@ -52,6 +52,15 @@ impl Entry {
     }
 }
 
+/// What the entries do. C types of one size share a function.
+pub(super) fn functions() -> Vec<CollectiveFunction> {
+    let mut functions = Vec::new();
+    for entry in entries() {
+        functions.extend((!functions.contains(&entry.function)).then_some(entry.function));
+    }
+    functions
+}
+
 pub(super) fn entries() -> Vec<Entry> {
     let mut rows = vec![("team_sync".to_owned(), "void", None)];
     rows.extend(

@@ -82,6 +82,17 @@ fn two_pes_that_write_one_element_are_a_fault() {
 }
 
 #[test]
+fn an_access_to_another_process_is_refused_before_anything_runs() {
+    let text =
+        "ordinate 1\npes 2\noutput y: u32[2]\npe me: 2\ndim first: 2\ncustom me -> first {\nforward 0\n}\npass me -> y
+                kernel k grid (1) block (1) {\n%me = coordinate u32 me[me]\nstore %me -> y[me] at first\n}";
+    let (alone, finished) =
+        (Shell::new().run("run - --device emulator", text), Shell::new().run("compile - --mpi -o out", text));
+    assert_eq!((alone.status, finished.status), (0, 2), "{}", alone.stderr);
+    assert!(finished.stderr.contains("<stdin>:12:1: `at` names the memory of another PE"), "{}", finished.stderr);
+}
+
+#[test]
 fn waiting_workgroups_must_all_be_resident() {
     // One of gfx1201's 32 units holds two workgroups of 1,024.
     let run = |pes: &str, groups: u32| {
@@ -106,8 +117,8 @@ fn bad_collectives_are_refused_with_the_cause() {
         assert!(finished.status == 2 && finished.stderr.contains(cause), "{arguments} {stdin}: {}", finished.stderr);
     };
     for (flags, cause) in [
-        ("--op reduce --pes 0 --type f32", "1 to 256 PEs"),
-        ("--op reduce --pes 4000000000 --type f32", "1 to 256 PEs"),
+        ("--op reduce --pes 0 --type f32", "1 to 16384 PEs"),
+        ("--op reduce --pes 4000000000 --type f32", "1 to 16384 PEs"),
         ("--op reduce --pes 4 --type f32 --team 1,2,3", "does not lie within the 4 PEs"),
         ("--op reduce --pes 4 --type f32 --team 0,0,2", "does not lie within"),
         ("--op reduce --pes 4 --type f32 --reduce xor", "`xor` is not defined on f32"),
@@ -117,7 +128,8 @@ fn bad_collectives_are_refused_with_the_cause() {
     ] {
         [0, 7].iter().for_each(|count| refused(&format!("gen collective --count {count} {flags}"), "", cause));
     }
-    refused("gen slab-fft --length 8x6x4 --pes 4", "", "multiples of the 4 PEs");
+    refused("gen slab-fft --length 8x0x4 --pes 4", "", "at least 1");
+    refused("gen pencil-fft --length 8x6x4 --pes 4 --columns 3", "", "4 PEs cannot have 3 columns");
     refused("header -o out --target sm_90", "", "for AMD targets");
     let good = CollectiveProblem::new(CollectiveKind::Alltoall, Pes::together(4), 8, Scalar::F32)
         .program()
@@ -125,9 +137,22 @@ fn bad_collectives_are_refused_with_the_cause() {
         .to_string();
     refused("run -", &good.replace("pes 4", ""), "declare them with `pes`");
     refused("run -", &good.replace("over block", "over i"), "of the team's size");
+    refused("run -", &good.replace("team (0, 1, 4)", "teams (2, 4)"), "must lie within the 4 PEs");
+    refused(
+        "run -",
+        &good.replace("pes 4", "pes 6").replace("team (0, 1, 4)", "teams (1, 4)"),
+        "cannot be divided into teams",
+    );
     refused("run - --check-addresses", &good, "several PEs");
     let rounds = format!("ordinate 1\n{ROUNDS}");
     refused("run -", &rounds.replace("over block", "over block wave 4"), "have no wave 4");
     refused("run -", &rounds.replace("grid (2)", "grid (2, 1, 2)"), "the third counts the PEs");
     refused("run -", &rounds.replace("pe me: 4", "pe me: 3"), "the number that `pes` declares");
+}
+
+#[test]
+#[cfg(not(feature = "mpi"))]
+fn a_build_without_mpi_says_how_to_get_it() {
+    let finished = crate::cli::Shell::new().run("run - --mpi", include_str!("../../../graphs/slabs.ord"));
+    assert!(finished.status == 2 && finished.stderr.contains("--features mpi"), "{}", finished.stderr);
 }

@@ -25,7 +25,7 @@ const TYPES: [(&str, Scalar); 13] = [
 ];
 
 /// The names that rocSHMEM's scheme gives an operation, without their prefix and scope.
-fn stems(kind: CollectiveKind, scalar: Scalar) -> Vec<String> {
+pub fn stems(kind: CollectiveKind, scalar: Scalar) -> Vec<String> {
     let operation = match kind {
         CollectiveKind::Reduce(Arithmetic::Add) => "sum_reduce".to_owned(),
         CollectiveKind::Reduce(Arithmetic::Mul) => "prod_reduce".to_owned(),
@@ -54,7 +54,7 @@ pub fn compile(source: &str, language: &str, target: Target) -> Vec<u8> {
 }
 
 /// A kernel that makes the call of number `which`: in wave scope, by the last wave alone.
-fn caller(names: &[String]) -> String {
+pub fn caller(names: &[String]) -> String {
     let case = |(number, name): (usize, &String)| {
         let root = if name.contains("broadcast") { ", root" } else { "" };
         let who = if name.ends_with("wave") { "is_last_wave" } else { "1" };
@@ -80,9 +80,9 @@ fn caller(names: &[String]) -> String {
 }
 
 /// Makes the call on 100 workitems, at addresses with only their elements' alignment. Returns each PE's status.
-fn call(
+pub fn call(
     code: &[u8],
-    emulator: &Emulator,
+    emulator: &dyn Device,
     which: usize,
     problem: &CollectiveProblem,
     is_null: bool,

@@ -1,8 +1,12 @@
 //! Collectives, against their definitions in plain Rust.
 
 mod faults;
+pub mod ffts;
 pub mod library;
 pub mod programs;
+pub mod random;
+#[cfg(feature = "mpi")]
+mod ranks;
 pub mod world;
 
 use crate::{amd_targets, is_sampled};
@@ -107,17 +111,24 @@ pub enum Form {
     Stream,
 }
 
+/// What a device holds of a buffer: all the PEs' parts, or if it is a rank, its own.
+fn held(device: &dyn Device, whole: &[u8]) -> Vec<u8> {
+    let (pe, pes) = device.peers().map_or((0, 1), |own| (own.pe() as usize, own.everyone().size as usize));
+    whole[whole.len() / pes * pe..][..whole.len() / pes].to_vec()
+}
+
 pub fn check(mut problem: CollectiveProblem, form: Form, devices: &[&dyn Device]) {
     if let Form::Program(scope) = form {
         problem.scope = scope;
         let (program, [sources, before, after]) = (problem.program().unwrap(), contents(&problem, 0));
         let executable = ordinate::compile(&program, Target::for_device(devices[0]).unwrap()).unwrap();
-        let mut inputs = Inputs::default().buffer("source", sources.concat());
-        inputs.contents.extend((!problem.in_place).then(|| ("dest".to_owned(), before.concat())));
+        let [sources, before, after] = [sources, before, after].map(|all| held(devices[0], &all.concat()));
+        let mut inputs = Inputs::default().buffer("source", sources);
+        inputs.contents.extend((!problem.in_place).then(|| ("dest".to_owned(), before)));
         for device in devices {
             let outcome = ordinate::run(&program, &executable, *device, inputs.clone())
                 .unwrap_or_else(|error| panic!("{error} in {problem:?}"));
-            assert!(outcome.mismatch.is_none() && outcome.contents["dest"] == after.concat(), "{problem:?}");
+            assert!(outcome.mismatch.is_none() && outcome.contents["dest"] == after, "{problem:?}");
         }
         return;
     }

@@ -1,6 +1,6 @@
 //! Programs with several collectives, and the transform over slabs.
 
-use super::{SUM, data, define};
+use super::{SUM, data, define, held};
 use crate::cli::Shell;
 use crate::{amd_targets, machine_code, program, run_checked, words};
 use ordinate::generate::{self, CollectiveProblem, Fft, Precision};
@@ -51,8 +51,9 @@ pub fn after_rounds(mut x: Vec<u32>) -> Vec<u32> {
 
 pub fn check_rounds(device: &dyn Device) {
     let x = data(Scalar::U32, 2048, 1);
-    let contents = run_checked(&program(ROUNDS), device, Inputs::default().buffer("x", x.clone()));
-    assert_eq!(words(&contents["x"]), after_rounds(words(&x)));
+    let contents = run_checked(&program(ROUNDS), device, Inputs::default().buffer("x", held(device, &x)));
+    let expected = Vec::from_iter(after_rounds(words(&x)).into_iter().flat_map(u32::to_le_bytes));
+    assert_eq!(contents["x"], held(device, &expected));
 }
 
 #[test]
@@ -71,14 +72,14 @@ pub fn check_two_teams(device: &dyn Device) {
            collective reduce add x[i] -> z[i] team (0, 1, 5) wave 1
          }",
     );
-    let contents = run_checked(&two, device, Inputs::default());
-    let sources: Vec<Vec<u8>> = contents["x"].chunks(2800).map(Vec::from).collect();
+    let sources = Vec::from_iter((0..6).map(|pe| data(Scalar::F32, 700, pe)));
+    let contents = run_checked(&two, device, Inputs::default().buffer("x", held(device, &sources.concat())));
     for (name, team) in [("y", "0,2,3"), ("z", "0,1,5")] {
         let (mut problem, mut expected) =
             (CollectiveProblem::new(SUM, Pes::spread(6), 700, Scalar::F32), vec![vec![0xa5; 2800]; 6]);
         problem.team = team.parse().unwrap();
         define(&problem, &sources, &mut expected);
-        assert!(contents[name] == expected.concat());
+        assert!(contents[name] == held(device, &expected.concat()));
     }
 }
 
@@ -182,7 +183,7 @@ fn the_transform_over_slabs_equals_that_on_one_device() {
 
 #[test]
 fn packing_and_unpacking_are_folded_into_their_neighbours() {
-    let slabs = generate::slab_fft([16, 16, 16], Pes::spread(4), Precision::Single, DftDirection::Inverse).unwrap();
+    let slabs = crate::examples::example("slabs");
     let compilation = Compiler::new(Target::default()).compile(&slabs).unwrap();
     let relabels = compilation.explanation.fusions.iter().filter(|fusion| fusion.outcome == Ok(FusionRule::Relabel));
     assert_eq!((relabels.count(), compilation.executable.manifest.launches.len()), (4, 4));

@@ -6,7 +6,8 @@ mod exchange;
 mod reduce;
 mod workitems;
 
-pub use collective::{CollectiveFunction, LowerCollectives};
+pub use collective::{CollectiveFunction, HostCollective, HostTurn, LowerCollectives, offload};
+pub(crate) use collective::{is_packed, pack_collectives};
 pub use exchange::LowerExchanges;
 pub(crate) use exchange::{Placement, Staging};
 pub use reduce::LowerReductions;

@@ -28,6 +28,8 @@ struct Life {
     buffer: Buffer,
     first: usize,
     last: usize,
+    /// Whether a host moves it, and so needs its elements end to end.
+    is_packed: bool,
 }
 
 /// Elements of an output that hold nothing of value from step `first` until step `last` writes them all.
@@ -182,7 +184,8 @@ impl Search<'_> {
         if let Home::Vacancy(number) = home {
             let (own, info) = (&self.vacancies[*vacancy.insert(number)], self.program.buffer(life.buffer));
             let fits = info.scalar == self.program.buffer(own.buffer).scalar
-                && self.program.static_size(info.dim) <= Some(own.elements());
+                && self.program.static_size(info.dim) <= Some(own.elements())
+                && (!life.is_packed || matches!(own.digits[..], [(_, 1)]));
             if !fits || life.first < own.first || life.last > own.last {
                 return Ok(false);
             }
@@ -240,7 +243,7 @@ impl Search<'_> {
     }
 }
 
-fn assign(program: &mut Program, steps: &mut [Step]) -> Result<(), MapError> {
+fn assign(program: &mut Program, steps: &mut [Step], machine: &Machine) -> Result<(), MapError> {
     let mut users = Users::default();
     let dependences = Dependences::new(program, steps);
     let owners: FxHashSet<Buffer> = program.buffers().filter_map(|(_, info)| info.alias).collect();
@@ -255,7 +258,8 @@ fn assign(program: &mut Program, steps: &mut [Step]) -> Result<(), MapError> {
             && !owners.contains(&buffer)
             && !dependences.is_remote(program, buffer);
         if let Some(own) = users.get(&buffer).filter(|_| is_free) {
-            lives.push(Life { buffer, first: own[0], last: own[own.len() - 1] });
+            let is_packed = machine.pes_are_apart && own.iter().any(|&step| matches!(steps[step], Step::Collective(_)));
+            lives.push(Life { buffer, first: own[0], last: own[own.len() - 1], is_packed });
         }
     }
     if lives.is_empty() {
@@ -305,12 +309,12 @@ impl Pass for AssignBuffers {
         Self::NAME
     }
 
-    fn run(&self, program: &mut Program, _: &Machine) -> Result<(), Diagnostic> {
+    fn run(&self, program: &mut Program, machine: &Machine) -> Result<(), Diagnostic> {
         if program.buffers().all(|(_, info)| info.role != BufferRole::Temp) {
             return Ok(());
         }
         let mut steps = program.take_steps();
-        let outcome = assign(program, &mut steps);
+        let outcome = assign(program, &mut steps, machine);
         steps.into_iter().for_each(|step| program.push(step));
         outcome.and_then(|()| program.prune()).map_err(Diagnostic::from)
     }

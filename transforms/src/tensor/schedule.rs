@@ -54,6 +54,7 @@ impl Schedule {
         let mut program = original.clone();
         super::pack::pack_results(&mut program)?;
         let plans = PlanDfts::apply(&mut program, machine, pieces)?;
+        crate::lower::pack_collectives(&mut program, machine)?;
         let mut fusions = self.fuse.stream(&mut program)?;
         legalize(&mut program)?;
         fusions.extend(self.fuse.apply(&mut program, machine)?);

@@ -1,4 +1,6 @@
 //! Addresses in the symmetric heap: the copy on PE `p` lies `p` strides after that on PE 0.
+//!
+//! A PE that is [apart](crate::Machine::pes_are_apart) has only its own copy.
 
 use super::{Argument, Element, IndexRepeats, Input, LoweredKernel};
 use crate::Prover;
@@ -20,13 +22,14 @@ pub fn pe_bytes(program: &Program, buffer: Buffer, exprs: &mut Exprs) -> Expr {
 
 impl LoweredKernel<'_> {
     fn is_spread(&self) -> bool {
-        self.program.pes().is_some_and(|pes| pes.is_spread)
+        !self.is_apart && self.program.pes().is_some_and(|pes| pes.is_spread)
     }
 
     /// In elements.
     fn stride(&mut self, buffer: Buffer, exprs: &mut Exprs) -> Expr {
         let (program, info) = (self.program, self.program.buffer(buffer));
         let units = match info.role {
+            _ if self.is_apart => return exprs.constant(0),
             _ if self.is_spread() => self.input(Input::PeStride(buffer), GREATEST_STRIDE, exprs),
             BufferRole::Temp => pe_bytes(program, buffer, exprs),
             _ => return program[info.dim].size,
@@ -65,7 +68,8 @@ impl LoweredKernel<'_> {
 
     pub(super) fn heap_arguments(&self) -> impl Iterator<Item = Argument> + use<> {
         let strides = self.buffers().filter(|&buffer| self.program.is_symmetric(buffer)).map(Argument::PeStride);
-        let all: Vec<Argument> = strides.chain([Argument::FirstPe]).filter(|_| self.is_spread()).collect();
+        let first_pe = (self.is_spread() || self.is_apart).then_some(Argument::FirstPe);
+        let all: Vec<Argument> = strides.filter(|_| self.is_spread()).chain(first_pe).collect();
         all.into_iter()
     }
 

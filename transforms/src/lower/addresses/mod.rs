@@ -61,7 +61,7 @@ pub enum Argument {
     Size(Expr),
     /// In a spread program: the bytes from one PE's copy of a buffer to the next's, a multiple of 16, as an `i64`.
     PeStride(Buffer),
-    /// In a spread program: the first PE of the device, as an `i64`.
+    /// Where PEs are spread or apart: the first PE of the device, as an `i64`.
     FirstPe,
     /// The description of one of the kernel's [`arrays`](LoweredKernel::arrays), in 128 bytes.
     Array(usize),
@@ -124,6 +124,8 @@ pub struct LoweredKernel<'p> {
     arrays: Vec<BoxedArray>,
     boxes: FxHashMap<(View, IndexRepeats), BoxTransfers>,
     overlaps: bool,
+    /// Whether its PE is a process of its own.
+    is_apart: bool,
 }
 
 /// The [repeats](LoweredKernel::repeats) of each of an operation's indices. Operations on one path are lowered alike if these agree.
@@ -217,6 +219,7 @@ impl<'p> LoweredKernel<'p> {
             arrays: Vec::new(),
             boxes: FxHashMap::default(),
             overlaps: false,
+            is_apart: machine.pes_are_apart && program.pes().is_some(),
             patterns: FxHashMap::default(),
             panels: kernel
                 .body

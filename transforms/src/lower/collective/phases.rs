@@ -21,7 +21,6 @@ pub(super) struct Call<'c> {
     pub count: Expr,
     /// How many neighbouring points one workitem takes. It divides the count.
     pub vector: u64,
-    pub state: State,
 }
 
 /// Runs `body` for each rank of the team, in a loop.
@@ -37,7 +36,7 @@ fn for_each_rank(
 
 impl Call<'_> {
     /// The author's view at `point` of `block`, on the rank `on` or else on its own.
-    fn view(
+    pub fn view(
         &self,
         program: &mut Program,
         (member, view): (&Member, &View),
@@ -95,7 +94,7 @@ impl Call<'_> {
     }
 
     /// Combines what `load` gives for each rank, in their order.
-    fn combine(
+    pub fn combine(
         &self,
         builder: &mut KernelBuilder<'_>,
         op: Arithmetic,
@@ -131,12 +130,9 @@ impl Call<'_> {
     /// The workgroups along x and y of a kernel that makes the whole [`transfer`](Self::transfer).
     pub fn grid(&self, program: &mut Program) -> [Expr; 2] {
         let own = self.own_count(program);
-        let terms = program.exprs_mut().terms();
-        let turns = terms.of(own).div_ceil(terms.of(ThreadGroup::WORKITEMS) * (ThreadGroup::DEPTH * self.vector));
-        [
-            turns.expr(),
-            if self.collective.kind == CollectiveKind::Alltoall { self.members.size } else { terms.of(1).expr() },
-        ]
+        let turns = ThreadGroup::turns_of_grid(program, own, self.vector);
+        let one = program.exprs_mut().constant(1);
+        [turns, if self.collective.kind == CollectiveKind::Alltoall { self.members.size } else { one }]
     }
 
     /// All that happens between the two synchronisations, unless a reduction is direct.
@@ -194,14 +190,14 @@ impl Call<'_> {
         builder: &mut KernelBuilder<'_>,
         group: &ThreadGroup,
         member: &Member,
-        (op, partials): (Arithmetic, Buffer),
+        (op, state, partials): (Arithmetic, &State, Buffer),
     ) -> Emitted {
         let (count, room) = (self.count, *builder.buffer(partials).shape.last().expect("it has an axis of elements"));
         let partial = |builder: &mut KernelBuilder<'_>, rank: Dim, starts: &[Dim], point: &Index| {
             let dim = derive(builder.program_mut(), ("partial", room), &[rank, point.dim], |at| {
                 [at[0] * count + at[1], (at[0] * count + at[1]).lt(room)]
             });
-            let mut view = self.state.view(
+            let mut view = state.workgroups.view(
                 builder.program_mut(),
                 partials,
                 &Index { starts: [&[member.pe], starts, &point.starts].concat(), dim },
@@ -218,7 +214,7 @@ impl Call<'_> {
                 Ok(())
             })
         })?;
-        member.synchronise(builder, group, &self.state)?;
+        member.synchronise(builder, group, state)?;
         group.share(builder, count, self.vector, |builder, point| {
             let load = |builder: &mut KernelBuilder<'_>, rank: Index| {
                 let view = partial(builder, rank.dim, &rank.starts, &point);
@@ -232,20 +228,20 @@ impl Call<'_> {
     }
 
     /// The collective from start to end, in the kernel in hand.
-    pub fn whole(&self, builder: &mut KernelBuilder<'_>, group: &ThreadGroup) -> Emitted {
+    pub fn whole(&self, builder: &mut KernelBuilder<'_>, group: &ThreadGroup, state: &State) -> Emitted {
         self.members.as_member(builder, |builder, member| {
-            member.synchronise(builder, group, &self.state)?;
+            member.synchronise(builder, group, state)?;
             let in_segments = |builder: &mut KernelBuilder<'_>| {
-                self.transfer(builder, group, member).and_then(|()| member.synchronise(builder, group, &self.state))
+                self.transfer(builder, group, member).and_then(|()| member.synchronise(builder, group, state))
             };
-            let (CollectiveKind::Reduce(op), Some(partials)) = (self.collective.kind, self.state.partials) else {
+            let (CollectiveKind::Reduce(op), Some(partials)) = (self.collective.kind, state.partials) else {
                 return in_segments(builder);
             };
             let is_direct = (builder.program_mut().exprs_mut().terms().of(self.count) * self.members.size)
                 .le(DIRECT_ELEMENTS)
                 .expr();
             if builder.exprs().value(is_direct) == Some(1) {
-                return self.reduce_directly(builder, group, member, (op, partials));
+                return self.reduce_directly(builder, group, member, (op, state, partials));
             }
             let [small, large] = [1, 0].map(|wanted| {
                 let test = derive(builder.program_mut(), ("method", 1), &[member.pe], |pe| {
@@ -253,7 +249,7 @@ impl Call<'_> {
                 });
                 Path::new([member.pe], test)
             });
-            when(builder, small, |builder| self.reduce_directly(builder, group, member, (op, partials)))?;
+            when(builder, small, |builder| self.reduce_directly(builder, group, member, (op, state, partials)))?;
             when(builder, large, in_segments)
         })
     }

@@ -1,7 +1,10 @@
 //! A team as transforms between PEs and ranks, and its synchronisation.
 
 use super::thread_group::{Index, ThreadGroup, derive};
-use ordinate_ir::{AccessMode, Axis, Buffer, Dim, Expr, KernelBuilder, MapError, Path, Program, Role, Scalar, View};
+use ordinate_ir::{
+    AccessMode, Axis, Buffer, BufferRole, Dim, Expr, IntoExpr, KernelBuilder, MapError, Path, Program, Role, Scalar,
+    View,
+};
 
 /// A [`Team`](ordinate_ir::Team) whose numbers may be given at launch.
 #[derive(Clone, Copy)]
@@ -9,6 +12,8 @@ pub(super) struct Members {
     pub start: Expr,
     pub stride: Expr,
     pub size: Expr,
+    /// Whether every PE is in [such a team](ordinate_ir::Collective::is_repeated).
+    pub is_repeated: bool,
 }
 
 /// What a team keeps in each member's heap.
@@ -17,19 +22,39 @@ pub(super) struct State {
     pub semaphores: Buffer,
     /// Every member's elements, for a direct reduction.
     pub partials: Option<Buffer>,
-    /// How many workgroups along x and y have a state each.
-    pub workgroups: [Expr; 2],
+    pub workgroups: Workgroups,
 }
 
-impl State {
-    /// The view of `buffer` that has this workgroup's part, and in it the element `index`.
-    pub fn view(&self, program: &mut Program, buffer: Buffer, index: &Index) -> View {
-        let axes = [Axis::Y, Axis::X].map(|axis| (axis, self.workgroups[axis as usize]));
-        let axes: Vec<_> = axes.into_iter().filter(|&(_, size)| program.exprs().value(size) != Some(1)).collect();
-        let outer: Vec<Dim> =
-            axes.into_iter().map(|(axis, size)| program.add_dim("group", Role::Workgroup(axis), size)).collect();
-        let mut view = program.separate_view(buffer, [&outer[..], &[index.dim]].concat());
-        view.path.from = [&outer[..], &index.starts].concat();
+/// How many workgroups along x and y have a part each of some buffers.
+#[derive(Clone, Copy)]
+pub(super) struct Workgroups(pub [Expr; 2]);
+
+impl Workgroups {
+    fn axes(self, program: &Program) -> Vec<(Axis, Expr)> {
+        let axes = [Axis::Y, Axis::X].map(|axis| (axis, self.0[axis as usize]));
+        axes.into_iter().filter(|&(_, size)| program.exprs().value(size) != Some(1)).collect()
+    }
+
+    /// A buffer that has `length` elements for each.
+    pub fn scratch(self, program: &mut Program, name: &str, scalar: Scalar, length: impl IntoExpr) -> Buffer {
+        let mut shape = Vec::from_iter(self.axes(program).into_iter().map(|axis| axis.1));
+        shape.push(length.into_expr(program.exprs_mut()));
+        program.add_buffer(name, BufferRole::Scratch, scalar, shape)
+    }
+
+    /// The view of such a buffer that has this workgroup's part, and in it the points of `dims`.
+    pub fn part(self, program: &mut Program, buffer: Buffer, dims: &[Dim]) -> View {
+        let outer =
+            self.axes(program).into_iter().map(|(axis, size)| program.add_dim("group", Role::Workgroup(axis), size));
+        let all = Vec::from_iter(outer.chain(dims.iter().copied()));
+        program.separate_view(buffer, all)
+    }
+
+    /// The same for the one element `index`.
+    pub fn view(self, program: &mut Program, buffer: Buffer, index: &Index) -> View {
+        let mut view = self.part(program, buffer, &[index.dim]);
+        view.path.from.pop();
+        view.path.from.extend(&index.starts);
         view
     }
 }
@@ -48,14 +73,14 @@ impl Members {
         builder: &mut KernelBuilder<'_>,
         body: impl FnOnce(&mut KernelBuilder<'_>, &Member) -> Result<(), MapError>,
     ) -> Result<(), MapError> {
-        let (Self { start, stride, size }, pes) = (self, builder.pe_count());
+        let (Self { start, stride, size, is_repeated }, pes) = (self, builder.pe_count());
         let pe = builder.program_mut().add_dim("pe", Role::Pe, pes);
         // Under the test below this needs no guard, and the remainder gives it its range.
         let rank = derive(builder.program_mut(), ("rank", size), &[pe], |pe| {
             [(pe[0] - start) / stride % size, pe[0].sibling(1)]
         });
         let member = Member { team: self, pe, rank };
-        if builder.exprs().value(size) == Some(pes.into()) {
+        if is_repeated || builder.exprs().value(size) == Some(pes.into()) {
             return body(builder, &member);
         }
         let test = derive(builder.program_mut(), ("member", 1), &[pe], |pe| {
@@ -84,7 +109,12 @@ pub(super) fn when(
 impl Member {
     /// The PE that has `rank`.
     pub fn pe_of(&self, program: &mut Program, rank: Dim) -> Dim {
-        let (Members { start, stride, .. }, pes) = (self.team, program.pe_count());
+        let (Members { start, stride, size, is_repeated }, pes) = (self.team, program.pe_count());
+        if is_repeated {
+            return derive(program, ("peer", pes), &[rank, self.pe], |at| {
+                [(at[1] / stride / size * size + at[0]) * stride + at[1] % stride, at[0].sibling(1)]
+            });
+        }
         derive(program, ("peer", pes), &[rank], |rank| [(rank[0] * stride + start) % pes, rank[0].sibling(1)])
     }
 
@@ -108,7 +138,7 @@ impl Member {
             group.share(builder, self.team.size, 1, |builder, other| {
                 let (peer, is_signal) = (self.pe_of(builder.program_mut(), other.dim), mode == AccessMode::Signal);
                 let starts = [other.starts, vec![self.pe]].concat();
-                let mut view = state.view(
+                let mut view = state.workgroups.view(
                     builder.program_mut(),
                     state.semaphores,
                     &Index { starts, dim: if is_signal { self.pe } else { peer } },

@@ -55,6 +55,11 @@ impl ThreadGroup {
         Self { is_grid: true, ..Self::workgroup(builder) }
     }
 
+    /// The workgroups along x of a grid that [shares](Self::share) so many points.
+    pub fn turns_of_grid(program: &mut Program, count: Expr, vector: u64) -> Expr {
+        program.exprs_mut().terms().of(count).div_ceil(u64::from(Self::WORKITEMS) * Self::DEPTH * vector).expr()
+    }
+
     /// A function's callers, whose number is known only at the call. They stand as its workgroups along x.
     pub fn callers(builder: &mut KernelBuilder<'_>, width: Option<u32>) -> Self {
         let count = builder.current().grid[0];

@@ -3,7 +3,9 @@
 use super::FusionRule;
 use super::rules::{Obstacle, Pair, refuse};
 use super::steps::only_moves;
-use ordinate_ir::{Buffer, CollectiveKind, CollectiveStep, Program, Step, Team, TensorMap, View};
+use crate::Machine;
+use crate::lower::is_packed;
+use ordinate_ir::{Buffer, CollectiveStep, Program, Step, TensorMap, View};
 
 /// On one PE a collective's addresses are those of a copy between its views, so the rules for copies serve.
 pub(super) fn relabel(
@@ -11,14 +13,13 @@ pub(super) fn relabel(
     step: &CollectiveStep,
     (temp, rule): (Buffer, FusionRule),
     copy: &TensorMap,
+    machine: &Machine,
 ) -> Result<Step, Obstacle> {
     let (old, is_before) = (&step.collective, rule == FusionRule::Prologue);
     if rule == FusionRule::OnChip || !only_moves(copy) {
         return refuse("only a copy fuses with a collective");
     }
-    let writes_all = old.team == Team::world(program.pe_count())
-        && !matches!(old.kind, CollectiveKind::Broadcast { skips_root: true, .. });
-    if !is_before && !writes_all {
+    if !is_before && !old.writes_all(program.pe_count()) {
         return refuse("the copy runs on PEs that the collective does not write");
     }
     let local = program.build_map(old.kind.name(), |map| {
@@ -49,5 +50,8 @@ pub(super) fn relabel(
     }
     let mut step = step.clone();
     (step.collective.source, step.collective.destination) = ((*source).clone(), (*destination).clone());
+    if machine.pes_are_apart && !is_packed(program, &step.collective)? {
+        return refuse("between processes, a collective takes its blocks end to end");
+    }
     Ok(Step::Collective(step))
 }

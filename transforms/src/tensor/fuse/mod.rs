@@ -309,7 +309,7 @@ impl Fuser<'_> {
         for &stays in staying {
             if let Step::Collective(step) = &self.steps[stays] {
                 // That costs the collective nothing, and saves the copy.
-                fused.push((collective::relabel(self.program, step, (temp, rule), &gone)?, 0.0));
+                fused.push((collective::relabel(self.program, step, (temp, rule), &gone, self.machine)?, 0.0));
                 continue;
             }
             let stayer = as_map(self.program, &self.steps[stays])?;
