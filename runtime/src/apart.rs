@@ -1,9 +1,9 @@
 //! The host's part in running a program whose PEs are processes: its transfers, and the requests of its kernels.
 
 use crate::buffers::Buffers;
+use crate::device::peers::{Mailbox, Peers, Transfer};
 use crate::folder::checksum;
 use crate::manifest::{self, Operation, Place};
-use crate::peers::{Mailbox, Peers, Transfer};
 use crate::{Device, Dispatch, Executable, ModuleId, RuntimeError, Sizes, Stream};
 use ordinate_ir::{Arithmetic, CollectiveKind, Team};
 

@@ -28,10 +28,8 @@ pub mod manifest;
 mod module;
 #[cfg(feature = "mpi")]
 pub mod mpi;
-mod peers;
 mod pes;
 mod session;
-mod staging;
 
 pub use device::{ArrayShape, Device, Dispatch, ModuleId, Placement, Stream};
 pub use error::RuntimeError;
@@ -46,12 +44,12 @@ pub use session::Session;
 /// Shared with Ordinate's other crates. It is no part of the API, and may change in any release.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::device::peers::{Mailbox, Peers, Transfer};
+    pub use crate::device::staging::{Host, LiveMemory, Staging};
     pub use crate::files::{read_at_most, read_file, write_all_atomically, write_all_with, write_atomically};
     pub use crate::folder::{FileId, Folder, checksum, holds};
     pub use crate::loader::{Unusable, find_library};
-    pub use crate::peers::{Mailbox, Peers, Transfer};
     pub use crate::pes::{DEADLOCK, check_resident, naming_absent_pes, spread};
-    pub use crate::staging::{Host, LiveMemory, Staging};
 
     /// What a caught panic says, for an edge that it must not cross.
     pub fn panic_message(panic: &(dyn std::any::Any + Send)) -> String {

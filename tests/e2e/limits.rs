@@ -139,7 +139,7 @@ fn the_size_of_tensors_and_tiles() {
             (kernel("input x: u8[2000]\nregister r: 2000\nflatten r -> x", "%v = load x[r]"), "at most 1024 elements"),
             ("kernel k grid (1) block (1025) {\n}".to_owned(), "1 to 1024 workitems"),
             (kernel(exchange, "%v = load x[r]\n%w = exchange %v over (t) from [a] to [b]"), "at most 1048576 points"),
-            ("pes 257".to_owned(), "1 to 256 PEs"),
+            ("pes 16385".to_owned(), "1 to 16384 PEs"),
         ],
     );
     let shell = Shell::new();

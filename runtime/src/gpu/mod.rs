@@ -14,9 +14,9 @@ pub use driver::Driver;
 pub use group::GpuGroup;
 
 use crate::device::check_lds;
+use crate::device::staging::{Host, Staging};
 use crate::internal::lock;
 use crate::loader::Unusable;
-use crate::staging::{Host, Staging};
 use crate::{ArrayShape, Device, Dispatch, ModuleId, RuntimeError, Stream};
 use api::{Api, Handle, OUT_OF_MEMORY, Status};
 use driver::OwnApi;

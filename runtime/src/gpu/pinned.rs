@@ -2,8 +2,8 @@
 
 use super::api::{Handle, NOT_READY};
 use super::{Driver, Gpu};
+use crate::device::staging::{Host, LiveMemory, Staging};
 use crate::internal::lock;
-use crate::staging::{Host, LiveMemory, Staging};
 use crate::{Device, RuntimeError, Stream};
 use std::ops::Range;
 use std::ptr::with_exposed_provenance_mut;

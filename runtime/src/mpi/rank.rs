@@ -2,9 +2,9 @@
 
 use super::service::Service;
 use super::{Job, transfer};
+use crate::device::peers::{Mailbox, Peers, Transfer};
+use crate::device::staging::Staging;
 use crate::internal::lock;
-use crate::peers::{Mailbox, Peers, Transfer};
-use crate::staging::Staging;
 use crate::{ArrayShape, Device, Dispatch, Heap, ModuleId, Placement, RuntimeError, Stream};
 use ordinate_ir::Team;
 use std::collections::HashMap;

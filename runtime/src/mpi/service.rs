@@ -6,8 +6,8 @@
 
 use super::post::{Patience, Post};
 use crate::RuntimeError;
-use crate::peers::{Mailbox, Transfer};
-use crate::staging::LiveMemory;
+use crate::device::peers::{Mailbox, Transfer};
+use crate::device::staging::LiveMemory;
 use ordinate_ir::{Arithmetic, CollectiveKind, Scalar};
 use std::collections::BTreeMap;
 
@@ -141,7 +141,7 @@ impl<'a> Service<'a> {
         Ok(!done.is_empty())
     }
 
-    /// What a device calls as its [`Host`](crate::staging::Host).
+    /// What a device calls as its [`Host`](crate::device::staging::Host).
     pub fn answer(&mut self, memory: &mut dyn LiveMemory) -> bool {
         let patience = Patience::new();
         loop {

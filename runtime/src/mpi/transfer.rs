@@ -1,7 +1,7 @@
 //! A transfer as MPI's own collectives, in pieces that take the same range of bytes from each block.
 
-use crate::peers::Transfer;
-use crate::staging::Staging;
+use crate::device::peers::Transfer;
+use crate::device::staging::Staging;
 use mpi::ffi;
 use mpi::raw::AsRaw;
 use mpi::topology::{Communicator, SimpleCommunicator};

@@ -1,8 +1,11 @@
 //! What a launcher needs of a device.
 
+pub(crate) mod peers;
+pub(crate) mod staging;
+
 use crate::RuntimeError;
-use crate::peers::Peers;
-use crate::staging::{Host, Plain, Staging};
+use peers::Peers;
+use staging::{Host, Plain, Staging};
 use std::ffi::c_void;
 
 /// A module that a device has loaded. The number means something to that device alone.
