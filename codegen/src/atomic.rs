@@ -11,9 +11,9 @@ use ordinate_ir::{AtomicOp, Scalar};
 impl<'c> Emitter<'_, 'c> {
     /// Inkwell cannot name a scope.
     #[allow(unsafe_code)]
-    fn narrow_scope(&self, target: &dyn Target, atomic: impl AsValueRef) {
+    pub(crate) fn narrow_scope(&self, target: &dyn Target, atomic: impl AsValueRef) {
         let name = target.device_scope();
-        // SAFETY: the context is alive, the name is passed with its length, and both callers give an atomic instruction.
+        // SAFETY: the context is alive, the name is passed with its length, and every caller gives an atomic instruction.
         unsafe {
             let scope = core::LLVMGetSyncScopeID(self.context.raw(), name.as_ptr().cast(), name.len());
             core::LLVMSetAtomicSyncScopeID(atomic.as_value_ref(), scope);

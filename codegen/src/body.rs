@@ -49,6 +49,7 @@ pub(crate) struct Body<'a, 'c> {
     pub filling: Option<PointerValue<'c>>,
     /// Whether one of that fill's copies has gone through registers.
     pub has_stored: bool,
+    pub cluster: crate::cluster::Cluster<'c>,
     /// The elements of each value.
     pub values: Vec<Vec<Element<'c>>>,
 }
@@ -117,6 +118,7 @@ impl<'a, 'c> Body<'a, 'c> {
                 continue;
             }
             self.indices.position = op.origin.position;
+            self.await_start(op)?;
             // What is computed from one operation's indices does not hold for the next's.
             let rings = self.rings_of(op);
             let before = (!op.indices().is_empty() || !rings.is_empty()).then(|| self.indices.clone());
@@ -174,7 +176,9 @@ impl<'a, 'c> Body<'a, 'c> {
     fn store(&mut self, op: &Op, view: &View) -> Result<(), CodegenError> {
         let (access, elements) = (self.access(op, view), self.elements_of(&op.operands[..1]));
         if view.mode.synchronises() {
-            return access.synchronise(view.mode, &elements, &mut self.indices);
+            let program = self.lowered.program();
+            let is_private = program.pes().is_none() && program.buffer(view.buffer).role == BufferRole::Scratch;
+            return access.synchronise((view.mode, is_private), &elements, &mut self.indices);
         }
         access.store(&elements, &mut self.indices)?;
         if view.mode == AccessMode::Async { self.target.end_copies(self.emitter) } else { Ok(()) }
@@ -248,6 +252,10 @@ impl<'a, 'c> Body<'a, 'c> {
                 let elements = self.load(op, view, lowered.kernel().type_of(op.results[0]).count)?;
                 Ok(lowered.repeats(op.results[0]).into_iter().map(|first| elements[first]).collect())
             }
+            OpKind::Store(view) if view.mode == AccessMode::Async && self.is_remote(view) => {
+                self.send(op, view).map(|()| Vec::new())
+            }
+            OpKind::Collect(_) => self.collect().map(|()| Vec::new()),
             OpKind::Store(view) => self.store(op, view).map(|()| Vec::new()),
             OpKind::AsyncCopy(views) => self.copy(op, views).map(|()| Vec::new()),
             OpKind::Await(groups) => match lowered.least_direct_loads() {
@@ -263,6 +271,8 @@ impl<'a, 'c> Body<'a, 'c> {
             OpKind::GroupBarrier(width) if *width <= self.machine.wave_size => {
                 self.target.wave_barrier(emitter).map(|()| Vec::new())
             }
+            OpKind::Arrive => self.arrive_in_cluster().map(|()| Vec::new()),
+            OpKind::Barrier if lowered.kernel().across > 1 => self.await_cluster().map(|()| Vec::new()),
             OpKind::Barrier | OpKind::GroupBarrier(_) => {
                 if lowered.has_panels() {
                     self.target.publish_panels(emitter)?;

@@ -1,7 +1,7 @@
 //! What a back end supplies for bulk copies, producers and clusters.
 
 use crate::{CodegenError, Emitter};
-use inkwell::values::{FunctionValue, IntValue, PointerValue};
+use inkwell::values::{BasicValueEnum, FunctionValue, IntValue, PointerValue};
 use ordinate_transforms::internal::LoweredKernel;
 
 type Emitted = Result<(), CodegenError>;
@@ -15,6 +15,17 @@ pub struct BoxAccess<'c> {
     pub coordinates: Vec<IntValue<'c>>,
     /// Where it starts in LDS.
     pub panels: PointerValue<'c>,
+}
+
+/// Which of a workitem's accesses an arrival in a cluster finishes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Released {
+    /// Those to its own LDS.
+    Lds,
+    /// Those, and its loads.
+    Loads,
+    /// All, which takes a round trip to L2.
+    All,
 }
 
 /// A GPU whose [machine](ordinate_transforms::Machine::has_bulk_copies) has bulk copies.
@@ -39,8 +50,28 @@ pub trait BulkTarget {
     /// A barrier, as [`Target::barrier`](crate::Target::barrier), for only the first `workitems`.
     fn partial_barrier(&self, emitter: &Emitter<'_, '_>, workitems: u32) -> Emitted;
 
-    /// Waits for the whole cluster, which can then use the barriers that have been set up.
-    fn cluster_barrier(&self, emitter: &Emitter<'_, '_>) -> Emitted;
+    /// Arrives at the cluster's own barrier, and perhaps releases the workitem's earlier accesses.
+    fn arrive_in_cluster(&self, emitter: &Emitter<'_, '_>, released: Option<Released>) -> Emitted;
+
+    /// Waits until the whole cluster has arrived there.
+    fn await_cluster(&self, emitter: &Emitter<'_, '_>) -> Emitted;
+
+    /// The same place in the LDS of a `member` of the cluster.
+    fn in_member<'c>(
+        &self,
+        emitter: &Emitter<'_, 'c>,
+        place: PointerValue<'c>,
+        member: IntValue<'c>,
+    ) -> Result<PointerValue<'c>, CodegenError>;
+
+    /// Starts to store 32-bit words in another workgroup's LDS. Their bytes count for a `barrier` there.
+    fn send<'c>(
+        &self,
+        emitter: &Emitter<'_, 'c>,
+        place: PointerValue<'c>,
+        words: &[BasicValueEnum<'c>],
+        barrier: PointerValue<'c>,
+    ) -> Emitted;
 
     /// Sets up barriers, each for so many arrivals.
     fn set_up<'c>(&self, emitter: &Emitter<'_, 'c>, barriers: &[(PointerValue<'c>, u32)]) -> Emitted;

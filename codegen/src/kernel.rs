@@ -85,11 +85,13 @@ pub(crate) fn emit<'c>(
         rings: Vec::new(),
         filling: None,
         has_stored: false,
+        cluster: Default::default(),
         values: vec![Vec::new(); kernel.value_count()],
     };
     body.bind_arguments(function, entry)?;
     let barriers = body.declare_lds()?;
     barriers.filter(|_| kernel.producer().is_some()).map_or(Ok(()), |barriers| body.set_up_rings(barriers))?;
+    barriers.filter(|_| kernel.across > 1).map_or(Ok(()), |barriers| body.start_cluster(barriers))?;
     if lowered.overlaps() && entry == Entry::Kernel {
         target.await_launch(emitter)?;
     }
@@ -100,6 +102,7 @@ pub(crate) fn emit<'c>(
     for (input, variable) in lowered.inputs() {
         let id = |intrinsic: &str| emitter.hardware_id(intrinsic, lowered.exprs().range(variable));
         let value = match (input, entry) {
+            (Input::Workgroup(Axis::X), Entry::Kernel) if kernel.across > 1 => body.cluster_ids()?[0],
             (Input::Workgroup(axis), Entry::Kernel) => id(target.workgroup_id(axis))?,
             (Input::Pe, Entry::Kernel) => {
                 emitter.builder.build_int_add(id(target.workgroup_id(Axis::Z))?, first_pe, "")?
@@ -113,6 +116,13 @@ pub(crate) fn emit<'c>(
     kernel.producer().map_or(Ok(()), |producer| body.branch_off(producer))?;
     for (input, variable) in lowered.inputs().filter(|_| entry == Entry::Kernel) {
         let Input::Workitem(axis) = input else { continue };
+        if kernel.across > 1 && axis == Axis::X {
+            let size = kernel.workgroup_size() as u32;
+            let own = emitter.hardware_id(target.workitem_id(axis), Interval::new(0, i128::from(size) - 1))?;
+            let first = emitter.builder.build_int_mul(body.cluster_ids()?[1], emitter.word(size), "")?;
+            body.indices.bind(variable, emitter.builder.build_int_add(first, own, "")?)?;
+            continue;
+        }
         let mut id = emitter.hardware_id(target.workitem_id(axis), lowered.exprs().range(variable))?;
         if kernel.producer().is_some() && axis == Axis::X {
             // What depends on the wave alone, such as the place of its panels, can then stay in scalar registers.
@@ -124,6 +134,7 @@ pub(crate) fn emit<'c>(
         body.indices.bind(variable, id)?;
     }
     body.block(&kernel.body)?;
+    body.end_cluster()?;
     body.end_bulk()?;
     emitter.builder.build_return(None)?;
     Ok(())

@@ -6,6 +6,7 @@ mod atomic;
 mod body;
 mod bulk_target;
 mod carriage;
+mod cluster;
 mod control;
 mod convert;
 mod elementwise;
@@ -30,7 +31,7 @@ mod values;
 mod vectors;
 mod zeros;
 
-pub use bulk_target::{BoxAccess, BulkTarget};
+pub use bulk_target::{BoxAccess, BulkTarget, Released};
 pub use embed::{add_to_module, assemble, check_module, symbols};
 pub use emitter::{Emitter, calls};
 pub use error::CodegenError;

@@ -2,7 +2,7 @@
 
 use crate::index::Indices;
 use crate::values::Element;
-use crate::{CodegenError, Emitter, Target};
+use crate::{BulkTarget, CodegenError, Emitter, Target};
 use inkwell::AtomicOrdering;
 use inkwell::basic_block::BasicBlock;
 use inkwell::types::BasicTypeEnum;
@@ -59,8 +59,18 @@ impl<'c> Access<'_, 'c> {
         indices: &mut Indices<'_, 'c>,
     ) -> Result<PointerValue<'c>, CodegenError> {
         let ty = self.emitter.context.i64_type();
-        let offsets = [indices.get(transfer.base, ty)?, ty.const_int(transfer.offset.cast_unsigned(), false)];
-        offsets.into_iter().try_fold(self.buffer, |pointer, offset| self.emitter.advance(pointer, offset))
+        let advanced = |pointer: PointerValue<'c>, bytes: i64| {
+            self.emitter.advance(pointer, ty.const_int(bytes.cast_unsigned(), false))
+        };
+        let start = self.emitter.advance(self.buffer, indices.get(transfer.base, ty)?)?;
+        let Some((member, bulk)) = transfer.member.zip(self.target.bulk()) else {
+            return advanced(start, transfer.offset);
+        };
+        // A base alone may lie outside LDS, and then has no place in another workgroup.
+        let family = self.transfers.iter().filter(|own| (own.base, own.guard) == (transfer.base, transfer.guard));
+        let least = family.map(|own| own.offset).min().unwrap_or(0);
+        let member = indices.get(member, self.emitter.context.i32_type())?;
+        advanced(bulk.in_member(self.emitter, advanced(start, least)?, member)?, transfer.offset - least)
     }
 
     fn annotate(&self, instruction: Option<InstructionValue<'c>>, transfer: &Transfer) -> Result<(), CodegenError> {
@@ -230,13 +240,13 @@ impl<'c> Access<'_, 'c> {
 
     pub fn synchronise(
         &self,
-        mode: AccessMode,
+        (mode, is_private): (AccessMode, bool),
         amounts: &[Element<'c>],
         indices: &mut Indices<'_, 'c>,
     ) -> Result<(), CodegenError> {
         let action = if mode == AccessMode::Signal { Emitter::signal } else { Emitter::wait };
         let act = |&(transfer, semaphore): &Addressed<'_, 'c>| {
-            action(self.emitter, self.target, semaphore, amounts[transfer.elements[0]].into_int_value())
+            action(self.emitter, self.target, semaphore, (amounts[transfer.elements[0]].into_int_value(), is_private))
         };
         for (guard, members) in self.by_guard(indices)? {
             self.guarded(guard, indices, || members.iter().try_for_each(act))?;
@@ -263,17 +273,51 @@ impl<'c> Access<'_, 'c> {
         Ok(elements)
     }
 
-    pub fn store(&self, elements: &[Element<'c>], indices: &mut Indices<'_, 'c>) -> Result<(), CodegenError> {
-        let builder = &self.emitter.builder;
-        let store = |&(transfer, address): &Addressed<'_, 'c>| {
-            let part = |place: usize| {
-                let element = elements[transfer.elements[place / self.parts()]];
-                if self.scalar.is_complex() { self.emitter.part(element, place as u32 % 2) } else { Ok(element) }
+    /// What a transfer stores of `elements`.
+    fn carried(&self, transfer: &Transfer, elements: &[Element<'c>]) -> Result<Element<'c>, CodegenError> {
+        let part = |place: usize| {
+            let element = elements[transfer.elements[place / self.parts()]];
+            if self.scalar.is_complex() { self.emitter.part(element, place as u32 % 2) } else { Ok(element) }
+        };
+        let parts = (0..transfer.elements.len() * self.parts()).map(part).collect::<Result<Vec<_>, _>>()?;
+        Ok(self.emitter.builder.build_bit_cast(
+            self.emitter.pack(&parts, self.scalar.part())?,
+            self.carrier(transfer),
+            "",
+        )?)
+    }
+
+    /// An asynchronous store to other workgroups, each of which has a `counter` in the same place.
+    pub fn send(
+        &self,
+        (bulk, counter): (&dyn BulkTarget, PointerValue<'c>),
+        elements: &[Element<'c>],
+        indices: &mut Indices<'_, 'c>,
+    ) -> Result<(), CodegenError> {
+        for (guard, members) in self.by_guard(indices)? {
+            let mut its_counter = |own: &Addressed<'_, 'c>| match own.0.member {
+                Some(member) => {
+                    bulk.in_member(self.emitter, counter, indices.get(member, self.emitter.context.i32_type())?)
+                }
+                None => Ok(counter),
             };
-            let parts = (0..transfer.elements.len() * self.parts()).map(part).collect::<Result<Vec<_>, _>>()?;
-            let carrier =
-                builder.build_bit_cast(self.emitter.pack(&parts, self.scalar.part())?, self.carrier(transfer), "")?;
-            self.annotate(Some(builder.build_store(address, carrier)?), transfer)
+            let counters: Vec<PointerValue<'c>> = members.iter().map(&mut its_counter).collect::<Result<_, _>>()?;
+            let send = |(&(transfer, address), counter): (&Addressed<'_, 'c>, PointerValue<'c>)| {
+                let words = self.emitter.unpack(
+                    self.carried(transfer, elements)?,
+                    Scalar::U32,
+                    self.bytes(transfer) as usize / 4,
+                )?;
+                bulk.send(self.emitter, address, &words, counter)
+            };
+            self.guarded(guard, indices, || members.iter().zip(counters).try_for_each(send))?;
+        }
+        Ok(())
+    }
+
+    pub fn store(&self, elements: &[Element<'c>], indices: &mut Indices<'_, 'c>) -> Result<(), CodegenError> {
+        let store = |&(transfer, address): &Addressed<'_, 'c>| {
+            self.annotate(Some(self.emitter.builder.build_store(address, self.carried(transfer, elements)?)?), transfer)
         };
         for (guard, members) in self.by_guard(indices)? {
             self.guarded(guard, indices, || members.iter().try_for_each(store))?;

@@ -52,7 +52,7 @@ impl<'a, 'c> Body<'a, 'c> {
     }
 
     /// Runs `body` in one lane of a wave, which is the same each time.
-    fn in_one_lane(&mut self, wave: u32, body: impl FnOnce(&mut Self) -> Emitted) -> Emitted {
+    pub(crate) fn in_one_lane(&mut self, wave: u32, body: impl FnOnce(&mut Self) -> Emitted) -> Emitted {
         let is_wave = self.is(self.wave()?, IntPredicate::EQ, wave)?;
         self.when(is_wave, |this| this.when(this.bulk()?.elect(this.emitter)?, body))
     }
@@ -61,6 +61,12 @@ impl<'a, 'c> Body<'a, 'c> {
         let (emitter, builder) = (self.emitter, &self.emitter.builder);
         let place = builder.build_int_add(stage, emitter.word(ring.stages * u32::from(is_free)), "")?;
         emitter.advance(ring.barriers, builder.build_int_mul(place, emitter.word(8), "")?)
+    }
+
+    /// Waits for the whole cluster, which can then use the barriers that have been set up.
+    fn meet_sharers(&self) -> Emitted {
+        self.bulk()?.arrive_in_cluster(self.emitter, None)?;
+        self.bulk()?.await_cluster(self.emitter)
     }
 
     /// Sets up the rings, whose barriers start at `barriers`. It touches no buffer.
@@ -93,7 +99,7 @@ impl<'a, 'c> Body<'a, 'c> {
         }
         self.in_one_lane(waves, |this| this.arrays.iter().try_for_each(|&array| bulk.prefetch_array(emitter, array)))?;
         self.in_one_lane(0, |_| bulk.set_up(emitter, &counts))?;
-        if kernel.sharers() > 1 { bulk.cluster_barrier(emitter) } else { self.target.barrier(emitter) }
+        if kernel.sharers() > 1 { self.meet_sharers() } else { self.target.barrier(emitter) }
     }
 
     /// Sends the producer's waves through its block and out of the kernel.
@@ -129,7 +135,7 @@ impl<'a, 'c> Body<'a, 'c> {
         {
             self.bulk()?.await_boxes(self.emitter)?;
         }
-        if kernel.sharers() > 1 { self.bulk()?.cluster_barrier(self.emitter) } else { Ok(()) }
+        if kernel.sharers() > 1 { self.meet_sharers() } else { Ok(()) }
     }
 
     /// The rings at which the views of `op` start.

@@ -1,4 +1,4 @@
-//! Signalling and waiting, at the scope of the whole system.
+//! Signalling and waiting: at the scope of the whole system, or of the device for a semaphore that nothing else can reach.
 
 use crate::{CodegenError, Emitter, Target};
 use inkwell::values::{BasicValue, IntValue, PointerValue};
@@ -57,10 +57,13 @@ impl<'c> Emitter<'_, 'c> {
         &self,
         target: &dyn Target,
         semaphore: PointerValue<'c>,
-        amount: IntValue<'c>,
+        (amount, is_private): (IntValue<'c>, bool),
     ) -> Result<(), CodegenError> {
         target.finish_accesses(self)?;
-        self.builder.build_fence(AtomicOrdering::Release, false, "")?;
+        let fence = self.builder.build_fence(AtomicOrdering::Release, false, "")?;
+        if is_private {
+            self.narrow_scope(target, fence);
+        }
         target.finish_accesses(self)?;
         target.add_atomically(self, semaphore, amount)
     }
@@ -70,15 +73,19 @@ impl<'c> Emitter<'_, 'c> {
         &self,
         target: &dyn Target,
         semaphore: PointerValue<'c>,
-        amount: IntValue<'c>,
+        (amount, is_private): (IntValue<'c>, bool),
     ) -> Result<(), CodegenError> {
         let (builder, [spin, after]) = (&self.builder, self.new_blocks(["spin", "signalled"])?);
         builder.build_unconditional_branch(spin)?;
         builder.position_at_end(spin);
         let seen = builder.build_load(amount.get_type(), semaphore, "")?;
-        let made_atomic =
-            seen.as_instruction_value().and_then(|load| load.set_atomic_ordering(AtomicOrdering::Monotonic).ok());
+        // Within a device, a load that acquires is much cheaper than a fence.
+        let ordering = if is_private { AtomicOrdering::Acquire } else { AtomicOrdering::Monotonic };
+        let made_atomic = seen.as_instruction_value().and_then(|load| load.set_atomic_ordering(ordering).ok());
         made_atomic.ok_or_else(|| CodegenError::Llvm("a load cannot be atomic".to_owned()))?;
+        if is_private {
+            self.narrow_scope(target, seen);
+        }
         builder.build_conditional_branch(
             builder.build_int_compare(IntPredicate::ULT, seen.into_int_value(), amount, "")?,
             spin,
@@ -86,7 +93,9 @@ impl<'c> Emitter<'_, 'c> {
         )?;
         builder.position_at_end(after);
         target.add_atomically(self, semaphore, builder.build_int_neg(amount, "")?)?;
-        builder.build_fence(AtomicOrdering::Acquire, false, "")?;
+        if !is_private {
+            builder.build_fence(AtomicOrdering::Acquire, false, "")?;
+        }
         // After a barrier, other waves rely on the fence's invalidation too.
         target.finish_accesses(self)
     }

@@ -45,6 +45,9 @@ pub const WORKITEMS: usize = 1024;
 /// The most workgroups in a cluster.
 pub const CLUSTER: u32 = 8;
 
+/// The most workgroups that a kernel's workitems lie across.
+pub const ACROSS: u32 = 16;
+
 /// The most stages of a pipelined loop, or of a ring.
 pub const STAGES: u32 = 16;
 

@@ -5,7 +5,7 @@ use inkwell::IntPredicate;
 use inkwell::attributes::{Attribute, AttributeLoc};
 use inkwell::types::AnyType;
 use inkwell::values::{BasicValueEnum, FunctionValue, IntValue, PointerValue};
-use ordinate_codegen::{BoxAccess, BulkTarget, CodegenError, Emitter};
+use ordinate_codegen::{BoxAccess, BulkTarget, CodegenError, Emitter, Released};
 use ordinate_ir::OpKind;
 use ordinate_transforms::Machine;
 use ordinate_transforms::internal::LoweredKernel;
@@ -101,9 +101,42 @@ impl BulkTarget for Nvptx {
         emitter.call("llvm.nvvm.barrier.cta.sync.aligned.count", &[], &arguments).map(drop)
     }
 
-    fn cluster_barrier(&self, emitter: &Emitter<'_, '_>) -> Emitted {
-        emitter.call("llvm.nvvm.barrier.cluster.arrive.relaxed.aligned", &[], &[])?;
+    fn arrive_in_cluster(&self, emitter: &Emitter<'_, '_>, released: Option<Released>) -> Emitted {
+        // A load that has its value, or an access to the workgroup's own LDS, is finished at every scope.
+        let fence = match released {
+            Some(Released::All) => return emitter.call("llvm.nvvm.barrier.cluster.arrive.aligned", &[], &[]).map(drop),
+            Some(Released::Loads) => "fence.acq_rel.cta; ",
+            Some(Released::Lds) => "bar.sync 0; ",
+            None => "",
+        };
+        emitter.assembly(&format!("{fence}barrier.cluster.arrive.relaxed.aligned;"), &[], &[])
+    }
+
+    fn send<'c>(
+        &self,
+        emitter: &Emitter<'_, 'c>,
+        place: PointerValue<'c>,
+        words: &[BasicValueEnum<'c>],
+        barrier: PointerValue<'c>,
+    ) -> Emitted {
+        let data =
+            ["b32 [$0], $2", "v2.b32 [$0], {$2, $3}", "v4.b32 [$0], {$2, $3, $4, $5}"][words.len().ilog2() as usize];
+        let operands = [&[address(emitter, place)?, address(emitter, barrier)?], words].concat();
+        let text = format!("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.{data}, [$1];");
+        emitter.assembly(&text, &vec!["r"; operands.len()], &operands)
+    }
+
+    fn await_cluster(&self, emitter: &Emitter<'_, '_>) -> Emitted {
         emitter.call("llvm.nvvm.barrier.cluster.wait.aligned", &[], &[]).map(drop)
+    }
+
+    fn in_member<'c>(
+        &self,
+        emitter: &Emitter<'_, 'c>,
+        place: PointerValue<'c>,
+        member: IntValue<'c>,
+    ) -> Result<PointerValue<'c>, CodegenError> {
+        Ok(emitter.compute("llvm.nvvm.mapa.shared.cluster", &[], &[place.into(), member.into()])?.into_pointer_value())
     }
 
     fn set_up<'c>(&self, emitter: &Emitter<'_, 'c>, barriers: &[(PointerValue<'c>, u32)]) -> Emitted {

@@ -71,11 +71,11 @@ impl Target for Nvptx {
     fn llvm_machine(&self) -> Result<TargetMachine, CodegenError> {
         static INITIALISE: Once = Once::new();
         INITIALISE.call_once(|| inkwell::targets::Target::initialize_nvptx(&InitializationConfig::default()));
-        // PTX 7.8, of CUDA 11.8, is the first with `sm_90`, and 8.0, of CUDA 12.0, with `sm_90a`.
+        // PTX 7.8, of CUDA 11.8, is the first with `sm_90`, and 8.1, of CUDA 12.1, with all that `sm_90a` uses.
         target_machine(
             "nvptx64-nvidia-cuda",
             self.processor,
-            if self.processor == "sm_90a" { "+ptx80" } else { "+ptx78" },
+            if self.processor == "sm_90a" { "+ptx81" } else { "+ptx78" },
         )
     }
 
@@ -88,8 +88,8 @@ impl Target for Nvptx {
         function.set_call_conventions(KERNEL_CONVENTION);
         let [x, y, z] = kernel.block();
         emitter.set_attribute(function, "nvvm.reqntid", &format!("{x},{y},{z}"));
-        if kernel.kernel().cluster > 1 {
-            emitter.set_attribute(function, "nvvm.cluster_dim", &format!("{},1,1", kernel.kernel().cluster));
+        if let workgroups @ 2.. = kernel.kernel().cluster * kernel.kernel().across {
+            emitter.set_attribute(function, "nvvm.cluster_dim", &format!("{workgroups},1,1"));
         }
         // `setmaxnreg` needs to know what the launch gives.
         if let Some(workgroups) = bulk::resident(kernel) {

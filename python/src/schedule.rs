@@ -12,6 +12,9 @@ use std::ops::Range;
 /// Work memory is dealt out in multiples of this, as a driver would allocate it.
 const ALIGNMENT: u64 = 256;
 
+/// How long semaphores keep their place. They must be zero at each launch, so nothing else may have it before or after.
+const FOR_EVER: usize = usize::MAX;
+
 /// One launch of an executable.
 struct Call {
     executable: usize,
@@ -63,11 +66,14 @@ impl Schedule {
         };
         let given =
             whole.buffers().filter(|own| is_given(own.1)).map(|(buffer, info)| (info.name.clone(), is_written(buffer)));
+        let has_semaphores = executables.iter().flat_map(|own| &own.manifest.buffers).any(|own| own.semaphores);
         Ok(Self {
             executables,
             texts,
             given: given.collect(),
-            has_scratch: whole.pes().is_some() || whole.buffers().any(|own| own.1.role == BufferRole::Scratch),
+            has_scratch: has_semaphores
+                || whole.pes().is_some()
+                || whole.buffers().any(|own| own.1.role == BufferRole::Scratch),
             calls,
         })
     }
@@ -117,10 +123,9 @@ impl Schedule {
             let mut reserve = |bytes: u64, until: usize| {
                 let bytes = bytes.next_multiple_of(ALIGNMENT);
                 let start =
-                    live.iter().fold(
-                        0,
-                        |start, (taken, _)| if start + bytes <= taken.start { start } else { taken.end.max(start) },
-                    );
+                    live.iter().fold(if until == FOR_EVER { layout.work_bytes } else { 0 }, |start, (taken, _)| {
+                        if start + bytes <= taken.start { start } else { taken.end.max(start) }
+                    });
                 live.insert(live.partition_point(|own| own.0.start < start), (start..start + bytes, until));
                 layout.work_bytes = layout.work_bytes.max(start + bytes);
                 start
@@ -136,7 +141,9 @@ impl Schedule {
                         let offset = || *offsets[slot].get_or_insert_with(|| reserve(bytes, last_calls[slot]));
                         Some(slot).filter(|&slot| slot < self.given.len()).ok_or_else(offset)
                     }
-                    None if buffer.role == Role::Scratch && !buffer.host => Err(reserve(bytes, number)),
+                    None if buffer.role == Role::Scratch && !buffer.host => {
+                        Err(reserve(bytes, if buffer.semaphores { FOR_EVER } else { number }))
+                    }
                     None => continue,
                 };
                 places.push((buffer.name.clone(), place));

@@ -226,6 +226,9 @@ pub struct Launch {
     /// Whether it may start before the launch in front of it has ended, since it waits for that by itself. A host may ignore this.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub overlaps: bool,
+    /// The workgroups along x that the kernel runs across, if several. The module says so too, but CUDA must be asked for more than 8.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<u32>,
     /// The collectives that its workgroups ask the host for.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub requests: Vec<Request>,

@@ -249,7 +249,7 @@ impl<'d> Session<'d> {
         let (arguments, bindings) = launch.args.iter().map(resolve).collect::<Result<_, _>>()?;
         (dispatch.dynamic_lds, dispatch.scatters, dispatch.arguments) =
             (launch.dynamic_lds, launch.scatters, arguments);
-        dispatch.overlaps = launch.overlaps;
+        (dispatch.overlaps, dispatch.cluster) = (launch.overlaps, launch.cluster);
         Ok((dispatch, bindings))
     }
 

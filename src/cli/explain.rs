@@ -128,16 +128,17 @@ fn launch(
         known.into_iter().filter_map(|(name, figure)| Some(format!("{name}: {}", figure?))).collect();
     figures.extend(waves.map(|waves| format!("occupancy: {waves} waves on a compute unit")));
     let text = format!(
-        "  {}: grid ({}), {} workitems\n    reads {}; writes {}\n{schedule_lines}    {}\n",
+        "  {}: grid ({}), {} workitems{}\n    reads {}; writes {}\n{schedule_lines}    {}\n",
         kernel.name,
         grid.join(", "),
         kernel.workitems(),
+        if kernel.across > 1 { format!(" across a cluster of {}", kernel.across) } else { String::new() },
         reads.join(", "),
         writes.join(", "),
         figures.join(", ")
     );
     let mut json = json!(resources);
-    json["schedule"] = schedule;
+    (json["schedule"], json["across"]) = (schedule, json!(kernel.across));
     (json["reads"], json["writes"], json["block"], json["occupancy_waves"]) =
         (json!(reads), json!(writes), json!(kernel.block), json!(waves));
     (text, json)

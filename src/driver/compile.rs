@@ -8,8 +8,8 @@ use ordinate_ir::{BufferRole, Program, Step};
 use ordinate_runtime::Executable;
 use ordinate_transforms::internal::{lower, offload};
 use ordinate_transforms::{
-    Cut, Explanation, Finding, Fuse, LayOut, LowerCollectives, LowerExchanges, LowerReductions, Machine, Pass,
-    Pipeline, PipelineLoops, Schedule, Simplifier, SizeClass, Verdict, prove,
+    Cut, Explanation, Finding, Fuse, LayOut, LowerCollectives, LowerExchanges, LowerReductions, Machine, MergeLaunches,
+    Pass, Pipeline, PipelineLoops, Schedule, Simplifier, SizeClass, Verdict, prove,
 };
 use rayon::prelude::*;
 use std::sync::Arc;
@@ -284,7 +284,7 @@ impl Compiler {
         Pipeline::new().then(cut).run(&mut progress.program, machine)?;
         self.run_hook(Hook::Tile, progress, machine)?;
         let (program, steps) = (&progress.program, LowerCollectives::steps_of_kernels(&progress.program, machine));
-        let schedules =
+        let schedules: Vec<KernelSchedule> =
             steps.into_iter().map(|step| KernelSchedule::of_tile(program, &program.steps()[step])).collect();
         Pipeline::new().then(LayOut::default()).then(PipelineLoops::default()).run(&mut progress.program, machine)?;
         if has_plain_copies {
@@ -292,6 +292,7 @@ impl Compiler {
             self.unproved(&progress.program)?;
         }
         self.run_hook(Hook::Thread, progress, machine)?;
+        let schedules = KernelSchedule::merged(schedules, &MergeLaunches::apply(&mut progress.program, machine)?);
         Pipeline::new()
             .then(LowerCollectives::default())
             .then(LowerReductions::default())

@@ -31,10 +31,10 @@ pub(crate) fn describe(
 ) -> Result<Manifest, Error> {
     let mut manifest = Manifest::default();
     manifest.apart = program.pes().is_some() && target.machine().pes_are_apart;
-    // A host of format 1 would pass an address for a scalar, and knows no tensor maps and no transfers.
-    let has_arrays = kernels.iter().any(|kernel| !kernel.arrays().is_empty());
+    // A host of format 1 would pass an address for a scalar, and knows no tensor maps, clusters or transfers.
+    let is_hopper = kernels.iter().any(|kernel| !kernel.arrays().is_empty() || kernel.kernel().across > 1);
     manifest.format =
-        if has_arrays || manifest.apart || program.buffers().any(|(_, info)| info.is_by_value) { 2 } else { 1 };
+        if is_hopper || manifest.apart || program.buffers().any(|(_, info)| info.is_by_value) { 2 } else { 1 };
     manifest.target = target.name().to_owned();
     manifest.module = target.0.file_name().to_owned();
     (manifest.pes, manifest.spread) =
@@ -69,7 +69,8 @@ fn requirements(program: &Program, target: Target) -> Result<Vec<format::Require
         .collect();
     for kernel in program.kernels() {
         for axis in 0..3 {
-            let most = machine.most_workgroups(axis, kernel.block[axis]);
+            let across = if axis == 0 { kernel.across } else { 1 };
+            let most = machine.most_workgroups(axis, kernel.block[axis] / across) / u64::from(across);
             let otherwise = format!(
                 "kernel `{}` needs more than the {most} workgroups that one launch allows along an axis",
                 kernel.name
@@ -176,10 +177,16 @@ fn launch(lowered: &LoweredKernel<'_>, target: Target) -> Result<format::Launch,
     Ok(filled(|entry: &mut format::Launch| {
         entry.kernel = lowered.symbol().to_owned();
         entry.grid = lowered.kernel().grid.map(|size| count(lowered.exprs(), size));
+        if let across @ 2.. = lowered.kernel().across {
+            let mut exprs = lowered.program().exprs().clone();
+            let workgroups = exprs.binary(BinaryOp::Mul, lowered.kernel().grid[0], across);
+            (entry.grid[0], entry.cluster) = (count(&exprs, workgroups), Some(across));
+        }
         if let Some(pes) = lowered.program().pes().filter(|_| !target.machine().pes_are_apart) {
             entry.grid[2] = Count::Fixed(pes.count.into());
         }
-        entry.waits = lowered.waits();
+        // With no PEs a workgroup can wait only for earlier ones, which need not be resident if they start first.
+        entry.waits = lowered.waits() && (lowered.program().pes().is_some() || target.machine().cached_bytes == 0);
         let mut views = lowered.kernel().body.all_ops().filter_map(|op| op.kind.view());
         entry.scatters = views.any(|view| view.mode == AccessMode::Scatter);
         (entry.block, entry.overlaps) = (lowered.block(), lowered.overlaps());

@@ -60,6 +60,19 @@ impl KernelSchedule {
         schedule
     }
 
+    /// One for each run of kernels that share a launch. `runs` has their lengths.
+    pub(super) fn merged(all: Vec<Self>, runs: &[usize]) -> Vec<Self> {
+        let (mut all, mut runs) = (all.into_iter(), runs.iter());
+        let next = || {
+            all.by_ref().take(runs.next().copied().unwrap_or(1)).reduce(|mut first, later| {
+                first.tile.extend(later.tile);
+                first.radices.extend(later.radices);
+                first
+            })
+        };
+        std::iter::from_fn(next).collect()
+    }
+
     pub(super) fn add_accesses(&mut self, kernel: &LoweredKernel<'_>) {
         for op in kernel.kernel().body.all_ops() {
             for (view, is_write) in op.kind.accesses() {

@@ -55,6 +55,7 @@ impl Target {
                 "all those `matrix_instructions`",
             ),
             (machine.has_async_copies && !own.has_async_copies, "asynchronous copies"),
+            (machine.cluster_workgroups > own.cluster_workgroups, "such clusters"),
             (machine.has_matrix_loads && !own.has_matrix_loads, "loads of matrices"),
             (machine.has_column_loads && !own.has_column_loads, "loads of columns"),
             (machine.has_direct_loads && !own.has_direct_loads, "loads straight to LDS"),

@@ -2,8 +2,8 @@
 //! they fail. Loading a module can stall every stream of a GPU, which would deadlock another thread's group.
 
 use crate::{
-    atomics, bounds, exchanges, fft, functions, gemm, kernels, launches, narrow, permute, random, ranges, reductions,
-    rows, run_checked, shuffles, tiles, transforms, xcc,
+    atomics, bounds, clusters, exchanges, fft, functions, gemm, kernels, launches, narrow, permute, random, ranges,
+    reductions, rows, run_checked, shuffles, tiles, transforms, xcc,
 };
 use ordinate::generate::Precision;
 use ordinate::ir::{DftDirection, Program, Scalar};
@@ -394,4 +394,38 @@ fn rows_atomics_and_sizes_at_launch() {
     launches::check_strides(&gpu);
     launches::check_scalars_and_alignment(&gpu);
     launches::check_fft_batches(&gpu);
+}
+
+#[test]
+#[ignore = "needs a GPU with clusters"]
+fn ffts_and_rows_across_a_cluster() {
+    std::thread::scope(|scope| {
+        for program in clusters::problems() {
+            scope.spawn(move || run_checked(&program, &gpu(), clusters::with_batch(3)));
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU with clusters"]
+fn kernels_across_a_cluster() {
+    let gpu = gpu();
+    for body in clusters::SWAPS {
+        run_checked(&clusters::swap(body).parse().unwrap(), &gpu, Inputs::default());
+    }
+    let check = |program| {
+        run_checked(&program, &gpu, Inputs::default());
+        Ok(())
+    };
+    TestRunner::new(random::config(30)).run(&clusters::tile_kernels(), check).unwrap();
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn passes_that_share_a_launch() {
+    std::thread::scope(|scope| {
+        for problem in crate::merging::problems() {
+            scope.spawn(move || fft::check(&gpu(), &problem));
+        }
+    });
 }

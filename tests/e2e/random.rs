@@ -22,9 +22,10 @@ pub fn config(cases: u32) -> Config {
 }
 
 /// With `is_cramped`, the steps are planned, if they can be, for so little LDS that short transforms take several passes,
-/// and short reductions are cut into pieces.
+/// which may share a launch, and short reductions are cut into pieces.
 pub fn check_passes(case: &RandomProgram, target: Target, is_cramped: bool) -> Result<(), TestCaseError> {
-    let (machine, mut planned_for) = (target.machine(), target.machine());
+    let (mut machine, mut planned_for) = (target.machine(), target.machine());
+    machine.cached_bytes = if is_cramped { 512 } else { machine.cached_bytes };
     planned_for.lds_bytes = 256;
     if !is_cramped || Pipeline::new().then(PlanDfts::default()).run(&mut case.program.clone(), &planned_for).is_err() {
         planned_for = target.machine();
@@ -36,7 +37,7 @@ pub fn check_passes(case: &RandomProgram, target: Target, is_cramped: bool) -> R
     };
     let length = if is_cramped { ":length=4" } else { "" };
     let outcome = run(&format!("plan-dfts,fuse,split-reductions{length},assign-buffers"), &planned_for)
-        .and_then(|()| run("cut,lay-out,pipeline-loops,lower-reductions,lower-exchanges", &machine));
+        .and_then(|()| run("cut,lay-out,pipeline-loops,merge-launches,lower-reductions,lower-exchanges", &machine));
     stages.dedup_by(|a, b| a.1 == b.1);
     for (pass, _, stage) in stages {
         let mut flaw = case.flaw_of(&stage, machine.wave_size);

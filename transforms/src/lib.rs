@@ -39,7 +39,7 @@ pub use prove::{Counterexample, Finding, Point, Property, Prover, Verdict, prove
 pub use remap::*;
 pub use simplify::{Simplifier, instruction_cost, simplify};
 pub use tensor::*;
-pub use tile::{Cut, LayOut, PipelineLoops, StepKind};
+pub use tile::{Cut, LayOut, MergeLaunches, PipelineLoops, StepKind};
 
 /// Shared with Ordinate's back ends. It is no part of the API, and may change in any release.
 #[doc(hidden)]

@@ -68,6 +68,8 @@ pub struct Machine {
     pub max_grid_workitems: u64,
     /// The most workitems of a workgroup along x, y and z.
     pub max_block: [u32; 3],
+    /// The workitems that a plain copy's workgroup is fastest with, a power of two.
+    pub copy_workitems: u32,
     /// The matrix instructions beyond plain FMA, the preferred ones first.
     pub matrix_instructions: Vec<&'static MatrixInstruction>,
     /// Whether those for f16 take a subnormal factor as zero. They are then used only where a hint names one.
@@ -76,6 +78,11 @@ pub struct Machine {
     pub has_async_copies: bool,
     /// Whether it has [bulk copies](ordinate_ir::OpKind::BulkCopy), producers and clusters.
     pub has_bulk_copies: bool,
+    /// The most workgroups that a kernel can lie [across](ordinate_ir::Kernel::across).
+    pub cluster_workgroups: u32,
+    /// The bytes that each die's L2 keeps from one pass of a [merged launch](crate::MergeLaunches) to the next. With 0, none are merged. Any more
+    /// also says that workgroups start in the order of their ids, so that one may wait for those before it.
+    pub cached_bytes: u32,
     /// Whether a launch can start while the one before it ends, and then wait for that by itself.
     pub overlaps_launches: bool,
     /// Whether LDS can be [read as matrices](ordinate_ir::AccessMode::Matrices).
@@ -133,10 +140,13 @@ impl Machine {
             max_grid: [i32::MAX.cast_unsigned(), 65535, 65535],
             max_grid_workitems: u32::MAX.into(),
             max_block: [1024; 3],
+            copy_workitems: 256,
             matrix_instructions: cdna(&["mfma_16x16x32_f8e4m3fnuz", "mfma_16x16x32_f8e5m2fnuz", "mfma_16x16x32_i8"]),
             flushes_f16_factors: false,
             has_async_copies: false,
             has_bulk_copies: false,
+            cluster_workgroups: 1,
+            cached_bytes: 0,
             overlaps_launches: false,
             has_matrix_loads: false,
             has_column_loads: false,
@@ -223,6 +233,8 @@ impl Machine {
         Self {
             matrix_instructions: instructions(&["wgmma", "mma"]),
             has_bulk_copies: true,
+            cluster_workgroups: 16,
+            cached_bytes: 10 << 20,
             overlaps_launches: true,
             ..Self::sm_90()
         }
@@ -248,10 +260,13 @@ impl Machine {
             max_grid: [i32::MAX.cast_unsigned(), 65535, 65535],
             max_grid_workitems: u64::MAX,
             max_block: [1024, 1024, 64],
+            copy_workitems: 512,
             matrix_instructions: instructions(&["mma_16x8x16", "mma_8x8x4"]),
             flushes_f16_factors: false,
             has_async_copies: true,
             has_bulk_copies: false,
+            cluster_workgroups: 1,
+            cached_bytes: 0,
             overlaps_launches: false,
             has_matrix_loads: true,
             has_column_loads: false,
@@ -276,6 +291,8 @@ impl Machine {
                 phases.all(|own| is_power(own.banks, 4..=64) && own.masks.iter().all(|&mask| mask < 64)),
                 "its LDS must have a power of two of banks, from 4 to 64, and masks below 64",
             ),
+            ((1..=limits::ACROSS).contains(&self.cluster_workgroups), "its `cluster_workgroups` must be from 1 to 16"),
+            (is_power(self.copy_workitems, 64..=1024), "its `copy_workitems` must be a power of two from 64 to 1024"),
             (!counts.contains(&0), "it must have a die, a compute unit and registers"),
             (
                 !self.max_grid.contains(&0) && !self.max_block.contains(&0) && self.max_grid_workitems > 0,

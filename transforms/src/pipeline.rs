@@ -3,8 +3,8 @@
 use crate::pass::Options;
 use crate::tile::Tile;
 use crate::{
-    AssignBuffers, Cut, Fuse, LayOut, LowerCollectives, LowerExchanges, LowerReductions, Machine, Pass, PassError,
-    PipelineLoops, PlanDfts, Schedule, SplitReductions, StepKind, WorkgroupMap, XccRemap,
+    AssignBuffers, Cut, Fuse, LayOut, LowerCollectives, LowerExchanges, LowerReductions, Machine, MergeLaunches, Pass,
+    PassError, PipelineLoops, PlanDfts, Schedule, SplitReductions, StepKind, WorkgroupMap, XccRemap,
 };
 use ordinate_ir::Program;
 use std::str::FromStr;
@@ -24,7 +24,7 @@ impl Pipeline {
     /// The passes that leave only what a back end accepts.
     pub fn standard() -> Self {
         let tiled = Self::new().then(Schedule::default()).then(Cut::default()).then(LayOut).then(PipelineLoops);
-        tiled.then(LowerCollectives).then(LowerReductions).then(LowerExchanges)
+        tiled.then(MergeLaunches).then(LowerCollectives).then(LowerReductions).then(LowerExchanges)
     }
 
     /// Appends a pass.
@@ -72,7 +72,7 @@ fn tile(name: &'static str, only: StepKind, options: &mut Options<'_>) -> Result
     Ok(Box::new(Tile { name, cut: Cut::from_options(Some(only), options)? }))
 }
 
-const PASSES: [(&str, Constructor); 16] = [
+const PASSES: [(&str, Constructor); 17] = [
     (Schedule::NAME, |options| Ok(Box::new(Schedule::from_options(options)?))),
     (PlanDfts::NAME, |_| Ok(Box::new(PlanDfts))),
     (Fuse::NAME, |options| Ok(Box::new(Fuse::from_options(options)?))),
@@ -81,6 +81,7 @@ const PASSES: [(&str, Constructor); 16] = [
     (Cut::NAME, |options| Ok(Box::new(Cut::from_options(None, options)?))),
     (LayOut::NAME, |_| Ok(Box::new(LayOut))),
     (PipelineLoops::NAME, |_| Ok(Box::new(PipelineLoops))),
+    (MergeLaunches::NAME, |_| Ok(Box::new(MergeLaunches))),
     ("tile-contract", |options| tile("tile-contract", StepKind::Contract, options)),
     ("tile-map", |options| tile("tile-map", StepKind::Map, options)),
     ("tile-copy", |options| tile("tile-copy", StepKind::Copy, options)),

@@ -21,6 +21,9 @@ pub struct Kernel {
     pub resident: Option<u32>,
     /// How many neighbouring workgroups along x run together, so that they can share their loads. It is 1 unless they do.
     pub cluster: u32,
+    /// The workgroups of a cluster that its workitems are dealt to, in equal runs of ids. Above 1, the grid counts clusters, and each
+    /// works as one large workgroup. Only LDS stays apart: a view reaches the workgroup's own, unless it names a [peer](crate::View::peer).
+    pub across: u32,
     /// The operations.
     pub body: Block,
     /// Where the kernel came from.
@@ -131,7 +134,12 @@ impl Kernel {
         if views.any(|own| own.0.mode == AccessMode::Multicast) { self.cluster } else { 1 }
     }
 
-    /// The number of workitems in a workgroup, but for any producer.
+    /// Those of its [`workitems`](Self::workitems) that one workgroup of the hardware has.
+    pub fn workgroup_size(&self) -> usize {
+        self.workitems() / self.across.max(1) as usize
+    }
+
+    /// The number of workitems in a workgroup, or [across](Self::across) a cluster, but for any producer.
     pub fn workitems(&self) -> usize {
         self.block.iter().fold(1, |product, &size| product.saturating_mul(size as usize))
     }

@@ -34,7 +34,8 @@ use crate::{Dim, limits};
 pub enum LayoutAxis {
     /// An element's place among those of its workitem.
     Register,
-    /// The workitem's id. Its low digits are the lane, and its high ones the wave.
+    /// The workitem's id. Its low digits are the lane, and the next the wave. In a kernel that lies [across](crate::Kernel::across)
+    /// a cluster, the highest is the workgroup.
     Workitem,
     /// A dimension of the tile.
     Dim(Dim),

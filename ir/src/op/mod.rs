@@ -82,9 +82,15 @@ pub enum OpKind {
     Reduce(Reduction),
     /// Waits for the whole workgroup, whose earlier writes are then visible to all of it.
     Barrier,
-    /// A barrier that orders only each group of this many consecutive workitems, a power of two.
+    /// A barrier that orders only each group of this many consecutive workitems: a power of two, or one workgroup of a cluster.
     /// It costs next to nothing where a group fits a wave.
     GroupBarrier(u32),
+    /// [Across](crate::Kernel::across) a cluster: starts the next [`Barrier`](Self::Barrier), which then orders only what came before
+    /// this. The work in between hides its latency.
+    Arrive,
+    /// Follows an [asynchronous](AccessMode::Async) store to the LDS of a [peer](View::peer), and waits for what that sends to this
+    /// workgroup, which is so many elements. It orders nothing else.
+    Collect(u32),
     /// Starts to copy the first view, in device memory, to the second, in LDS. It is a load and an
     /// [asynchronous](AccessMode::Async) store, and needs no registers where the target has such copies.
     AsyncCopy(Box<[View; 2]>),
@@ -245,7 +251,10 @@ impl OpKind {
     /// Whether it has no result.
     pub(crate) fn is_effect(&self) -> bool {
         matches!(self, Self::Store(_) | Self::AsyncCopy(_) | Self::Await(_) | Self::Collective(..))
-            || matches!(self, Self::Barrier | Self::GroupBarrier(_) | Self::AwaitMma(_))
+            || matches!(
+                self,
+                Self::Barrier | Self::GroupBarrier(_) | Self::Arrive | Self::Collect(_) | Self::AwaitMma(_)
+            )
             || self.is_bulk()
     }
 
@@ -259,7 +268,12 @@ impl OpKind {
     pub(crate) fn is_convergent(&self) -> bool {
         match self {
             Self::Exchange(_) | Self::Shuffle(_) | Self::Reduce(_) | Self::AsyncCopy(_) => true,
-            Self::Barrier | Self::GroupBarrier(_) | Self::Await(_) | Self::Collective(..) => true,
+            Self::Barrier
+            | Self::GroupBarrier(_)
+            | Self::Arrive
+            | Self::Collect(_)
+            | Self::Await(_)
+            | Self::Collective(..) => true,
             Self::LdsMma(..) | Self::AwaitMma(_) | Self::Finish => true,
             Self::Mma(mma) => mma.instruction.lanes() > 1,
             _ if self.is_bulk() => true,
@@ -271,7 +285,12 @@ impl OpKind {
     pub(crate) fn operand_count(&self) -> Option<usize> {
         match self {
             Self::Constant(..) | Self::Coordinate(..) | Self::Valid(_) | Self::Load(_) | Self::AsyncCopy(_) => Some(0),
-            Self::Barrier | Self::GroupBarrier(_) | Self::Await(_) | Self::Collective(..) => Some(0),
+            Self::Barrier
+            | Self::GroupBarrier(_)
+            | Self::Arrive
+            | Self::Collect(_)
+            | Self::Await(_)
+            | Self::Collective(..) => Some(0),
             Self::Store(_) | Self::Exchange(_) | Self::Reduce(_) | Self::Convert(_) | Self::Extract(_) => Some(1),
             Self::Atomic(view) => Some(1 + usize::from(view.mode.atomic() == Some(AtomicOp::CompareAndSwap))),
             Self::If(..) | Self::Real | Self::Imag | Self::Bitcast(_) | Self::ArgReduce(..) | Self::ScanOver(..) => {

@@ -31,7 +31,8 @@ pub enum AccessMode {
     /// An ordinary load or store.
     #[default]
     Plain,
-    /// A store whose elements are undefined until an [`Await`](crate::OpKind::Await) covers it.
+    /// A store whose elements are undefined until an [`Await`](crate::OpKind::Await) covers it. One to another
+    /// workgroup's LDS is followed by a [`Collect`](crate::OpKind::Collect).
     Async,
     /// A load of 16-bit elements, eight at a time, that each 32 lanes share out as four 8 by 8 matrices.
     /// Lane `8 j + r` names row `r` of matrix `j`. Its columns `2 c` and `2 c + 1` become elements
@@ -124,7 +125,7 @@ pub struct View {
     pub max_vector: Option<u32>,
     /// How the access is made.
     pub mode: AccessMode,
-    /// In a kernel: the PE whose copy is meant, if not its own. The path's starts lead there too.
+    /// In a kernel: the PE whose copy is meant, or for LDS the workgroup of the cluster, if not its own. The path's starts lead there too.
     pub peer: Option<Dim>,
 }
 

@@ -138,6 +138,7 @@ impl Program {
             block,
             resident: None,
             cluster: 1,
+            across: 1,
             body: Block::default(),
             origin,
             types: Vec::new(),
@@ -198,6 +199,11 @@ impl<'p> KernelBuilder<'p> {
     /// Sets [`Kernel::cluster`].
     pub fn set_cluster(&mut self, workgroups: u32) {
         self.kernel.cluster = workgroups;
+    }
+
+    /// Sets [`Kernel::across`].
+    pub fn set_across(&mut self, workgroups: u32) {
+        self.kernel.across = workgroups;
     }
 
     /// The dimensions of the loops around the next operation, outermost first.
@@ -475,6 +481,12 @@ impl<'p> KernelBuilder<'p> {
     #[track_caller]
     pub fn group_barrier(&mut self, width: u32) {
         self.push(OpKind::GroupBarrier(width), &[], 0);
+    }
+
+    /// See [`OpKind::Arrive`].
+    #[track_caller]
+    pub fn arrive(&mut self) {
+        self.push(OpKind::Arrive, &[], 0);
     }
 
     /// See [`OpKind::Barrier`].

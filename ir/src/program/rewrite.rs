@@ -2,7 +2,7 @@
 
 use super::builder::Level;
 use super::{KernelBuilder, Program, Step};
-use crate::{Block, Expr, Op, OpKind, Path, TileKernel, Value};
+use crate::{Block, Expr, Kernel, Op, OpKind, Path, TileKernel, Value};
 use rustc_hash::FxHashMap;
 
 impl Program {
@@ -94,11 +94,20 @@ impl KernelBuilder<'_> {
     /// Appends a copy of one of this kernel's operations, with new results. `renamed` has what stands for the values that
     /// it reads, if not themselves, and gets what stands for its results.
     pub fn repeat(&mut self, op: &Op, renamed: &mut FxHashMap<Value, Value>) {
-        let mut copy = Block { ops: vec![op.clone()], ..Block::default() };
+        self.append_copies(vec![op.clone()], None, renamed);
+    }
+
+    /// Appends a copy of all the operations of another kernel.
+    pub fn inline(&mut self, other: &Kernel) {
+        self.append_copies(other.body.ops.clone(), Some(other), &mut FxHashMap::default());
+    }
+
+    fn append_copies(&mut self, ops: Vec<Op>, source: Option<&Kernel>, renamed: &mut FxHashMap<Value, Value>) {
+        let mut copy = Block { ops, ..Block::default() };
         copy.edit_ops(&mut |op| {
             let parameters = op.kind.blocks_mut().into_iter().flat_map(|block| &mut block.parameters);
             for value in op.results.iter_mut().chain(parameters) {
-                let new = self.new_value(self.kernel.type_of(*value));
+                let new = self.new_value(source.unwrap_or(&self.kernel).type_of(*value));
                 renamed.insert(std::mem::replace(value, new), new);
             }
         });

@@ -261,10 +261,24 @@ impl Kernel {
                 let [read, written] = views.each_ref().map(|view| over(program.scalar_of(view), &view.path.from));
                 return expect(read?, written?).map(|()| Vec::new());
             }
-            OpKind::Barrier | OpKind::Await(_) | OpKind::AwaitMma(_) | OpKind::Collective(..) => return Ok(Vec::new()),
+            OpKind::Barrier
+            | OpKind::Arrive
+            | OpKind::Collect(_)
+            | OpKind::Await(_)
+            | OpKind::AwaitMma(_)
+            | OpKind::Collective(..) => return Ok(Vec::new()),
             OpKind::AwaitBulk | OpKind::Receive(_) | OpKind::Release(..) => return Ok(Vec::new()),
             OpKind::Producer(block) | OpKind::Fill(_, block) => {
                 return same_types(&block.yields, &[]).map(|()| Vec::new());
+            }
+            OpKind::GroupBarrier(width) if self.across > 1 => {
+                let own = self.workgroup_size();
+                return match *width as usize == own || width.is_power_of_two() && own.is_multiple_of(*width as usize) {
+                    true => Ok(Vec::new()),
+                    false => Err(format!(
+                        "the width of a barrier is a workgroup's {own} or a power of two that divides it, not {width}"
+                    )),
+                };
             }
             OpKind::GroupBarrier(width) => {
                 return check_width(*width, limits::WORKITEMS, "a barrier").map(|()| Vec::new());

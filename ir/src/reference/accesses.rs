@@ -6,7 +6,7 @@ use super::memory::{Array, Memory};
 use super::races::{Deed, Party};
 use super::{Access, Outcome, ReferenceError, data_index, fault, in_bounds};
 use crate::{
-    AccessMode, Buffer, BufferRole, Dim, Op, Path, Role, Scalar, Value, View, count_points, try_for_each_point,
+    AccessMode, Buffer, BufferRole, Dim, Op, Path, Role, Scalar, Value, View, count_points, limits, try_for_each_point,
     unflatten,
 };
 
@@ -112,7 +112,19 @@ impl<'a> Workgroup<'a> {
     }
 
     pub(super) fn refuse<T>(&self, target: Target<'_>, what: &str) -> Outcome<T> {
-        Err(self.complaint(target.op, target.buffer, (target.workitem, target.index as i128), what))
+        let index = target.index % self.member_stride(target.buffer).unwrap_or(usize::MAX);
+        Err(self.complaint(target.op, target.buffer, (target.workitem, index as i128), what))
+    }
+
+    /// The copies that a cluster has of some LDS are kept as one memory, so many elements apart.
+    fn member_stride(&self, buffer: Buffer) -> Option<usize> {
+        let program = self.program;
+        (self.kernel.across > 1 && self.is_lds(buffer)).then(|| {
+            let aliases = program.buffers().filter(|own| program.memory_of(own.0) == program.memory_of(buffer));
+            let bytes =
+                aliases.map(|(_, info)| program.static_size(info.dim).unwrap_or(0) as usize * info.scalar.bytes());
+            bytes.fold(1, usize::max).next_multiple_of(16) / program.buffer(buffer).scalar.bytes()
+        })
     }
 
     fn is_lds(&self, buffer: Buffer) -> bool {
@@ -130,7 +142,9 @@ impl<'a> Workgroup<'a> {
 
     pub(super) fn check_order(&mut self, target: Target<'_>, deed: Deed) -> Outcome {
         let Target { buffer, workitem, pe, index, .. } = target;
-        let party = Party { workgroup: self.place, pe: self.pe as u16, workitem: workitem as u16 };
+        let size = self.kernel.workgroup_size();
+        let id = if self.kernel.across > 1 { workitem / size * limits::WORKITEMS + workitem % size } else { workitem };
+        let party = Party { workgroup: self.place, pe: self.pe as u16, workitem: id as u16 };
         let (owner, bytes) = (self.program.memory_of(buffer), self.program.buffer(buffer).scalar.bytes());
         if deed != Deed::Read {
             self.check_unread(target)?;
@@ -149,7 +163,8 @@ impl<'a> Workgroup<'a> {
             Party { workgroup, .. } if workgroup != party.workgroup => {
                 format!("workgroup {ids:?} {verb}; workgroups run in any order, so that is a race")
             }
-            Party { workitem, .. } => {
+            Party { workitem: id, .. } => {
+                let workitem = usize::from(id) / limits::WORKITEMS * size + usize::from(id) % limits::WORKITEMS;
                 format!("workitem {workitem} {verb}; that is a race, since no barrier orders the two")
             }
         };
@@ -206,6 +221,28 @@ impl<'a> Workgroup<'a> {
         stores.into_iter().try_for_each(|(target, element)| self.write(target, element))
     }
 
+    /// Finishes the latest asynchronous store, which sends each workgroup so many `elements`.
+    pub(super) fn collect(&mut self, op: &Op, elements: usize) -> Outcome {
+        let mut received = vec![0; self.kernel.across as usize];
+        for (target, element) in self.own.unfinished.pop_back().unwrap_or_default() {
+            let (scalar, member) = (
+                self.program.buffer(target.buffer).scalar,
+                target.index / self.member_stride(target.buffer).unwrap_or(usize::MAX),
+            );
+            received[member] += 1;
+            self.memory(target).set(scalar, target.index, element);
+            let party =
+                Party { workgroup: self.place, pe: self.pe as u16, workitem: (member * limits::WORKITEMS) as u16 };
+            let bytes = target.index * scalar.bytes()..(target.index + 1) * scalar.bytes();
+            self.races.collect(party, self.program.memory_of(target.buffer), bytes);
+        }
+        let Some(member) = received.iter().position(|&own| own != elements) else { return Ok(()) };
+        Err(fault(
+            &op.origin,
+            format!("workgroup {member} of the cluster collects {elements} elements, and is sent {}", received[member]),
+        ))
+    }
+
     /// Each element of an access, with what it reaches if it is valid.
     pub(super) fn reach(
         &mut self,
@@ -218,20 +255,22 @@ impl<'a> Workgroup<'a> {
         let length = (self.program.part_bytes(buffer, self.sizes)? / scalar.bytes() as u128) as usize;
         let mut peers =
             view.peer.map(|peer| self.follow(op, (&view.path.from, peer), active)).transpose()?.map(Vec::into_iter);
-        let mut reached = Vec::new();
+        let (mut reached, stride) = (Vec::new(), self.member_stride(buffer));
+        let (own_pe, size) = (self.first_pe() + self.pe as i128, self.kernel.workgroup_size());
         for slot in self.follow(op, (&view.path.from, view.path.to), active)? {
-            let pe = peers
-                .as_mut()
-                .and_then(Iterator::next)
-                .map_or(Some(self.first_pe() + self.pe as i128), |peer| peer.index);
-            let Some((pe, index)) = pe.zip(slot.index) else {
+            let own = if stride.is_some() { (slot.workitem / size) as i128 } else { own_pe };
+            let peer = peers.as_mut().and_then(Iterator::next).map_or(Some(own), |peer| peer.index);
+            let Some((peer, index)) = peer.zip(slot.index) else {
                 reached.push((slot, None));
                 continue;
             };
+            let (pe, member) = if stride.is_some() { (own_pe, peer) } else { (peer, 0) };
+            let member = in_bounds(member, self.kernel.across as usize)
+                .ok_or_else(|| fault(&op.origin, format!("the cluster has no workgroup {member}")))?;
             let pe = in_bounds(pe - self.first_pe(), self.heaps.len())
                 .ok_or_else(|| fault(&op.origin, format!("there is no PE {pe} within reach")))?;
             let outside = || self.complaint(op, buffer, (slot.workitem, index), &format!("has {length}"));
-            let index = in_bounds(index, length).ok_or_else(outside)?;
+            let index = in_bounds(index, length).ok_or_else(outside)? + member * stride.unwrap_or(0);
             if !self.is_lds(buffer) {
                 (self.observe)(Access {
                     step: self.step,

@@ -106,6 +106,8 @@ pub(super) fn run(
         workgroup.place = workgroup.place.saturating_add(1);
         workgroup.on_each_pe(&everyone, |this, _| {
             this.own.lds.drain().for_each(|(owner, lds)| this.races.forget(this.pe, owner, lds.bytes.len()));
+            // That takes any `arrive` that is left.
+            this.races.full_barrier(this.pe);
             this.own.unfinished.clear();
             this.own.storing.clear();
             Ok(())
@@ -303,7 +305,9 @@ impl<'a> Workgroup<'a> {
             OpKind::Exchange(exchange) => self.exchange(op, exchange)?,
             OpKind::Shuffle(shuffle) => self.shuffle(op, *shuffle)?,
             OpKind::Reduce(reduction) => self.reduce(op, *reduction),
-            OpKind::Barrier => self.races.barrier(self.pe, self.kernel.workitems()),
+            OpKind::Barrier => self.races.full_barrier(self.pe),
+            OpKind::Collect(elements) => self.collect(op, *elements as usize)?,
+            OpKind::Arrive => self.races.arrive(self.pe),
             OpKind::GroupBarrier(width) => self.races.barrier(self.pe, *width as usize),
             OpKind::Await(allowed) => self.finish_stores(*allowed as usize)?,
             OpKind::Mma(mma) => self.mma(op, *mma, active),

@@ -13,6 +13,7 @@ pub(super) struct Party {
     /// The place in the grid.
     pub workgroup: u32,
     pub pe: u16,
+    /// Each workgroup of a cluster starts at a multiple of the most workitems, so that it is a group of its own.
     pub workitem: u16,
 }
 
@@ -30,6 +31,8 @@ impl Party {
 struct Event {
     party: Party,
     time: u64,
+    /// Whether it is a send that the party's workgroup has collected.
+    is_collected: bool,
 }
 
 /// The accesses to some bytes that a later one could race with.
@@ -55,7 +58,7 @@ pub(super) enum Deed {
 }
 
 /// A group has 1, 2, 4 and so on to all the workitems.
-const WIDTHS: usize = limits::WORKITEMS.ilog2() as usize + 1;
+const WIDTHS: usize = (limits::WORKITEMS * limits::ACROSS as usize).ilog2() as usize + 1;
 const PAGE: usize = 256;
 
 /// The barriers that one PE's workgroup has passed.
@@ -65,6 +68,8 @@ struct Clock {
     barriers: [u64; WIDTHS],
     /// The time of the latest signal.
     signal: u64,
+    /// That of an `arrive` whose barrier is still to come.
+    arrival: Option<u64>,
 }
 
 /// A PE's copy of a memory, and the number of a granule or a page in it.
@@ -112,6 +117,19 @@ impl Races {
         self.clocks[pe].barriers[..=width.next_power_of_two().ilog2() as usize].fill(self.time);
     }
 
+    pub fn arrive(&mut self, pe: usize) {
+        self.time += 1;
+        self.clocks[pe].arrival = Some(self.time);
+    }
+
+    /// Orders all the workitems, up to their latest arrival if they have made one.
+    pub fn full_barrier(&mut self, pe: usize) {
+        self.time += 1;
+        let Clock { barriers, arrival, .. } = &mut self.clocks[pe];
+        let ordered = arrival.take().unwrap_or(self.time);
+        barriers.iter_mut().for_each(|time| *time = ordered.max(*time));
+    }
+
     pub fn signal(&mut self, pe: usize) {
         self.time += 1;
         self.clocks[pe].signal = self.time;
@@ -119,8 +137,18 @@ impl Races {
 
     /// A wait may acquire all that came before the workgroup's latest signal.
     pub fn wait(&mut self, pe: usize) {
-        let Clock { barriers, signal } = &mut self.clocks[pe];
+        let Clock { barriers, signal, .. } = &mut self.clocks[pe];
         barriers.iter_mut().for_each(|time| *time = (*time).max(*signal));
+    }
+
+    /// Makes a change to some bytes of LDS one that all the workgroup of `party` has waited for.
+    pub fn collect(&mut self, party: Party, owner: Buffer, bytes: Range<usize>) {
+        let Some(&granule) = self.granules.get(&owner) else { return };
+        for number in bytes.start / granule..bytes.end / granule {
+            if let Some(page) = self.pages.get_mut(&(party.pe.into(), owner, number / PAGE)) {
+                page[number % PAGE].change = Some(Event { party, time: self.time, is_collected: true });
+            }
+        }
     }
 
     /// Records an access to `bytes` of a PE's copy of `owner`. Returns an earlier one that it races with.
@@ -132,10 +160,12 @@ impl Races {
         bytes: Range<usize>,
     ) -> Option<(Party, Deed)> {
         let granule = *self.granules.get(&owner)?;
-        let (now, barriers) = (Event { party, time: self.time }, &self.clocks[usize::from(party.pe)].barriers);
+        let (now, barriers) =
+            (Event { party, time: self.time, is_collected: false }, &self.clocks[usize::from(party.pe)].barriers);
         let is_unordered = |earlier: &Event| match party.distance(earlier.party) {
             0 => false,
             WIDTHS => !self.has_waits,
+            distance if earlier.is_collected && 1 << distance <= limits::WORKITEMS => false,
             distance => barriers[distance] <= earlier.time,
         };
         for number in bytes.start / granule..bytes.end / granule {

@@ -21,12 +21,14 @@ pub(super) fn kernel(cursor: &mut Cursor<'_>, program: &mut Program) -> Parsed<(
     let grid = three_axes(cursor, one, |cursor| size(cursor, program))?;
     let block = cursor.eat("block").then(|| three_axes(cursor, 1, Cursor::natural)).transpose()?;
     let workitems = (block.is_none() && cursor.eat("workitems")).then(|| cursor.natural()).transpose()?;
+    let across = if cursor.eat("across") { cursor.natural()? } else { 1 };
     let resident = cursor.eat("resident").then(|| cursor.natural()).transpose()?;
     let cluster = if cursor.eat("cluster") { cursor.natural()? } else { 1 };
     let body = |builder: &mut KernelBuilder<'_>| {
         builder.set_workitems(workitems);
         builder.set_resident(resident);
         builder.set_cluster(cluster);
+        builder.set_across(across);
         cursor.views.is_in_thread = block.is_some();
         KernelParser { cursor, values: IndexMap::new(), depth: 0 }.operations(builder)?;
         cursor.views.is_in_thread = false;
@@ -288,6 +290,8 @@ impl KernelParser<'_, '_> {
             }
             "barrier" if self.cursor.eat("width") => (OpKind::GroupBarrier(self.cursor.natural()?), Vec::new()),
             "barrier" => (OpKind::Barrier, Vec::new()),
+            "collect" => (OpKind::Collect(self.cursor.natural()?), Vec::new()),
+            "arrive" => (OpKind::Arrive, Vec::new()),
             "collective" => {
                 let collective = Box::new(collective::parse(self.cursor, builder.program_mut())?);
                 let scope =

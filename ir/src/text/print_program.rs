@@ -160,7 +160,8 @@ impl Program {
         let grid = self.sizes(used_axes(&kernel.grid, |&size| self.exprs().value(size) == Some(1)));
         let resident = kernel.resident.map(|workgroups| format!(" resident {workgroups}")).unwrap_or_default();
         let cluster = if kernel.cluster == 1 { String::new() } else { format!(" cluster {}", kernel.cluster) };
-        format!("kernel {} grid ({grid}){workitems}{resident}{cluster}", quoted(&kernel.name))
+        let across = if kernel.across == 1 { String::new() } else { format!(" across {}", kernel.across) };
+        format!("kernel {} grid ({grid}){workitems}{across}{resident}{cluster}", quoted(&kernel.name))
     }
 
     fn loop_head(&self, op: &Op, head: &Loop, body: &Block, names: &ValueNames) -> String {
@@ -217,6 +218,8 @@ impl Program {
             }
             OpKind::GroupBarrier(width) => format!("barrier width {width}"),
             OpKind::Barrier => "barrier".to_owned(),
+            OpKind::Collect(elements) => format!("collect {elements}"),
+            OpKind::Arrive => "arrive".to_owned(),
             OpKind::Collective(call, Scope::Workgroup) => self.collective_text(call),
             OpKind::Collective(call, Scope::Wave(wave)) => format!("{} wave {wave}", self.collective_text(call)),
             OpKind::Await(unfinished) => format!("await {unfinished}"),

@@ -41,9 +41,9 @@ impl Findings {
     /// A kernel's access that reaches another PE, or synchronises with one.
     pub(super) fn check_remote(&mut self, program: &Program, origin: &Origin, view: &View, is_written: bool) {
         let info = program.buffer(view.buffer);
-        if let Some(peer) = view.peer {
+        if let Some(peer) = view.peer.filter(|_| info.role != BufferRole::Lds) {
             if !program.is_symmetric(view.buffer) {
-                self.report(origin, "`at` needs `pes`, and a buffer that is neither LDS nor a constant");
+                self.report(origin, "`at` needs `pes`, and a buffer that is not a constant");
             } else if program.static_size(peer) != Some(program.pe_count().into()) {
                 self.report(origin, format!("`{}` names a PE, so its size must be their number", program[peer].name));
             }

@@ -24,6 +24,10 @@ impl Findings {
             let message = format!("a `cluster` has 1 to {} workgroups, and divides the grid along x", limits::CLUSTER);
             self.report(&kernel.origin, message);
         }
+        if !self.check_across(kernel, workitems) {
+            return false;
+        }
+        let workitems = workitems / kernel.across as usize;
         let is_valid = (1..=limits::WORKITEMS).contains(&workitems);
         if !is_valid {
             self.report(
@@ -39,6 +43,8 @@ impl Findings {
             self.check_convergence(program, kernel);
             self.check_unfinished(kernel);
             self.check_rings(program, kernel);
+            self.check_arrivals(kernel);
+            self.check_sends(program, kernel);
         }
     }
 
@@ -152,6 +158,7 @@ impl Scope<'_> {
         let is_lds = self.program.buffer(view.buffer).role == BufferRole::Lds;
         let loaded = op.results.first().map(|&value| self.kernel.type_of(value));
         self.findings.check_remote(self.program, &op.origin, view, loaded.is_none());
+        self.findings.check_member(self.program, (self.kernel, &op.origin), view);
         if view.mode.atomic().is_some() && (view.peer.is_some() || matches!(op.kind, OpKind::Load(_))) {
             self.findings.report(&op.origin, "an atomic is no load, and reaches no other PE");
         }

@@ -21,6 +21,7 @@
 //! - a collective's team lies within the PEs, and its views suit its kind.
 
 mod buffers;
+mod cluster;
 mod collective;
 mod coords;
 mod kernel;

@@ -59,6 +59,8 @@ pub struct Dispatch {
     pub scatters: bool,
     /// Whether it may start before the launch in front of it has ended.
     pub overlaps: bool,
+    /// See [`Launch::cluster`](crate::manifest::Launch::cluster).
+    pub cluster: Option<u32>,
 }
 
 /// A [tensor map](crate::manifest::TensorMap), with every size known.
@@ -87,6 +89,7 @@ impl Dispatch {
             device: None,
             scatters: false,
             overlaps: false,
+            cluster: None,
         }
     }
 }

@@ -125,12 +125,22 @@ impl OwnApi {
     /// CUDA gives a kernel more than 48 KiB of dynamic LDS only if asked. `function` must be loaded.
     pub unsafe fn allow_dynamic_lds(&self, function: Handle, bytes: u32) -> Status {
         const MAX_DYNAMIC_SHARED_SIZE_BYTES: c_int = 8;
+        // SAFETY: the caller vouches for the function.
+        unsafe { self.set_attribute(function, MAX_DYNAMIC_SHARED_SIZE_BYTES, bytes.cast_signed()) }
+    }
+
+    /// Likewise for clusters of more than 8 workgroups.
+    pub unsafe fn allow_large_clusters(&self, function: Handle) -> Status {
+        const NON_PORTABLE_CLUSTER_SIZE_ALLOWED: c_int = 14;
+        // SAFETY: the caller vouches for the function.
+        unsafe { self.set_attribute(function, NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1) }
+    }
+
+    unsafe fn set_attribute(&self, function: Handle, attribute: c_int, value: c_int) -> Status {
         match self {
             Self::Hip { .. } => 0,
-            // SAFETY: the caller vouches for the function, and the driver checks the size.
-            Self::Cuda { set_function_attribute, .. } => unsafe {
-                set_function_attribute(function, MAX_DYNAMIC_SHARED_SIZE_BYTES, bytes.cast_signed())
-            },
+            // SAFETY: the caller vouches for the function, and the driver checks the value.
+            Self::Cuda { set_function_attribute, .. } => unsafe { set_function_attribute(function, attribute, value) },
         }
     }
 }

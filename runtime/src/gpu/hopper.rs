@@ -1,4 +1,4 @@
-//! The functions of CUDA 12 that code for `sm_90a` uses.
+//! The functions of CUDA 12.1 that code for `sm_90a` uses.
 
 use super::api::{Handle, Status, function};
 use crate::{ArrayShape, Dispatch};
@@ -41,8 +41,12 @@ pub(super) struct HopperApi {
 impl HopperApi {
     /// The table is valid for as long as `library` stays loaded.
     pub fn resolve(library: &Library) -> Option<Self> {
-        // SAFETY: the signatures are those of `cuda.h`.
+        const FIRST_WITH_PTX_8_1: c_int = 12010;
+        // SAFETY: the signatures are those of `cuda.h`, and the pointer is to a local.
         unsafe {
+            let mut version = 0;
+            function::<unsafe extern "C" fn(*mut c_int) -> Status>(library, "cuDriverGetVersion").ok()?(&mut version);
+            (version >= FIRST_WITH_PTX_8_1).then_some(())?;
             Some(Self {
                 encode: function(library, "cuTensorMapEncodeTiled").ok()?,
                 launch: function(library, "cuLaunchKernelEx").ok()?,

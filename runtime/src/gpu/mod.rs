@@ -202,7 +202,11 @@ impl Gpu {
     }
 
     /// The kernel of a launch, made ready for it. Only the first time does that allocate or call the driver.
-    fn function(&self, id: ModuleId, Dispatch { kernel, dynamic_lds, .. }: &Dispatch) -> Result<Handle, RuntimeError> {
+    fn function(
+        &self,
+        id: ModuleId,
+        Dispatch { kernel, dynamic_lds, cluster, .. }: &Dispatch,
+    ) -> Result<Handle, RuntimeError> {
         let mut modules = lock(&self.modules);
         let module = modules.get_mut(&id).ok_or_else(not_loaded)?;
         if let Some(&(function, _)) = module.functions.get(kernel).filter(|(_, allowed)| allowed >= dynamic_lds) {
@@ -220,6 +224,12 @@ impl Gpu {
             // SAFETY: the function was just found.
             self.attempt(format_args!("give `{kernel}` {dynamic_lds} bytes of LDS"), |_| unsafe {
                 self.own_api.allow_dynamic_lds(function, *dynamic_lds)
+            })?;
+        }
+        if let Some(workgroups @ 9..) = cluster {
+            // SAFETY: likewise.
+            self.attempt(format_args!("give `{kernel}` clusters of {workgroups}"), |_| unsafe {
+                self.own_api.allow_large_clusters(function)
             })?;
         }
         module.functions.insert(kernel.clone(), (function, *dynamic_lds));
@@ -264,8 +274,8 @@ impl Device for Gpu {
     fn runs(&self, target: &str) -> bool {
         match (compute_capability(target), compute_capability(&self.processor)) {
             (Some(needed), Some(own)) => needed <= own,
-            // Code for `sm_90a` runs on `sm_90` and on nothing later.
-            (None, Some(_)) => target.strip_suffix('a') == Some(&self.processor),
+            // Code for `sm_90a` runs on `sm_90` and on nothing later, and needs a recent driver.
+            (None, Some(_)) => target.strip_suffix('a') == Some(&self.processor) && self.hopper.is_some(),
             _ => target == self.processor,
         }
     }

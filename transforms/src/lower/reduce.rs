@@ -28,9 +28,11 @@ impl Pass for LowerReductions {
     fn run(&self, program: &mut Program, machine: &Machine) -> Result<(), Diagnostic> {
         program.rewrite_ops(|builder, op| {
             let OpKind::Reduce(reduction) = op.kind else { return Ok(None) };
-            let workitems = Workitems::new(builder, "member");
+            let (workitems, size) = (Workitems::new(builder, "member"), builder.current().workgroup_size() as u32);
             let lanes = reduction.width.next_power_of_two().min(machine.wave_size);
-            Ok(Some(vec![Group { builder, reduction, workitems, lanes }.lower(op.operands[0])]))
+            let mut group = Group { builder, reduction, workitems, lanes };
+            let is_wide = reduction.extent == Extent::Whole && reduction.width > size && size.is_power_of_two();
+            Ok(Some(vec![if is_wide { group.lower_across(op.operands[0], size) } else { group.lower(op.operands[0]) }]))
         })
     }
 }
@@ -64,6 +66,14 @@ impl Group<'_, '_> {
         self.builder.select(has_bit, combined, value)
     }
 
+    /// A total over workgroups of `size`, of which each sends the others only its own.
+    fn lower_across(&mut self, value: Value, size: u32) -> Value {
+        let width = std::mem::replace(&mut self.reduction.width, size);
+        let own = self.lower(value);
+        (self.reduction.width, self.lanes) = (width, size);
+        self.across_waves(own)
+    }
+
     fn lower(&mut self, mut value: Value) -> Value {
         let Reduction { extent, width, .. } = self.reduction;
         let (lanes, waves) = (self.lanes, width.div_ceil(self.lanes));
@@ -85,6 +95,13 @@ impl Group<'_, '_> {
                 Extent::Exclusive => self.exclusive(value, &[]),
             };
         }
+        self.across_waves(value)
+    }
+
+    /// Goes on from what each wave has found of its own lanes.
+    fn across_waves(&mut self, mut value: Value) -> Value {
+        let (Reduction { extent, width, .. }, lanes) = (self.reduction, self.lanes);
+        let waves = width.div_ceil(lanes);
         let mut prefixes = self.totals_of_waves(value, waves);
         for bit in powers_below(waves) {
             let blocks = (bit..waves).step_by(2 * bit as usize);

@@ -5,7 +5,9 @@ use super::search::{Effort, Sample, Searched};
 use super::verdict::point_text;
 use super::walk::{Key, Step, Variable, Walk, named};
 use super::{Counterexample, Prover, Verdict};
-use ordinate_ir::{BinaryOp, Dim, Evaluator, Expr, MapError, Program, Route, Sizes, View, count_points, unflatten};
+use ordinate_ir::{
+    Axis, BinaryOp, Dim, Evaluator, Expr, MapError, Program, Role, Route, Sizes, View, count_points, unflatten,
+};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
@@ -199,6 +201,14 @@ impl Prover<'_> {
             |route: &Route, copy: usize| self.rival(route.from(), &self.steps_of(route), route.to(), rivalry, copy);
         let rivals = [rival(first, 0)?, rival(second, 1)?];
         Ok(self.collision_of(&rivals, routes, rivalry, Effort::Full))
+    }
+
+    /// Whether it is proved that two workgroups whose ids differ along `axis`, which has `size`, never reach one element through these views.
+    pub(crate) fn shows_apart_along(&mut self, views: [&View; 2], axis: Axis, size: Expr) -> Result<bool, MapError> {
+        let apart = [Coordinate { key: Key::Hardware(Role::Workgroup(axis)), name: "workgroup".to_owned(), size }];
+        let [first, second] = views.map(|view| self.program.route_of(&view.path));
+        Ok(self.no_collision([&first?, &second?], &Rivalry::new(&apart, &[]).of_views(self.program, views))?
+            == Verdict::Proved)
     }
 
     fn collision_of(

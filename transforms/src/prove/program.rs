@@ -352,7 +352,10 @@ impl<'p> Audit<'p> {
         has_uncounted_barrier: bool,
     ) -> Result<Verdict, MapError> {
         let program = self.prover.program;
-        if earlier.1.peer.is_some() || later.1.peer.is_some() {
+        // A barrier that was started early does not separate all that stands on its two sides.
+        let is_early =
+            earlier.0.epoch != later.0.epoch && kernel.body.ops.iter().any(|op| matches!(op.kind, OpKind::Arrive));
+        if earlier.1.peer.is_some() || later.1.peer.is_some() || is_early {
             return Ok(Verdict::Unknown);
         }
         let starts = earlier.1.path.from.iter().chain(&later.1.path.from);
@@ -386,8 +389,12 @@ impl<'p> Audit<'p> {
         }
         let common: Vec<_> = earlier.0.loops.iter().filter(|enclosing| later.0.loops.contains(enclosing)).collect();
         // Of a loop that holds only one of the stores, just the first or the last iteration meets the other.
-        let is_uncertain =
-            is_conditional || has_uncounted_barrier || earlier.0.loops.len().max(later.0.loops.len()) > common.len();
+        // Two workitems of a cluster may have an LDS each.
+        let is_apart = kernel.across > 1 && program.buffer(later.1.buffer).role == BufferRole::Lds;
+        let is_uncertain = is_conditional
+            || has_uncounted_barrier
+            || is_apart
+            || earlier.0.loops.len().max(later.0.loops.len()) > common.len();
         let iterations = common.iter().map(|&&(dim, _)| self.prover.coordinate(dim));
         let shared: Vec<Coordinate> = workgroups.iter().cloned().chain(pe).chain(iterations).collect();
         let mut within = |shared: &[Coordinate], ahead: Option<Key>, is_uncertain: bool| {

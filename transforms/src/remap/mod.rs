@@ -84,6 +84,11 @@ fn remap_program(
         let message = "the workgroups of this kernel's clusters share their loads; remap it before `pipeline-loops`";
         return Err(Diagnostic::new(kernel.origin.position, message));
     }
+    let waits = |op: &ordinate_ir::Op| op.kind.view().is_some_and(|view| view.mode == ordinate_ir::AccessMode::Wait);
+    if let Some(kernel) = program.kernels().find(|kernel| program.pes().is_none() && kernel.body.all_ops().any(waits)) {
+        let message = "the workgroups of this kernel wait for those before them; remap it before `merge-launches`";
+        return Err(Diagnostic::new(kernel.origin.position, message));
+    }
     let axis_of = |dim: Dim| if let Role::Workgroup(axis) = program[dim].role { Some((dim, axis)) } else { None };
     let axes: IndexMap<Dim, Axis> = program.dims().filter_map(axis_of).collect();
     let mut replacements: IndexMap<Ids, (Vec<Dim>, Vec<Dim>)> = IndexMap::new();

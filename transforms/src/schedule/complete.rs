@@ -81,7 +81,8 @@ pub(crate) fn complete(program: &Program, tile: &mut TileKernel, machine: &Machi
             element_bytes: widest_bytes(body),
             streams: Vec::new(),
         };
-        let (tiling, chosen) = slices::tiling(&workload, &dfts, Default::default(), machine)?;
+        // The author has said how many workgroups there are, and each has LDS of its own.
+        let (tiling, chosen) = slices::tiling_across(&workload, &dfts, body.across, machine)?;
         (natural, radices) = (tiling.workitems, chosen);
     }
 

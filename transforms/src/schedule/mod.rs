@@ -18,6 +18,7 @@ mod cost;
 mod estimate;
 mod instruction;
 mod matrix;
+mod merged;
 mod pointwise;
 mod product;
 mod radices;
@@ -27,18 +28,21 @@ mod slices;
 mod split;
 mod streaming;
 mod transpose;
+mod workload;
 
 pub(crate) use chain::staged_loads;
 pub(crate) use complete::complete;
-pub(crate) use cost::{LAUNCH, Stream, Workload, open_ended_time};
+pub(crate) use cost::{LAUNCH, open_ended_time};
 pub(crate) use matrix::MatrixTiling;
+pub(crate) use merged::{LEAST_MERGED, Merged, plan as plan_merged};
 pub(crate) use product::{Operand, Product};
-pub(crate) use radices::{is_direct, prime_factors};
+pub(crate) use radices::{crossing, is_direct, prime_factors};
 pub(crate) use reduction::{WHOLE_BYTES, WORKGROUPS_FOR_A_UNIT, pieces_of};
 pub(crate) use repacking::{LEAST_REPACKED, operands_to_repack, result_to_repack, scales_to_repack};
 pub(crate) use slices::{MapAnalysis, check_relabels, dfts};
 pub(crate) use split::{SplitPlan, StreamPlan, plan_split};
 pub(crate) use streaming::{split_keys, suits_streaming};
+pub(crate) use workload::{Stream, Workload};
 
 use crate::Machine;
 use crate::analysis::{Streaming, contractions, store_domains};
@@ -104,7 +108,11 @@ pub(crate) struct TileSchedule {
     pub bound: Option<Path>,
     /// Whether the tiles along the grid's rows may take ever longer, as under a causal mask. Each is then paired with its mirror image.
     pub is_folded: bool,
+    /// Whether the grid's first axis counts the pieces of a [merged launch](merged), along y.
+    pub is_merged: bool,
     pub workitems: u32,
+    /// The workgroups of a cluster that those lie across, if several.
+    pub across: Option<u32>,
     /// The workgroups that a compute unit should be made to hold.
     pub resident: Option<u32>,
     /// For each DFT, by its result.
@@ -147,6 +155,8 @@ pub(crate) struct TileOptions {
     /// How many candidates to pass over. Each needs fewer registers than the one before.
     pub rank: usize,
     pub hint: KernelHint,
+    /// Whether the map only moves data.
+    pub is_copy: bool,
 }
 
 impl TileOptions {
@@ -169,6 +179,11 @@ impl TileOptions {
 impl TileSchedule {
     fn new(grid: Vec<TileAxis>, workitems: u64) -> Self {
         Self { grid, workitems: workitems as u32, ..Self::default() }
+    }
+
+    /// That of a map which is to share a launch.
+    pub fn merged(program: &Program, map: &TensorMap, merged: Merged) -> Result<Self, TileError> {
+        slices::merged(program, map, merged)
     }
 
     /// The schedule of a map that `legalize` has passed.

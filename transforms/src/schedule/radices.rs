@@ -58,3 +58,11 @@ pub(super) fn factorisations(length: u64, element_bytes: u64) -> Vec<Vec<u64>> {
     };
     (1..=length.ilog2()).find(|&room| !with_room(room).is_empty()).map_or_else(Vec::new, |fewest| with_room(fewest + 1))
 }
+
+/// The stage before which a DFT crosses a cluster. The radices before it make the rows of a matrix and the rest its columns, and the
+/// workgroups must divide both. It has these `columns` if it can, and is otherwise the nearest to a square.
+pub(crate) fn crossing(radices: &[u64], workgroups: u64, columns: Option<u64>) -> Option<usize> {
+    let sides = |stage: usize| [&radices[..stage], &radices[stage..]].map(|own| own.iter().product::<u64>());
+    let stages = (1..radices.len()).filter(|&stage| sides(stage).iter().all(|side| side.is_multiple_of(workgroups)));
+    stages.max_by_key(|&stage| (Some(sides(stage)[1]) == columns, sides(stage).into_iter().min()))
+}

@@ -32,6 +32,24 @@ fn covering(program: &Program, dims: &[Dim]) -> u64 {
     greatest_points(program, dims).next_power_of_two()
 }
 
+/// The size of the widest value along `over`, or of a register.
+fn held_bytes(body: &Kernel, domains: &Domains, over: &[Dim]) -> u64 {
+    let values = body.body.all_ops().flat_map(|op| &op.results);
+    let along_rows = values.filter(|&&value| domains[value].iter().any(|dim| over.contains(dim)));
+    along_rows.map(|&value| body.type_of(value).scalar.bytes() as u64).fold(4, u64::max)
+}
+
+/// Whether a map's rows are too long for a workgroup and fit a cluster, which then saves it from reading them again for its stores.
+fn suits_cluster(program: &Program, body: &Kernel, domains: &Domains, over: &[Dim], machine: &Machine) -> bool {
+    let whole = WHOLE_BYTES / held_bytes(body, domains, over);
+    let is_constant = over.iter().all(|&dim| program.static_size(dim).is_some());
+    let is_along = |op: &Op| op.results.is_empty() && domains.of_op(program, op).iter().any(|dim| over.contains(dim));
+    is_constant
+        && (whole + 1..=whole * u64::from(machine.cluster_workgroups)).contains(&greatest_points(program, over))
+        && body.body.all_ops().any(is_along)
+        && !body.body.all_ops().any(|op| matches!(op.kind, OpKind::ScanOver(..)))
+}
+
 /// How the heaviest load of a map lies beside the dimensions that the map combines along.
 struct Rows {
     strides: Strides,
@@ -85,9 +103,23 @@ pub(crate) fn pieces_of(
             let length = bytes / (rows.columns * rows.element_bytes);
             (length, is_few && least >= 4 * length)
         }
+        None if suits_cluster(program, body, &domains, &over, machine) => return Ok(None),
         None => (PIECE_POINTS, least > WHOLE_BYTES / 4 && (is_few || is_softmax)),
     };
     Ok(pays.then(|| Pieces { over: rows.members(program, op), cut: Cut::Length(length), is_columns }))
+}
+
+/// A cluster for each row of so many points.
+fn across_cluster(kept: Vec<Dim>, points: u64, bytes: u64, options: &TileOptions, machine: &Machine) -> TileSchedule {
+    // A row that is only a little too long is faster in one workgroup.
+    let usual = if 2 * points * bytes <= 3 * WHOLE_BYTES { points } else { WHOLE_BYTES / 2 / bytes };
+    let each = options.hinted_points(2 * WHOLE_BYTES / bytes).unwrap_or(usual);
+    let across = points.div_ceil(each).next_power_of_two().min(machine.cluster_workgroups.into());
+    // Few waves, with some 64 registers of data in each lane, wait least for each other.
+    let least = (points.div_ceil(across) * bytes).div_ceil(4 * 96).next_power_of_two().max(machine.wave_size.into());
+    let workitems = options.hinted_workitems(machine).map_or(least, |hinted| hinted.max(least));
+    let schedule = TileSchedule::new(vec![TileAxis { members: kept, extent: 1 }], workitems * across);
+    TileSchedule { across: Some(across as u32), ..schedule }
 }
 
 pub(super) fn schedule(
@@ -109,9 +141,10 @@ pub(super) fn schedule(
     reduced.sort_by_key(|members| (rows.strides.least(members), members.clone()));
     reduced.dedup();
 
-    let values = body.body.all_ops().flat_map(|op| &op.results);
-    let along_rows = values.filter(|&&value| domains[value].iter().any(|dim| all.contains(dim)));
-    let bytes = along_rows.map(|&value| body.type_of(value).scalar.bytes() as u64).fold(4, u64::max);
+    let bytes = held_bytes(body, domains, &all);
+    if rows.columns == 1 && options.rank == 0 && suits_cluster(program, body, domains, &all, machine) {
+        return Ok(across_cluster(rows.kept, greatest_points(program, &all), bytes, options, machine));
+    }
     let kept = covering(program, &rows.kept);
     let whole = (WHOLE_BYTES / bytes) >> options.rank.min(4);
     let mut loaded = (LOADED_BYTES / rows.element_bytes).min(WHOLE_BYTES / 2 / bytes) >> options.rank.min(4);

@@ -2,8 +2,9 @@
 //!
 //! In a batch of FFTs of length 1,024, a slice is one FFT. A workgroup takes some slices, and the cost model says how many.
 
-use super::cost::{SliceTiling, Stream, Workload, instructions};
-use super::{TileAxis, TileError, TileOptions, TileSchedule, is_direct};
+use super::cost::instructions;
+use super::workload::{SliceTiling, Stream, Workload};
+use super::{Merged, TileAxis, TileError, TileOptions, TileSchedule, is_direct};
 use crate::Machine;
 use crate::analysis::{Addresses, MemoryTraffic, Traffic, batch_dims, typical_points};
 use ordinate_ir::{Dim, Domains, Kernel, KernelHint, MapError, Op, OpKind, Program, Stage, TensorMap, Value};
@@ -16,7 +17,7 @@ const MOST_LAYOUTS: usize = 64;
 /// A map of constant sizes, as the cost model sees it.
 pub(crate) struct MapAnalysis {
     /// The dimensions along which points do not meet, slowest first.
-    batch: Vec<Dim>,
+    pub(super) batch: Vec<Dim>,
     pub workload: Workload,
     /// The operations of its kernel. One that is wanted in several layouts is computed in each.
     pub operations: f64,
@@ -130,16 +131,46 @@ fn stream(program: &Program, traffic: &Traffic, batch: &[Dim]) -> Stream {
 /// The tiling of this rank, or the last if there are fewer, with the radices of each of `dfts`.
 ///
 /// Every other DFT along one axis takes its radices in reverse, and so starts in the layout that the one before ended in.
-pub(super) fn tiling(
+fn tiling(
     workload: &Workload,
     dfts: &[(Value, Dim)],
     (rank, hint): (usize, KernelHint),
     machine: &Machine,
 ) -> Result<(SliceTiling, FxHashMap<Value, Vec<u64>>), TileError> {
+    with_radices(workload, dfts, || workload.tilings(hint, machine).take(rank + 1).last())
+}
+
+/// The same for a tile kernel, whose head says how many workgroups it lies across.
+pub(super) fn tiling_across(
+    workload: &Workload,
+    dfts: &[(Value, Dim)],
+    across: u32,
+    machine: &Machine,
+) -> Result<(SliceTiling, FxHashMap<Value, Vec<u64>>), TileError> {
+    if across > machine.cluster_workgroups {
+        return Err(TileError::NoClusters);
+    }
+    // Where the workgroups divide nothing, any radices will do that fit their LDS and registers together.
+    let together = Machine {
+        lds_bytes: machine.lds_bytes * across,
+        registers: machine.registers * across,
+        max_block: [machine.max_block[0] * across; 3],
+        ..machine.clone()
+    };
+    with_radices(workload, dfts, || {
+        workload.tiling_across(across.into(), machine).or_else(|| workload.tiling_across(1, &together))
+    })
+}
+
+fn with_radices(
+    workload: &Workload,
+    dfts: &[(Value, Dim)],
+    tiling: impl FnOnce() -> Option<SliceTiling>,
+) -> Result<(SliceTiling, FxHashMap<Value, Vec<u64>>), TileError> {
     if let Some(&(length, _)) = workload.dfts.iter().find(|dft| !is_direct(dft.0, workload.element_bytes)) {
         return Err(TileError::Prime(length));
     }
-    let tiling = workload.tilings(hint, machine).take(rank + 1).last().ok_or(TileError::LargeSlice(workload.slice))?;
+    let tiling = tiling().ok_or(TileError::LargeSlice(workload.slice))?;
     let mut previous = None;
     let in_order = |(&(value, axis), radices): (&(Value, Dim), &Vec<u64>)| {
         let is_reversed = previous == Some((axis, false));
@@ -160,5 +191,28 @@ pub(super) fn schedule(
     let MapAnalysis { batch, workload, .. } = MapAnalysis::new(program, map)?;
     let (tiling, radices) = tiling(&workload, &dfts(program, map.body()), (options.rank, options.hint), machine)?;
     let grid = vec![TileAxis { members: batch, extent: tiling.slices }];
-    Ok(TileSchedule { resident: tiling.resident, radices, ..TileSchedule::new(grid, tiling.workitems) })
+    Ok(TileSchedule {
+        resident: tiling.resident,
+        across: Some(tiling.across as u32),
+        radices,
+        ..TileSchedule::new(grid, tiling.workitems)
+    })
+}
+
+pub(super) fn merged(
+    program: &Program,
+    map: &TensorMap,
+    Merged { pieces, tiling }: Merged,
+) -> Result<TileSchedule, TileError> {
+    check_relabels(program, map.body())?;
+    let MapAnalysis { mut batch, workload, .. } = MapAnalysis::new(program, map)?;
+    let (tiling, radices) = with_radices(&workload, &dfts(program, map.body()), || Some(tiling))?;
+    batch.retain(|dim| !pieces.contains(dim));
+    let grid = vec![TileAxis { members: pieces, extent: 1 }, TileAxis { members: batch, extent: tiling.slices }];
+    Ok(TileSchedule {
+        is_merged: true,
+        resident: tiling.resident,
+        radices,
+        ..TileSchedule::new(grid, tiling.workitems)
+    })
 }

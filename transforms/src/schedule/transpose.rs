@@ -156,7 +156,9 @@ fn exchange_groups(strides: &ViewPair) -> Option<Vec<Group>> {
         let order = fastest_first(&groups, side);
         for (place, &group) in order.iter().enumerate() {
             let may_be_short = place == 1 && is_given(order[0]) && groups[order[0]].members.len() == 1;
-            let is_even = !may_be_short && (run >= 32 * COALESCED_BYTES || run.is_multiple_of(2 * COALESCED_BYTES));
+            let is_aligned = run.is_multiple_of(SECTOR_BYTES);
+            let is_even =
+                !may_be_short && (run >= 32 * COALESCED_BYTES && is_aligned || run.is_multiple_of(2 * COALESCED_BYTES));
             if !owners[group][side] && (is_even || owners[group][1 - side]) {
                 break;
             }
@@ -202,6 +204,8 @@ fn grow(groups: &mut [Group], element_bytes: u64, budget: u64, write_bias: u64) 
         let (size, extent) = (groups[group].size(), groups[group].extent);
         let most_bytes = match (is_coalesced(run), size % extent == 0 && size % (2 * extent) != 0) {
             (false, _) => budget * 2,
+            // Memory is fastest from two lines on.
+            (true, false) if write_bias == 1 && run * element_bytes < 2 * COALESCED_BYTES => budget * 2,
             // Going over the budget is not worth making a tile ragged.
             (true, true) => budget,
             (true, false) => budget * 3 / 2,
@@ -216,19 +220,12 @@ fn grow(groups: &mut [Group], element_bytes: u64, budget: u64, write_bias: u64) 
     }
 }
 
-/// How much longer the destination's runs should be than the source's.
-///
-/// A run that starts or ends inside a sector of memory shares it with another workgroup. For a
-/// write that costs far more than for a read, so such runs should be few and long.
-fn write_bias(strides: &ViewPair, groups: &[Group]) -> u64 {
-    let row = needed(groups, DESTINATION, strides.element_bytes as u64);
+/// Whether each run of a view starts a sector of memory. Otherwise it shares one with another workgroup's.
+fn is_aligned(strides: &ViewPair, groups: &[Group], side: usize) -> bool {
+    let row = needed(groups, side, strides.element_bytes as u64);
     let others = (0..groups.len()).filter(|group| !row.contains(group)).flat_map(|group| &groups[group].members);
-    let mut starts = others.map(|member| member.strides[DESTINATION]).chain([strides.offsets[DESTINATION]]);
-    if starts.all(|start| start.wrapping_mul(strides.element_bytes as i128) % i128::from(SECTOR_BYTES) == 0) {
-        1
-    } else {
-        4
-    }
+    let mut starts = others.map(|member| member.strides[side]).chain([strides.offsets[side]]);
+    starts.all(|start| start.wrapping_mul(strides.element_bytes as i128) % i128::from(SECTOR_BYTES) == 0)
 }
 
 /// The widest vector that is contiguous, aligned, and wholly inside or outside the tensor.
@@ -264,9 +261,12 @@ impl CopyTiling {
     /// There are none if the views need no exchange.
     pub fn transposing(strides: &ViewPair, options: &TileOptions, machine: &Machine) -> Vec<Self> {
         let Some(mut groups) = exchange_groups(strides) else { return Vec::new() };
-        // Neighbouring workgroups finish each other's partly written lines while those are in cache.
-        groups.sort_by_key(|group| std::cmp::Reverse(group.slowness(DESTINATION)));
-        let bias = write_bias(strides, &groups);
+        let are_aligned = SIDES.map(|side| is_aligned(strides, &groups, side));
+        // Neighbouring workgroups finish each other's partly used lines while those are in cache.
+        let ragged = if are_aligned == [false, true] { SOURCE } else { DESTINATION };
+        groups.sort_by_key(|group| std::cmp::Reverse(group.slowness(ragged)));
+        // A partial sector costs a write far more than a read, so runs that may have one are made few and long.
+        let bias = if are_aligned == [true; 2] { 1 } else { 4 };
         grow(&mut groups, strides.element_bytes as u64, options.bytes.into(), bias);
         let mut shapes = vec![groups.clone()];
         let mut rounded = groups;
@@ -301,7 +301,12 @@ impl CopyTiling {
         let budget = (u64::from(options.bytes) / strides.element_bytes as u64).max(1);
         groups[0].extent = (1 << budget.ilog2()).min(groups[0].size().min(budget).next_power_of_two());
         let vector = SIDES.iter().map(|&side| vector_width(strides, &groups, &[0], side, machine)).max().unwrap_or(1);
-        let workitems = workitems_for(groups[0].extent / vector, USUAL_WORKITEMS, options, machine);
+        let workitems = workitems_for(
+            groups[0].extent / vector,
+            if options.is_copy { machine.copy_workitems } else { USUAL_WORKITEMS },
+            options,
+            machine,
+        );
         Self { load: layout(&groups, &[0], workitems, vector, None), groups, workitems, store: None }
     }
 
@@ -319,7 +324,12 @@ impl CopyTiling {
         let [loaded, stored] =
             SIDES.map(|side| if vectors { vector_width(strides, groups, &orders[side], side, machine) } else { 1 });
         // Stores of single words keep more in flight, and measure faster, with twice the workitems.
-        let usual = if stored == 1 && strides.element_bytes >= 4 { 2 * USUAL_WORKITEMS } else { USUAL_WORKITEMS };
+        let is_small = points(groups) * strides.element_bytes as u64 <= options.bytes.into();
+        let usual = match stored {
+            1 if strides.element_bytes >= 4 => 2 * USUAL_WORKITEMS,
+            2.. if is_small && options.is_copy => machine.copy_workitems,
+            _ => USUAL_WORKITEMS,
+        };
         let workitems = workitems_for(points(groups) / loaded.min(stored), usual, options, machine);
         let store = (orders[SOURCE] != orders[DESTINATION])
             .then(|| layout(groups, &orders[DESTINATION], workitems, stored, None));

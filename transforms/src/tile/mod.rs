@@ -7,14 +7,16 @@
 mod boxes;
 mod cut;
 mod lay_out;
+mod merge;
 mod pipeline;
 
 pub use lay_out::LayOut;
+pub use merge::MergeLaunches;
 pub use pipeline::PipelineLoops;
 
 use crate::analysis::{all_paths_lead_forward, contractions};
 use crate::pass::Options;
-use crate::schedule::{TileError, TileOptions, TileSchedule, complete};
+use crate::schedule::{Merged, TileError, TileOptions, TileSchedule, complete, plan_merged};
 use crate::tensor::{legalize, normalize};
 use crate::{Machine, Pass, PassError};
 use ordinate_ir::{Diagnostic, Program, Step, TensorCopy, TensorMap, limits};
@@ -100,7 +102,13 @@ impl Cut {
         Ok(())
     }
 
-    fn cut(&self, program: &mut Program, step: Step, may_share: bool, machine: &Machine) -> Result<(), TileError> {
+    fn cut(
+        &self,
+        program: &mut Program,
+        (step, merged): (Step, Option<Merged>),
+        may_share: bool,
+        machine: &Machine,
+    ) -> Result<(), TileError> {
         let map = match (self.takes(&step), step) {
             (true, Step::Copy(copy)) => as_map(program, copy),
             (true, Step::Map(map)) => map,
@@ -114,9 +122,13 @@ impl Cut {
             bytes: self.tile_bytes,
             workitems: self.workitems,
             rank,
+            is_copy: map.ops().len() == 2,
             hint: program.kernel_hint(map.name()),
         };
-        let schedule = TileSchedule::choose(program, &map, &options, machine)?;
+        let schedule = match merged.filter(|_| rank == 0) {
+            Some(merged) => TileSchedule::merged(program, &map, merged)?,
+            None => TileSchedule::choose(program, &map, &options, machine)?,
+        };
         Ok(cut::cut(program, &map, &schedule, may_share)?)
     }
 }
@@ -142,9 +154,10 @@ impl Pass for Cut {
             program.prune()?;
         }
         let may_share = program.steps().iter().any(|step| self.takes(step)) && all_paths_lead_forward(program);
+        let mut merged = plan_merged(program, machine)?.into_iter();
         program.rewrite_steps(|program, step| {
             let locate = located(&step);
-            self.cut(program, step, may_share, machine).map_err(locate)
+            self.cut(program, (step, merged.next().flatten()), may_share, machine).map_err(locate)
         })?;
         program.rewrite_steps(|program, mut step| {
             let locate = located(&step);
@@ -170,7 +183,7 @@ impl Pass for Tile {
 
     fn run(&self, program: &mut Program, machine: &Machine) -> Result<(), Diagnostic> {
         // What follows may remap the workgroups, so each keeps to one tile and to its own loads.
-        let machine = &Machine { has_bulk_copies: false, ..machine.clone() };
+        let machine = &Machine { has_bulk_copies: false, cached_bytes: 0, ..machine.clone() };
         let passes: [&dyn Pass; 3] = [&self.cut, &LayOut, &PipelineLoops];
         passes
             .into_iter()

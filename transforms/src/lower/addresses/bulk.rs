@@ -63,6 +63,6 @@ impl LoweredKernel<'_> {
     /// The size of the workgroup that is launched.
     pub fn block(&self) -> [u32; 3] {
         let [x, y, z] = self.kernel.block;
-        [x + self.kernel.producer().map_or(0, |_| ordinate_ir::limits::PRODUCER_WORKITEMS), y, z]
+        [x / self.kernel.across + self.kernel.producer().map_or(0, |_| ordinate_ir::limits::PRODUCER_WORKITEMS), y, z]
     }
 }

@@ -91,6 +91,8 @@ pub struct Transfer {
     pub guard: Expr,
     /// If it loads through a buffer descriptor: a further part of the byte offset, which all lanes share. Neither of the others is then negative.
     pub shared: Option<Expr>,
+    /// The workgroup of the cluster whose LDS it reaches, if it names one.
+    pub member: Option<Expr>,
 }
 
 impl Transfer {
@@ -171,13 +173,8 @@ fn lower_steps<'p>(
             "a tensor operation or a tile kernel is left; run the standard passes",
         )),
     };
-    let overlaps = machine.overlaps_launches && program.pes().is_none() && has_products(program);
+    let overlaps = machine.overlaps_launches && program.pes().is_none();
     program.steps().iter().map(lower_step).map(|kernel| Ok(LoweredKernel { overlaps, ..kernel? })).collect()
-}
-
-/// A kernel that overlaps the launch before it may not load through the read-only cache, which products have no use for.
-fn has_products(program: &Program) -> bool {
-    program.steps().iter().flat_map(Step::ops).any(|op| matches!(op.kind, OpKind::Mma(_) | OpKind::LdsMma(..)))
 }
 
 /// A name that every assembler accepts. The prefix keeps it clear of their reserved words.
@@ -356,7 +353,14 @@ impl<'p> LoweredKernel<'p> {
             }
             let row = view.mode.row_elements(self.program.buffer(view.buffer).scalar);
             let widest = if view.mode.loads_matrices() { widest.min(row) } else { widest };
-            let transfers = vectorize::transfers(&elements, bytes, widest, normalizer);
+            let transfers = match view.peer.filter(|_| self.program.buffer(view.buffer).role == BufferRole::Lds) {
+                Some(member) => {
+                    let key = (Path::new(&view.path.from, member), repeats.clone());
+                    let members = self.lower_path(&key, normalizer, prover).map_err(|error| error.to_string())?;
+                    vectorize::remote_transfers((&elements, &members), bytes, widest, normalizer)
+                }
+                None => vectorize::transfers(&elements, bytes, widest, normalizer),
+            };
             let is_row = |(transfer, first): (&Transfer, usize)| {
                 transfer.elements.iter().copied().eq(first..first + row)
                     && normalizer.exprs.value(transfer.guard) == Some(1)
@@ -390,7 +394,9 @@ impl<'p> LoweredKernel<'p> {
                     .for_each(&mut visit);
                 let transfers = self.transfers.get_mut(&view).into_iter().flatten();
                 transfers
-                    .flat_map(|own| [&mut own.base, &mut own.guard].into_iter().chain(&mut own.shared))
+                    .flat_map(|own| {
+                        [&mut own.base, &mut own.guard].into_iter().chain(&mut own.shared).chain(&mut own.member)
+                    })
                     .for_each(&mut visit);
             }
             if let Some(path) = self.path_key(op).filter(|path| op.kind.view().is_none() && paths.insert(path.clone()))

@@ -2,7 +2,7 @@
 
 use super::LoweredKernel;
 use crate::Machine;
-use ordinate_ir::{Buffer, BufferRole};
+use ordinate_ir::{Buffer, BufferRole, OpKind};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
@@ -19,8 +19,11 @@ impl LoweredKernel<'_> {
                     machine.max_block[axis]
                 ));
             }
-            let (workgroups, most) =
-                (self.program.exprs().range(self.kernel.grid[axis]).lo, machine.most_workgroups(axis, block));
+            let (workgroups, most) = (
+                self.program.exprs().range(self.kernel.grid[axis]).lo
+                    * if axis == 0 { self.kernel.across.into() } else { 1 },
+                machine.most_workgroups(axis, block),
+            );
             if workgroups > most.into() {
                 return Err(format!(
                     "needs {workgroups} workgroups along {name}, and one launch on the target allows {most}"
@@ -29,6 +32,11 @@ impl LoweredKernel<'_> {
         }
         if self.kernel.cluster > 1 && !machine.has_bulk_copies {
             return Err("has a `cluster`, and the target has none".to_owned());
+        }
+        if self.kernel.across > machine.cluster_workgroups {
+            let (count, most) = (self.kernel.across, machine.cluster_workgroups);
+            let allowed = if most == 1 { "has no clusters".to_owned() } else { format!("allows {most}") };
+            return Err(format!("lies across {count} workgroups, and the target {allowed}"));
         }
         if self.kernel.producer().is_some()
             && !self.kernel.block[0].is_multiple_of(ordinate_ir::limits::PRODUCER_WORKITEMS)
@@ -78,10 +86,11 @@ impl LoweredKernel<'_> {
 
     /// The LDS that a workgroup needs.
     pub fn lds_bytes(&self) -> u128 {
-        self.barriers_offset() + self.rings().iter().map(|ring| 16 * u128::from(ring.1)).sum::<u128>()
+        let collects = self.kernel.body.ops.iter().filter(|op| matches!(op.kind, OpKind::Collect(_))).count() as u128;
+        self.barriers_offset() + 8 * collects + self.rings().iter().map(|ring| 16 * u128::from(ring.1)).sum::<u128>()
     }
 
-    /// Where the barriers of its rings start, after its buffers. Each stage has two, of 8 bytes.
+    /// Where the barriers of its rings start, after its buffers. Each stage has two, of 8 bytes, and each `collect` one.
     pub fn barriers_offset(&self) -> u128 {
         self.lds_pieces().iter().map(|piece| piece.1).sum()
     }

@@ -45,10 +45,40 @@ pub(super) fn transfers(
             };
             let width = (0..=widest.ilog2()).rev().map(|bits| 1 << bits).find(fits).unwrap_or(1);
             let elements = rest[..width].iter().map(|member| member.1).collect();
-            transfers.push(Transfer { elements, base, offset: first * bytes as i64, guard, shared: None });
+            transfers.push(Transfer {
+                elements,
+                base,
+                offset: first * bytes as i64,
+                guard,
+                shared: None,
+                member: None,
+            });
             rest = &rest[width..];
         }
     }
     transfers.sort_by_key(|transfer| transfer.elements[0]);
     transfers
+}
+
+/// The same for LDS in a cluster, where each element has the workgroup that it lies in.
+pub(super) fn remote_transfers(
+    (elements, members): (&[Element], &[Element]),
+    bytes: usize,
+    widest: usize,
+    normalizer: &mut Normalizer<'_>,
+) -> Vec<Transfer> {
+    let mut all = Vec::new();
+    for member in indexmap::IndexSet::<Expr>::from_iter(members.iter().map(|own| own.index)) {
+        let there = |(element, its): (&Element, &Element)| {
+            let is_there = if its.index == member { its.valid } else { normalizer.exprs.constant(0) };
+            let valid = normalizer.exprs.binary(BinaryOp::And, element.valid, is_there);
+            Element { valid: normalizer.normalize(valid), ..*element }
+        };
+        let own = Vec::from_iter(elements.iter().zip(members).map(there));
+        all.extend(
+            transfers(&own, bytes, widest, normalizer).into_iter().map(|own| Transfer { member: Some(member), ..own }),
+        );
+    }
+    all.sort_by_key(|transfer| transfer.elements[0]);
+    all
 }

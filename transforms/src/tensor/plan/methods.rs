@@ -17,6 +17,15 @@ pub(super) enum Method {
 }
 
 impl Method {
+    /// Its passes over memory.
+    pub fn passes(&self) -> usize {
+        match self {
+            Self::Stockham(_) => 1,
+            Self::Split(factors) => factors.iter().map(Self::passes).sum(),
+            Self::Rader(inner) | Self::Bluestein(_, inner) => 2 * inner.passes() - 1,
+        }
+    }
+
     pub fn length(&self) -> u64 {
         match self {
             Self::Stockham(length) | Self::Bluestein(length, _) => *length,
@@ -113,9 +122,10 @@ impl<'m> Chooser<'m> {
         let priced = if is_direct(length, self.element_bytes) {
             self.time(length, length, 1, columns).map(|time| (time, Method::Stockham(length)))
         } else {
-            let rader = self
-                .is_rader_length(length)
-                .then(|| Some((self.time(length, length - 1, 2, columns)?, Method::Rader(inner(length - 1)))));
+            // A row that needs a cluster does not stay in the cache that serves its permutation.
+            let rader = (self.is_rader_length(length)
+                && (length - 1) * self.element_bytes <= self.machine.lds_bytes.into())
+            .then(|| Some((self.time(length, length - 1, 2, columns)?, Method::Rader(inner(length - 1)))));
             let bluestein =
                 |padded: u64| Some((self.time(length, padded, 2, columns)?, Method::Bluestein(length, inner(padded))));
             cheapest(rader.into_iter().chain(convolution_lengths(length).map(bluestein)))

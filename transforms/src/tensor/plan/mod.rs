@@ -137,7 +137,19 @@ impl Planner<'_> {
             / self.writer.size(source.1))
         .saturating_mul(length);
         let columns = [self.columns(source.0, source.1)?, self.columns(destination.0, destination.1)?];
-        let method = Chooser::new(self.machine, points, self.writer.stored.bytes() as u64).choose(length, columns);
+        let choose = |machine: &Machine| {
+            Chooser::new(machine, points, self.writer.stored.bytes() as u64).choose(length, columns)
+        };
+        let mut method = choose(&Machine { cluster_workgroups: 1, ..self.machine.clone() });
+        // A cluster pays only by saving a pass. The mirrored bins of a real transform would have to cross it again.
+        let passes = method.as_ref().map_or(usize::MAX, Method::passes);
+        if passes > 1
+            && self.machine.cluster_workgroups > 1
+            && self.is_complex(source.0)
+            && self.is_complex(destination.0)
+        {
+            method = choose(self.machine).filter(|own| own.passes() < passes).or(method);
+        }
         Ok(match method.ok_or(PlanError::NothingFits(length))? {
             // An inverse transform starts where a forward one ends, so a product between them fuses with both.
             Method::Split(factors) if direction == DftDirection::Inverse && self.is_complex(destination.0) => {

@@ -101,6 +101,8 @@ struct Cutter<'a> {
     stand_ins: FxHashMap<Dim, Dim>,
     /// What numbers the grid's tiles: the workgroup, and the turn if it loops over them.
     ids: Vec<Dim>,
+    /// The workgroup's id along y, if that numbers the first axis.
+    piece: Option<Dim>,
     grid: Vec<CutAxis>,
     /// The number of the tile along each of those.
     numbers: Vec<Dim>,
@@ -115,6 +117,7 @@ impl Cutter<'_> {
     fn substitution(&self, dims: &[Dim], scope: &Scope, is_guarded: bool) -> DimSubstitution {
         let loops = self.loops.iter().zip(&scope.counters).filter(|(axis, _)| axis.is_in(dims));
         let mut own = DimSubstitution { starts: self.ids.clone(), ..DimSubstitution::default() };
+        own.starts.extend(self.piece);
         own.starts.extend(loops.filter_map(|(_, counter)| *counter));
         for (axis, &number) in (1..).zip(&scope.numbers).filter(|own| self.grid[own.0].is_in(dims)) {
             own.starts.push(self.numbers[axis]);
@@ -472,10 +475,15 @@ pub(super) fn cut(
         false => axis.whole,
     };
     let numbers: Vec<Dim> = grid.iter().enumerate().map(number).collect();
+    let piece = schedule.is_merged.then(|| {
+        let piece = program.add_dim("piece", Role::Workgroup(Axis::Y), grid[0].tiles);
+        program.pass_through(piece, numbers[0]);
+        piece
+    });
     let (mut ids, mut own_turns) = match most.filter(|_| is_dealt) {
         Some(most) => (vec![program.add_dim("workgroup", Role::Workgroup(Axis::X), most), numbers[0]], None),
         None => {
-            let workgroup = workgroup(program, (&grid, &numbers), schedule, member);
+            let workgroup = workgroup(program, (&grid, &numbers[usize::from(piece.is_some())..]), schedule, member);
             let most = most.filter(|&most| program.exprs().range(program[workgroup].size).hi > most.into());
             let turns = most.map(|most| persistent(program, workgroup, most, 1 + u32::from(schedule.is_folded)));
             turns.map_or((vec![workgroup], None), |(ids, own_turns)| (ids.into(), own_turns))
@@ -497,25 +505,42 @@ pub(super) fn cut(
     let (counters, (values, totals, loads)) =
         (loops.iter().zip(&is_single).map(only_tile).collect(), Default::default());
     let mut scope = Scope { counters, values, totals, loads, numbers: Vec::new(), stored_where: Vec::new() };
-    let cutter =
-        Cutter { map, schedule, domains, definitions, stand_ins, ids, grid, numbers, loops, is_single, streaming };
+    let cutter = Cutter {
+        map,
+        schedule,
+        domains,
+        definitions,
+        stand_ins,
+        ids,
+        piece,
+        grid,
+        numbers,
+        loops,
+        is_single,
+        streaming,
+    };
     let stores: Vec<&Op> = map.ops().iter().filter(|op| op.results.is_empty()).collect();
     let one = program.exprs_mut().constant(1);
-    program.tile_kernel(map.name(), [program[cutter.ids[0]].size, one, one], |builder| {
-        builder.set_workitems(Some(schedule.workitems));
-        builder.set_resident(schedule.resident);
-        builder.set_cluster(cluster);
-        if is_dealt {
-            return cutter.deal(builder, (&stores, &conditions), &mut scope);
-        }
-        let Some(&turn) = cutter.ids.get(1) else {
-            return cutter.store_if_visible(builder, (&stores, &conditions), &mut scope);
-        };
-        let end = own_turns.map(|path| builder.coordinate(Scalar::I64, path));
-        builder
-            .try_for_range(turn, [None, end], &[], |builder, _| {
-                cutter.store_if_visible(builder, (&stores, &conditions), &mut scope).map(|()| Vec::new())
-            })
-            .map(drop)
-    })
+    program.tile_kernel(
+        map.name(),
+        [program[cutter.ids[0]].size, piece.map_or(one, |piece| program[piece].size), one],
+        |builder| {
+            builder.set_workitems(Some(schedule.workitems));
+            builder.set_resident(schedule.resident);
+            builder.set_cluster(cluster);
+            builder.set_across(schedule.across.unwrap_or(1));
+            if is_dealt {
+                return cutter.deal(builder, (&stores, &conditions), &mut scope);
+            }
+            let Some(&turn) = cutter.ids.get(1) else {
+                return cutter.store_if_visible(builder, (&stores, &conditions), &mut scope);
+            };
+            let end = own_turns.map(|path| builder.coordinate(Scalar::I64, path));
+            builder
+                .try_for_range(turn, [None, end], &[], |builder, _| {
+                    cutter.store_if_visible(builder, (&stores, &conditions), &mut scope).map(|()| Vec::new())
+                })
+                .map(drop)
+        },
+    )
 }

@@ -3,18 +3,18 @@
 //! A forward pass gives layouts to the anchors, which have their own, and to the stores. A backward pass then asks for each
 //! operand in the layout of its user.
 
-use super::coalescing::{blocked, memory_order, pairs, run_bytes, vector_width};
+use super::coalescing::{blocked, blocked_like, memory_order, pairs, run_bytes, vector_width};
 use super::contract::Contraction;
-use super::dft::Stockham;
+use super::dft::{Share, Stockham};
 use super::layouts::{LayoutId, Layouts};
 use super::raw::RawLoad;
 use super::reduce::{self, TileReduction};
 use super::scan::TileScan;
 use crate::Machine;
 use crate::analysis::{Definitions, MemoryTraffic, Traffic, batch_dims, scanned_dims, summed_dims, typical_points};
-use crate::schedule::{MatrixTiling, Product, TileError, Workload, dfts, staged_loads};
+use crate::schedule::{MatrixTiling, Product, TileError, Workload, crossing, dfts, staged_loads};
 use indexmap::IndexSet;
-use ordinate_ir::{Block, Dim, Domains, Kernel, MapError, Op, OpKind, Program, Value};
+use ordinate_ir::{Block, Dim, Domains, Kernel, LayoutAxis, MapError, Op, OpKind, Program, Value};
 use rustc_hash::FxHashMap;
 
 /// An operation whose algorithm fixes its layouts.
@@ -69,6 +69,8 @@ struct Assigner<'k, 'p> {
     traffic: &'k MemoryTraffic,
     machine: &'p Machine,
     dfts: Vec<(Value, Dim)>,
+    /// The digit that told the workgroups of a cluster apart after the latest of those.
+    member: Option<ordinate_ir::Digit>,
     /// The loads that go through LDS, for a producer to make.
     staged: Vec<Value>,
     wanted: FxHashMap<Value, IndexSet<LayoutId>>,
@@ -94,6 +96,7 @@ impl<'k> Assignment<'k> {
             traffic,
             machine,
             dfts: dfts(program, body),
+            member: None,
             staged: staged_loads(program, (body, domains), machine)?,
             wanted,
             detours,
@@ -153,26 +156,59 @@ impl<'k> Assigner<'k, '_> {
         // Lanes that all read one element are served by one access.
         let is_broadcast = self.done.layouts[id].dims != dims && self.dfts.is_empty();
         if Workload::is_poorly_coalesced(run) && run_bytes(&best, own) > run && !is_broadcast {
-            self.coalesced(if own.is_write { "store" } else { "load" }, dims, traffic)
+            let (name, layouts) = (if own.is_write { "store" } else { "load" }, &mut self.done.layouts);
+            let counts = [layouts.workitems, self.body.across.into()];
+            let local = blocked_like(self.program, &memory_order(dims, traffic), &layouts[id].layout, counts);
+            match local.filter(|local| !Workload::is_poorly_coalesced(run_bytes(local, own))) {
+                Some(local) => Ok(layouts.add(name, local)),
+                None => self.coalesced(name, dims, traffic),
+            }
         } else {
             Ok(id)
         }
     }
 
+    /// How a DFT is shared among a cluster, so that data cross it as seldom as they can. `None` if no size divides.
+    fn share(&mut self, result: Value, (axis, radices): (Dim, &[u64]), dims: &[Dim]) -> Option<Share> {
+        let workgroups = Some(u64::from(self.body.across)).filter(|&count| count > 1)?;
+        let top = |dim: Dim| {
+            let size = self.program.static_size(dim).filter(|size| dim != axis && size.is_multiple_of(workgroups))?;
+            Some(LayoutAxis::Dim(dim).digit(size / workgroups, workgroups))
+        };
+        let kept = self.member.filter(|&own| dims.iter().any(|&dim| top(dim) == Some(own)));
+        // Of the others, the one that is needed whole last. Among equals, the slowest in memory leaves the longest runs.
+        let later = || self.dfts.iter().skip_while(|own| own.0 != result);
+        let unused_for = |dim: Dim| later().take_while(|own| own.1 != dim).count();
+        let other = || dims.iter().rev().filter_map(|&dim| Some((top(dim)?, unused_for(dim)))).max_by_key(|own| own.1);
+        if let Some(digit) = kept.or_else(|| other().map(|own| own.0)) {
+            self.member = Some(digit);
+            return Some(Share::Whole(digit));
+        }
+        let columns = self.member.filter(|own| own.axis == LayoutAxis::Dim(axis)).map(ordinate_ir::Digit::end);
+        let stage = crossing(radices, workgroups, columns)?;
+        let rows: u64 = radices[..stage].iter().product();
+        self.member = Some(LayoutAxis::Dim(axis).digit(rows / workgroups, workgroups));
+        Some(Share::Crossing { workgroups, stage })
+    }
+
     /// Neighbouring lanes follow the loads through memory. In the kernel's last stage they follow the stores.
     fn stockham(&mut self, result: Value, dft: (ordinate_ir::DftDirection, Dim, &[u64])) -> Stockham {
-        let (program, dims, workitems) = (self.program, &self.done.domains[result], self.done.layouts.workitems);
+        let (program, dims) = (self.program, &self.done.domains[result]);
+        let workitems = self.done.layouts.workitems / u64::from(self.body.across);
         let divides = |dim: &Dim| {
             dims.contains(dim) && program.static_size(*dim).is_some_and(|size| workitems.is_multiple_of(size))
         };
         let batch = batch_dims(program, self.body, self.done.domains).into_iter().find(divides);
+        let mut others = memory_order(dims, self.traffic.heaviest(false));
+        others.retain(|&dim| Some(dim) != batch);
+        let share = self.share(result, (dft.1, dft.2), &others);
         let is_last = |stage: usize| {
             self.dfts.last().is_some_and(|last| last.0 == result)
                 && stage + 1 == dft.2.len()
                 && stage + self.dfts.len() > 1
         };
         let dims: Vec<Dim> = batch.into_iter().chain(dims.iter().copied().filter(|&dim| Some(dim) != batch)).collect();
-        Stockham::new(program, &mut self.done.layouts, dft, batch, |stage| {
+        Stockham::new(program, &mut self.done.layouts, dft, (batch, share), |stage| {
             memory_order(&dims, self.traffic.heaviest(is_last(stage)))
         })
     }

@@ -1,9 +1,9 @@
 //! Layouts in which neighbouring lanes touch neighbouring memory, and accesses that can be made as one.
 
-use super::layouts::shape;
+use super::layouts::{shape, without};
 use crate::Machine;
 use crate::analysis::{Addresses, Traffic};
-use ordinate_ir::{Block, Dim, Domains, Layout, LayoutAxis, MapError, OpKind, Path, Program, Role, View};
+use ordinate_ir::{Block, Deal, Dim, Domains, Layout, LayoutAxis, MapError, OpKind, Path, Program, Role, View};
 use rustc_hash::FxHashMap;
 
 /// `dims` as they lie in the memory of `traffic`, slowest first.
@@ -39,6 +39,22 @@ pub(super) fn run_bytes(layout: &Layout, traffic: &Traffic) -> u64 {
 /// The workitems take turns at the points of `order`, `vector` at a time.
 pub(super) fn blocked(program: &Program, order: &[Dim], workitems: u64, vector: u64) -> Layout {
     if order.is_empty() { Layout::default() } else { Layout::blocked(&shape(program, order), workitems, vector) }
+}
+
+/// The same, one point at a time, where each of so many `workgroups` keeps the points that it has in `like`. `None` unless one digit says which.
+pub(super) fn blocked_like(
+    program: &Program,
+    order: &[Dim],
+    like: &Layout,
+    [workitems, workgroups]: [u64; 2],
+) -> Option<Layout> {
+    let size = workitems / workgroups;
+    let member = like.deals().iter().find(|deal| deal.from == [LayoutAxis::Workitem.digit(size, workgroups)])?;
+    let &[digit @ ordinate_ir::Digit { axis: LayoutAxis::Dim(dim), .. }] = &member.to[..] else { return None };
+    let points = without(shape(program, order).into_iter().map(|(axis, size)| axis.digit(1, size)), Some(digit));
+    let turns = points.iter().map(|own| own.size).product::<u64>().div_ceil(size);
+    let own = Deal::new([LayoutAxis::Register.digit(1, turns), LayoutAxis::Workitem.digit(1, size)], points);
+    order.contains(&dim).then(|| Layout::new([own, member.clone()]))
 }
 
 /// The accesses of a block that reach the two halves of pairs of reals, by their numbers, the lower first.

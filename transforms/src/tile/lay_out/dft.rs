@@ -4,14 +4,14 @@
 //! `j * n / radix + rest * done + bin`, and output `k` is point `(rest * radix + k) * done + bin`.
 
 use super::butterfly::Butterflies;
-use super::layouts::{LayoutId, Layouts, elements, shape};
+use super::layouts::{LayoutId, Layouts, elements, shape, without};
 use ordinate_ir::LayoutAxis::{Abstract, Register, Workitem};
 use ordinate_ir::{
     Deal, DftDirection, Digit, Dim, Holders, KernelBuilder, Layout, LayoutAxis, MapError, Path, Program, Role, Scalar,
     Table, Value, View,
 };
 
-/// From this radix on, a twiddle is the product of two entries of small tables, which saves most of the loads.
+/// From this radix on, a twiddle is the product of powers of two roots. No power is then high enough to lose much precision.
 const LEAST_RADIX_WITH_TWO_TABLES: u64 = 8;
 
 struct Stage {
@@ -21,6 +21,15 @@ struct Stage {
     output: LayoutId,
     /// Gives each of a workitem's butterflies its bin, as the first abstract axis.
     bins: Layout,
+}
+
+/// What each workgroup of a cluster has of a DFT's tile.
+#[derive(Clone, Copy)]
+pub(super) enum Share {
+    /// Whole DFTs: those with one value of this digit of another dimension.
+    Whole(Digit),
+    /// With the axis as a matrix: some columns before the stage of this number, and from there on some rows.
+    Crossing { workgroups: u64, stage: usize },
 }
 
 pub(super) struct Stockham {
@@ -35,15 +44,20 @@ impl Stockham {
         program: &Program,
         layouts: &mut Layouts<'_>,
         (direction, axis, radices): (DftDirection, Dim, &[u64]),
-        batch: Option<Dim>,
+        (batch, share): (Option<Dim>, Option<Share>),
         order: impl Fn(usize) -> Vec<Dim>,
     ) -> Self {
         let (along, length) = (LayoutAxis::Dim(axis), radices.iter().product::<u64>());
         let (mut done, mut stages) = (1, Vec::new());
+        let workgroups = match share {
+            Some(Share::Whole(Digit { size: workgroups, .. }) | Share::Crossing { workgroups, .. }) => workgroups,
+            None => 1,
+        };
+        let workitems = layouts.workitems / workgroups;
         for (number, &radix) in radices.iter().enumerate() {
             let mut order = order(number);
             let slices = batch.and_then(|batch| program.static_size(batch)).unwrap_or(1);
-            let members = layouts.workitems / slices;
+            let members = workitems / slices;
             // A slice's workitems are neighbours, unless the slices are columns that lie side by side.
             let strides = if order.last().copied() == batch { [1, slices] } else { [members, 1] };
             let slice = batch.map(|batch| {
@@ -51,24 +65,39 @@ impl Stockham {
             });
             order.retain(|&dim| Some(dim) != batch);
             let shape = shape(program, &order);
-            let turns = (shape.iter().map(|own| own.1).product::<u64>() / radix).div_ceil(members);
-            let with = |butterfly: &[Digit], leg: Option<u64>| {
+            let turns = (shape.iter().map(|own| own.1).product::<u64>() / radix / workgroups).div_ceil(members);
+            // `rest` starts at `above`, and the bin is along `bins`.
+            let member = |above: u64, bins: LayoutAxis| {
+                share.map(|share| match share {
+                    Share::Whole(digit) => digit,
+                    Share::Crossing { stage, .. } => {
+                        let rows: u64 = radices[..stage].iter().product();
+                        let (axis, end) = if number < stage { (along, above * (length / rows)) } else { (bins, rows) };
+                        axis.digit(end / workgroups, workgroups)
+                    }
+                })
+            };
+            let with = |butterfly: &[Digit], leg: Option<u64>, member: Option<Digit>| {
                 let digits = |&(own, size): &(LayoutAxis, u64)| {
                     if own == along { butterfly.to_vec() } else { vec![own.digit(1, size)] }
                 };
                 let places = [Register.digit(radix, turns), Workitem.digit(strides[1], members)];
                 let leg = leg.map(|stride| Deal::new([Register.digit(1, radix)], [along.digit(stride, radix)]));
-                Layout::new(
-                    [Deal::new(places, shape.iter().flat_map(digits))].into_iter().chain(leg).chain(slice.clone()),
-                )
+                let own = Deal::new(places, without(shape.iter().flat_map(digits), member));
+                let member = member.map(|digit| Deal::new([Workitem.digit(workitems, workgroups)], [digit]));
+                Layout::new([own].into_iter().chain(leg).chain(slice.clone()).chain(member))
             };
             let rest = along.digit(done * radix, length / radix / done);
             stages.push(Stage {
                 radix,
                 done,
-                input: layouts.add("butterfly", with(&[along.digit(1, length / radix)], Some(length / radix))),
-                output: layouts.add("butterfly", with(&[rest, along.digit(1, done)], Some(done))),
-                bins: with(&[rest, Abstract(0).digit(1, done)], None),
+                input: layouts.add(
+                    "butterfly",
+                    with(&[along.digit(1, length / radix)], Some(length / radix), member(done, along)),
+                ),
+                output: layouts
+                    .add("butterfly", with(&[rest, along.digit(1, done)], Some(done), member(done * radix, along))),
+                bins: with(&[rest, Abstract(0).digit(1, done)], None, member(done * radix, Abstract(0))),
             });
             done *= radix;
         }
@@ -85,7 +114,8 @@ impl Stockham {
         self.stages[self.stages.len() - 1].output
     }
 
-    /// The twiddles of a stage, as one or two tables. For each butterfly of a workitem, each has some powers of its root.
+    /// The twiddles of a stage, as one or two tables. For each butterfly of a workitem, each has some powers of a root, from the first on.
+    /// Only that one is loaded, since the load unit is busier than the arithmetic.
     fn twiddles(
         &self,
         builder: &mut KernelBuilder<'_>,
@@ -102,16 +132,21 @@ impl Stockham {
             let table = program.table(
                 "twiddles",
                 scalar,
-                &[rows, stage.done],
+                &[stage.done],
                 Table::Roots { order: stage.done * stage.radix, step },
             );
-            let (row, end) = (
-                program.add_dim("row", Role::Register, rows),
-                program.add_dim("twiddle", Role::User, rows * stage.done),
-            );
-            program.flatten([row, bin], end);
-            let loaded = builder.load(View::new(table, Path::new([&starts[..], &[row]].concat(), end)));
-            elements(builder, loaded).chunks(rows as usize).map(<[Value]>::to_vec).collect()
+            let end = program.add_dim("twiddle", Role::User, stage.done);
+            program.pass_through(bin, end);
+            let loaded = builder.load(View::new(table, Path::new(&starts, end)));
+            let roots = elements(builder, loaded);
+            let with_powers = |root: Value| {
+                let mut powers = vec![root];
+                for power in 2..rows as usize {
+                    powers.push(builder.mul(powers[power / 2 - 1], powers[power.div_ceil(2) - 1]));
+                }
+                powers
+            };
+            roots.into_iter().map(with_powers).collect()
         };
         [(low_rows, 1), (stage.radix.div_ceil(low_rows), low_rows)]
             .into_iter()
@@ -151,7 +186,7 @@ impl Stockham {
                 let twiddled = |(leg, &input): (usize, &Value)| {
                     let rows =
                         tables.iter().zip([leg % low_rows as usize, leg / low_rows as usize]).filter(|own| own.1 > 0);
-                    rows.fold(input, |product, (table, row)| builder.mul(product, table[turn][row]))
+                    rows.fold(input, |product, (table, row)| builder.mul(product, table[turn][row - 1]))
                 };
                 let inputs: Vec<Value> = legs.iter().enumerate().map(twiddled).collect();
                 outputs.extend(Butterflies::new(builder, scalar, self.direction).emit(&inputs));

@@ -3,7 +3,7 @@
 use crate::analysis::{DimSubstitution, through_bytes};
 use indexmap::IndexMap;
 use ordinate_ir::{
-    Dim, Exchange, Holders, KernelBuilder, Layout, LayoutAxis, MapError, Means, Program, Relabel, Role, Value,
+    Digit, Dim, Exchange, Holders, KernelBuilder, Layout, LayoutAxis, MapError, Means, Program, Relabel, Role, Value,
 };
 use rustc_hash::FxHashMap;
 
@@ -60,6 +60,19 @@ pub(super) fn elements(builder: &mut KernelBuilder<'_>, value: Value) -> Vec<Val
 /// Dimensions with their sizes, as the axes of a layout.
 pub(super) fn shape(program: &Program, dims: &[Dim]) -> Vec<(LayoutAxis, u64)> {
     dims.iter().map(|&dim| (LayoutAxis::Dim(dim), program.static_size(dim).unwrap_or(1))).collect()
+}
+
+/// `digits`, slowest first, less one that lies within one of them.
+pub(super) fn without(digits: impl IntoIterator<Item = Digit>, cut: Option<Digit>) -> Vec<Digit> {
+    let around = |own: Digit| match cut
+        .filter(|cut| cut.axis == own.axis && (own.stride..own.end()).contains(&cut.stride))
+    {
+        Some(cut) => {
+            vec![own.axis.digit(cut.end(), own.end() / cut.end()), own.axis.digit(own.stride, cut.stride / own.stride)]
+        }
+        None => vec![own],
+    };
+    digits.into_iter().flat_map(around).collect()
 }
 
 impl<'k> Layouts<'k> {

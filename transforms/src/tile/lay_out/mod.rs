@@ -76,6 +76,7 @@ fn lay_out(program: &mut Program, mut tile: TileKernel, may_share: bool, machine
     Ok(program.kernel_3d(&body.name, body.grid, [workitems, 1, 1], |builder| {
         builder.set_resident(body.resident);
         builder.set_cluster(body.cluster);
+        builder.set_across(body.across);
         Emitter::new(assignment).emit(builder, &body.body)
     })?)
 }

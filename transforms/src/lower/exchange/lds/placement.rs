@@ -176,7 +176,7 @@ impl<'a> Survey<'a> {
         room: u32,
         machine: &Machine,
     ) -> Self {
-        let (shape, bytes) = (&layouts.shape, bytes * stride as usize);
+        let shape = &layouts.shape;
         let mut orders: Vec<Vec<usize>> = Vec::new();
         for (side, registers_first) in
             [(&layouts.target, true), (&layouts.source, true), (&layouts.target, false), (&layouts.source, false)]
@@ -186,6 +186,19 @@ impl<'a> Survey<'a> {
                 orders.push(order);
             }
         }
+        Self::in_orders(orders, layouts, workitems, (bytes, stride), widths, room, machine)
+    }
+
+    fn in_orders(
+        orders: Vec<Vec<usize>>,
+        layouts: &'a ExchangeTables,
+        workitems: usize,
+        (bytes, stride): (usize, u32),
+        widths: usize,
+        room: u32,
+        machine: &Machine,
+    ) -> Self {
+        let (shape, bytes) = (&layouts.shape, bytes * stride as usize);
         let widest = if stride > 1 { 1 } else { machine.vector_elements(bytes) };
         let traffic = |side: &[Option<u64>], order: &[usize], widest: usize, rules: &[Phases; 3]| -> Vec<Traffic> {
             let positions = reordered(side, shape, order);
@@ -264,6 +277,20 @@ impl Placement {
             candidates.find_map(|candidate| candidate.without_conflicts().or_else(|| candidate.with_any_swizzle()))
         };
         strides.find_map(free_of_conflicts).unwrap_or(quick)
+    }
+
+    /// For an exchange of which one side reaches other workgroups. Those accesses travel in packets, as if to device memory, so
+    /// the tile lies in the order of that side's lanes.
+    pub fn choose_remote(
+        layouts: &ExchangeTables,
+        workitems: usize,
+        element_bytes: usize,
+        is_write_remote: bool,
+        machine: &Machine,
+    ) -> Self {
+        let side = if is_write_remote { &layouts.source } else { &layouts.target };
+        let orders = vec![order_of(side, &layouts.shape, workitems, false)];
+        Survey::in_orders(orders, layouts, workitems, (element_bytes, 1), 1, machine.lds_bytes, machine).best()
     }
 
     /// Whether each lane writes right after the one before it in its wave.
