@@ -1,6 +1,6 @@
 //! A kernel's operations.
 
-use crate::bulk_target::Ring;
+use crate::bulk_target::{Cluster, Ring};
 use crate::index::Indices;
 use crate::memory::Access;
 use crate::semaphore::ReleasingBarriers;
@@ -49,7 +49,7 @@ pub(crate) struct Body<'a, 'c> {
     pub filling: Option<PointerValue<'c>>,
     /// Whether one of that fill's copies has gone through registers.
     pub has_stored: bool,
-    pub cluster: crate::cluster::Cluster<'c>,
+    pub cluster: Cluster<'c>,
     /// The elements of each value.
     pub values: Vec<Vec<Element<'c>>>,
 }
@@ -176,8 +176,7 @@ impl<'a, 'c> Body<'a, 'c> {
     fn store(&mut self, op: &Op, view: &View) -> Result<(), CodegenError> {
         let (access, elements) = (self.access(op, view), self.elements_of(&op.operands[..1]));
         if view.mode.synchronises() {
-            let program = self.lowered.program();
-            let is_private = program.pes().is_none() && program.buffer(view.buffer).role == BufferRole::Scratch;
+            let is_private = self.lowered.is_private(view.buffer);
             return access.synchronise((view.mode, is_private), &elements, &mut self.indices);
         }
         access.store(&elements, &mut self.indices)?;

@@ -3,6 +3,7 @@
 use crate::{CodegenError, Emitter};
 use inkwell::values::{BasicValueEnum, FunctionValue, IntValue, PointerValue};
 use ordinate_transforms::internal::LoweredKernel;
+use std::collections::VecDeque;
 
 type Emitted = Result<(), CodegenError>;
 
@@ -130,4 +131,17 @@ pub(crate) struct Ring<'c> {
     /// The stage that was released last, and how many are held.
     pub released: PointerValue<'c>,
     pub held: PointerValue<'c>,
+}
+
+/// What a kernel across a cluster keeps of its barriers.
+#[derive(Default)]
+pub(crate) struct Cluster<'c> {
+    /// Whether its next barrier has been started.
+    pub has_arrived: bool,
+    /// Whether that is the one which shows that all its workgroups are running.
+    pub is_starting: bool,
+    /// What its barriers must finish, if that may be less than all.
+    pub released: Option<Released>,
+    /// For each `collect` that is still to come, the barrier that counts its bytes.
+    pub counters: VecDeque<PointerValue<'c>>,
 }

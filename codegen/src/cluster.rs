@@ -7,21 +7,8 @@ use crate::body::Body;
 use crate::{CodegenError, Released};
 use inkwell::values::{IntValue, PointerValue};
 use ordinate_ir::{AccessMode, Axis, BufferRole, Op, OpKind, View};
-use std::collections::VecDeque;
 
 type Emitted = Result<(), CodegenError>;
-
-#[derive(Default)]
-pub(crate) struct Cluster<'c> {
-    /// Whether its next barrier has been started.
-    has_arrived: bool,
-    /// Whether that is the one which shows that all its workgroups are running.
-    is_starting: bool,
-    /// What its barriers must finish, if that may be less than all.
-    released: Option<Released>,
-    /// For each `collect` that is still to come, the barrier that counts its bytes.
-    counters: VecDeque<PointerValue<'c>>,
-}
 
 impl<'c> Body<'_, 'c> {
     /// The id of the cluster, and that of the workgroup within it.

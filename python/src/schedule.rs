@@ -60,7 +60,7 @@ impl Schedule {
             Some(cache) => cache.compile(program, target).map(|own| own.executable),
             None => ordinate::compile(program, target),
         };
-        let executables = programs.par_iter().map(compile).collect::<Result<_, _>>()?;
+        let executables: Vec<Executable> = programs.par_iter().map(compile).collect::<Result<_, _>>()?;
         let is_written = |buffer| {
             whole.buffers().any(|(own, info)| whole.memory_of(own) == buffer && info.role != BufferRole::Input)
         };

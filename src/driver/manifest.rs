@@ -185,8 +185,7 @@ fn launch(lowered: &LoweredKernel<'_>, target: Target) -> Result<format::Launch,
         if let Some(pes) = lowered.program().pes().filter(|_| !target.machine().pes_are_apart) {
             entry.grid[2] = Count::Fixed(pes.count.into());
         }
-        // With no PEs a workgroup can wait only for earlier ones, which need not be resident if they start first.
-        entry.waits = lowered.waits() && (lowered.program().pes().is_some() || target.machine().cached_bytes == 0);
+        entry.waits = lowered.waits();
         let mut views = lowered.kernel().body.all_ops().filter_map(|op| op.kind.view());
         entry.scatters = views.any(|view| view.mode == AccessMode::Scatter);
         (entry.block, entry.overlaps) = (lowered.block(), lowered.overlaps());

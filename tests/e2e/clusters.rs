@@ -4,6 +4,7 @@ use crate::hopper::check_lowered;
 use crate::program;
 use ordinate::generate::{Fft, Precision, RowOp, convolution, rows};
 use ordinate::ir::{Contents, DftDirection, Program, Scalar, Sizes};
+use ordinate::transforms::{Verdict, prove};
 use ordinate::{Compiler, Inputs, Target};
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -173,6 +174,24 @@ fn the_reference_reaches_other_workgroups_and_finds_their_races() {
     ] {
         let error = evaluated(body).unwrap_err();
         assert!(error.contains(cause), "{body}\n{error}");
+    }
+}
+
+#[test]
+fn the_prover_tells_the_workgroups_lds_apart() {
+    let verdicts = |text: String| {
+        let findings = prove(&text.parse().unwrap()).unwrap().into_iter().filter(|own| own.verdict != Verdict::Proved);
+        Vec::from_iter(findings.map(|own| matches!(own.verdict, Verdict::Refuted(_))))
+    };
+    for body in SWAPS {
+        assert!(verdicts(swap(body)).is_empty(), "{body}");
+    }
+    for text in [
+        swap("store %v -> s[t]\nstore %v -> s[t] at other\nbarrier\n%w = load s[t]"),
+        swap(SWAPS[0]).replace("flip own -> other", "join (own) -> other strides (0)"),
+        swap(SWAPS[1]).replace("flatten lane -> s", "join (lane) -> s strides (0)"),
+    ] {
+        assert_eq!(verdicts(text.clone()), [true], "{text}");
     }
 }
 

@@ -62,10 +62,15 @@ impl Findings {
         for [send, collect] in kernel.body.ops.array_windows() {
             let (Some(info), &OpKind::Collect(elements)) = (sent(send), &collect.kind) else { continue };
             paired.extend([send, collect].map(std::ptr::from_ref));
-            if info.scalar.bytes() < 4 || Some(elements.into()) > program.static_size(info.dim) {
+            if info.scalar.bytes() < 4 {
+                self.report(
+                    &send.origin,
+                    format!("elements that are sent have 4 bytes or more, and {} has fewer", info.scalar),
+                );
+            } else if Some(elements.into()) > program.static_size(info.dim) {
                 self.report(
                     &collect.origin,
-                    "a `collect` is of elements of 4 bytes or more, and of no more than their buffer holds",
+                    format!("`{}` cannot hold the {elements} elements that are collected", info.name),
                 );
             }
         }

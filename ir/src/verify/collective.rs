@@ -43,7 +43,10 @@ impl Findings {
         let info = program.buffer(view.buffer);
         if let Some(peer) = view.peer.filter(|_| info.role != BufferRole::Lds) {
             if !program.is_symmetric(view.buffer) {
-                self.report(origin, "`at` needs `pes`, and a buffer that is not a constant");
+                self.report(
+                    origin,
+                    "`at` needs `pes`, and a buffer that is not a constant; in a cluster, it reaches only LDS",
+                );
             } else if program.static_size(peer) != Some(program.pe_count().into()) {
                 self.report(origin, format!("`{}` names a PE, so its size must be their number", program[peer].name));
             }

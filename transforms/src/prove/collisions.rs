@@ -27,11 +27,13 @@ pub(super) struct Rivalry<'a> {
     pub ahead: Option<Key>,
     /// What each image is divided by before they are compared.
     pub divisors: [u32; 2],
+    /// For the LDS of a cluster: the workitems of a workgroup. The one whose LDS it is joins the image, unless the route ends there too.
+    pub workgroup_size: Option<u32>,
 }
 
 impl<'a> Rivalry<'a> {
     pub fn new(apart: &'a [Coordinate], shared: &'a [Coordinate]) -> Self {
-        Self { apart, shared, ahead: None, divisors: [1; 2] }
+        Self { apart, shared, ahead: None, divisors: [1; 2], workgroup_size: None }
     }
 
     /// The same, for two views of one memory. Elements are aligned to their size, so two overlap exactly if the narrower
@@ -91,14 +93,20 @@ impl Prover<'_> {
         let mut walk = self.walk(from, steps, copy)?;
         let mut variable =
             |coordinate: &Coordinate| self.variable(&mut walk, coordinate.key, &coordinate.name, coordinate.size, copy);
-        let identity = rivalry.apart.iter().map(&mut variable).collect();
+        let identity: Vec<Expr> = rivalry.apart.iter().map(&mut variable).collect();
         let shared: Vec<Expr> = rivalry.shared.iter().map(variable).collect();
         let level = |(index, coordinate): (Expr, &Coordinate)| {
             self.exprs.binary(BinaryOp::Add, index, i32::from(copy == 1 && rivalry.ahead == Some(coordinate.key)))
         };
         let shared: Vec<Expr> = shared.into_iter().zip(rivalry.shared).map(level).collect();
-        let image = to.iter().map(|dim| self.exprs.binary(BinaryOp::Div, walk.indices[dim], rivalry.divisors[copy]));
-        let place = image.chain(shared).collect();
+        let mut place = Vec::from_iter(to.iter().map(|dim| walk.indices[dim]));
+        if let Some(element) = place.first_mut() {
+            *element = self.exprs.binary(BinaryOp::Div, *element, rivalry.divisors[copy]);
+        }
+        if let Some(size) = rivalry.workgroup_size.filter(|_| to.len() == 1) {
+            place.push(self.exprs.binary(BinaryOp::Div, identity[0], size));
+        }
+        place.extend(shared);
         Ok(Rival { valid: self.validity(&walk), walk, place, identity })
     }
 

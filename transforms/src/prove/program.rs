@@ -219,7 +219,7 @@ impl<'p> Audit<'p> {
         collect_sites(&kernel.body, false, &mut 0, &mut sites);
         let has_uncounted_barrier = sites.iter().any(|site| match site.op.kind {
             OpKind::Barrier => site.is_conditional,
-            OpKind::GroupBarrier(_) => true,
+            OpKind::GroupBarrier(_) | OpKind::Collect(_) => true,
             _ => false,
         });
         let is_filled =
@@ -355,7 +355,8 @@ impl<'p> Audit<'p> {
         // A barrier that was started early does not separate all that stands on its two sides.
         let is_early =
             earlier.0.epoch != later.0.epoch && kernel.body.ops.iter().any(|op| matches!(op.kind, OpKind::Arrive));
-        if earlier.1.peer.is_some() || later.1.peer.is_some() || is_early {
+        let is_lds = program.buffer(later.1.buffer).role == BufferRole::Lds;
+        if !is_lds && (earlier.1.peer.is_some() || later.1.peer.is_some()) || is_early {
             return Ok(Verdict::Unknown);
         }
         let starts = earlier.1.path.from.iter().chain(&later.1.path.from);
@@ -363,13 +364,14 @@ impl<'p> Audit<'p> {
             starts.copied().find(|&dim| program[dim].role == Role::Pe).map(|dim| self.prover.coordinate(dim)),
         );
         let [workgroups, workitems] = self.hardware(kernel);
-        let route = |view: &View| program.route_of(&view.path);
+        let route =
+            |view: &View| program.route(&view.path.from, &Vec::from_iter([view.path.to].into_iter().chain(view.peer)));
         let (first, second) = (route(earlier.1)?, route(later.1)?);
         let is_conditional =
             [earlier.0, later.0].iter().any(|site| site.is_conditional || !site.op.indices().is_empty());
         let views = [earlier.1, later.1];
         let mut verdict = Verdict::Proved;
-        if program.buffer(later.1.buffer).role != BufferRole::Lds {
+        if !is_lds {
             verdict = unless_uncertain(
                 self.prover
                     .no_collision([&first, &second], &Rivalry::new(&workgroups, &pe).of_views(program, views))?,
@@ -389,16 +391,14 @@ impl<'p> Audit<'p> {
         }
         let common: Vec<_> = earlier.0.loops.iter().filter(|enclosing| later.0.loops.contains(enclosing)).collect();
         // Of a loop that holds only one of the stores, just the first or the last iteration meets the other.
-        // Two workitems of a cluster may have an LDS each.
-        let is_apart = kernel.across > 1 && program.buffer(later.1.buffer).role == BufferRole::Lds;
-        let is_uncertain = is_conditional
-            || has_uncounted_barrier
-            || is_apart
-            || earlier.0.loops.len().max(later.0.loops.len()) > common.len();
+        let is_uncertain =
+            is_conditional || has_uncounted_barrier || earlier.0.loops.len().max(later.0.loops.len()) > common.len();
         let iterations = common.iter().map(|&&(dim, _)| self.prover.coordinate(dim));
         let shared: Vec<Coordinate> = workgroups.iter().cloned().chain(pe).chain(iterations).collect();
         let mut within = |shared: &[Coordinate], ahead: Option<Key>, is_uncertain: bool| {
-            let rivalry = Rivalry { ahead, ..Rivalry::new(&workitems, shared).of_views(program, views) };
+            let workgroup_size = (is_lds && kernel.across > 1).then(|| kernel.workgroup_size() as u32);
+            let rivalry =
+                Rivalry { ahead, workgroup_size, ..Rivalry::new(&workitems, shared).of_views(program, views) };
             let verdict = self.prover.no_collision([&first, &second], &rivalry);
             verdict.map(|verdict| unless_uncertain(verdict, is_uncertain))
         };

@@ -56,7 +56,9 @@ pub(crate) enum TileError {
     Map(#[from] MapError),
     #[error("an FFT of {0} points has too large a prime factor for a map; a `dft` step takes any length")]
     Prime(u64),
-    #[error("this needs {0} points on chip together, which is more than a workgroup holds")]
+    #[error(
+        "this needs {0} points on chip together, which is more than a workgroup holds, or the workgroups that the kernel lies `across`"
+    )]
     LargeSlice(u64),
     #[error("data that stay on chip after a `dft`, a sum or a `layout` cannot be moved by a run-time size")]
     MovedAtLaunch,
@@ -74,7 +76,7 @@ pub(crate) enum TileError {
         "the sides of this tile must be powers of two; only an instruction that reads LDS takes others, along the result's rows in memory"
     )]
     OddTile,
-    #[error("the target has no clusters")]
+    #[error("the target has no clusters; `sm_90a` has")]
     NoClusters,
     #[error("the tile is too small: each of its {waves} waves needs at least {least:?} for `{name}`")]
     TooSmall { waves: u64, least: [u64; 3], name: &'static str },

@@ -26,7 +26,16 @@ fn each_pass_is_observed_and_verified() {
         pipeline.run_observed(&mut program, &Machine::gfx942(), |name, _| seen.push(name.to_owned())).unwrap_err();
     assert_eq!(
         seen,
-        ["schedule", "cut", "lay-out", "pipeline-loops", "lower-collectives", "lower-reductions", "lower-exchanges"]
+        [
+            "schedule",
+            "cut",
+            "lay-out",
+            "pipeline-loops",
+            "merge-launches",
+            "lower-collectives",
+            "lower-reductions",
+            "lower-exchanges"
+        ]
     );
     assert!(matches!(error, PassError::Broke { pass, .. } if pass == "careless"));
     assert!(program.find("negative").is_none());

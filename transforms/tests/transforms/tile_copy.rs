@@ -48,7 +48,7 @@ fn accesses_are_as_wide_as_alignment_allows_and_guarded_only_if_ragged() {
         (&[256, 224, 224, 3], &[0, 3, 1, 2], "f32", [(16, false), (16, false)]),
         (&[32, 2048, 32, 64], &[0, 2, 1, 3], "f16", [(16, false), (16, false)]),
         (&[5, 3, 33, 100], &[2, 1, 3, 0], "f32", [(16, true), (16, true)]),
-        (&[40, 41, 42, 43, 44], &[4, 2, 0, 3, 1], "f32", [(16, true), (4, true)]),
+        (&[40, 41, 42, 43, 44], &[4, 2, 0, 3, 1], "f32", [(16, true), (16, true)]),
     ] {
         assert_eq!(
             global_accesses(&tiled(permutation(shape, axes, scalar), &Machine::gfx942())),

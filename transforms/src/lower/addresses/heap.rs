@@ -73,8 +73,16 @@ impl LoweredKernel<'_> {
         all.into_iter()
     }
 
+    /// Whether only its own workgroups signal a semaphore. The one that waits is then later, and starts after them.
+    pub fn is_private(&self, semaphores: Buffer) -> bool {
+        self.is_in_order && self.program.buffer(semaphores).role == BufferRole::Scratch
+    }
+
     /// Whether its workgroups wait for others, so that all must be resident at once.
     pub fn waits(&self) -> bool {
-        self.kernel.body.all_ops().any(|op| op.kind.view().is_some_and(|view| view.mode == AccessMode::Wait))
+        self.kernel
+            .body
+            .all_ops()
+            .any(|op| op.kind.view().is_some_and(|view| view.mode == AccessMode::Wait && !self.is_private(view.buffer)))
     }
 }

@@ -128,6 +128,8 @@ pub struct LoweredKernel<'p> {
     overlaps: bool,
     /// Whether its PE is a process of its own.
     is_apart: bool,
+    /// Whether its workgroups start in order, and only they can reach its scratch.
+    is_in_order: bool,
 }
 
 /// The [repeats](LoweredKernel::repeats) of each of an operation's indices. Operations on one path are lowered alike if these agree.
@@ -216,6 +218,8 @@ impl<'p> LoweredKernel<'p> {
             arrays: Vec::new(),
             boxes: FxHashMap::default(),
             overlaps: false,
+            // A function has no arguments from a host, and its callers may be on other devices.
+            is_in_order: machine.cached_bytes > 0 && program.pes().is_none() && most_arguments > 0,
             is_apart: machine.pes_are_apart && program.pes().is_some(),
             patterns: FxHashMap::default(),
             panels: kernel

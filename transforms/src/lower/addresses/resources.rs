@@ -35,7 +35,7 @@ impl LoweredKernel<'_> {
         }
         if self.kernel.across > machine.cluster_workgroups {
             let (count, most) = (self.kernel.across, machine.cluster_workgroups);
-            let allowed = if most == 1 { "has no clusters".to_owned() } else { format!("allows {most}") };
+            let allowed = if most == 1 { "has no clusters; `sm_90a` has".to_owned() } else { format!("allows {most}") };
             return Err(format!("lies across {count} workgroups, and the target {allowed}"));
         }
         if self.kernel.producer().is_some()
