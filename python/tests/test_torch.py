@@ -292,6 +292,8 @@ def test_what_a_compiled_graph_could_get_wrong():
     whole, window = torch.arange(12.0), compiled(lambda x: x.as_strided((2,), (1,), 3) * 1, fallback=True)
     assert [window(own).tolist() for own in (whole[2:], whole[:10])] == [[3, 4]] * 2
     check(lambda x: (x.sum(dtype=torch.bool), x.int().sum()), torch.ones(256, dtype=torch.bool))
+    double = compiled(lambda x: x * 2, fallback=True)
+    assert torch.equal(double(whole), 2 * whole)
     with torch.autograd.forward_ad.dual_level():
-        y = compiled(lambda x: x * 2, fallback=True)(torch.autograd.forward_ad.make_dual(whole, whole + 1))
+        y = double(torch.autograd.forward_ad.make_dual(whole, whole + 1))
         assert torch.equal(torch.autograd.forward_ad.unpack_dual(y).tangent, 2 * whole + 2)

@@ -10,8 +10,10 @@ from typing import Any
 import torch
 from torch._decomp import decomposition_table
 from torch._dispatch.python import enable_python_dispatcher
+from torch._dynamo.guards import GuardBuilder, install_guard
+from torch._dynamo.source import GlobalStateSource
 from torch._dynamo.utils import to_fake_tensor
-from torch._guards import TracingContext
+from torch._guards import Guard, TracingContext
 from torch._subclasses import FakeTensor
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.proxy_tensor import make_fx
@@ -93,6 +95,8 @@ def backend(
     if mode not in (None, "default"):
         raise ArgumentError(f"Ordinate has no mode `{mode}`")
     settings = Options.of(options or {})
+    # By itself, Dynamo would reuse this graph when forward-mode differentiation is turned on.
+    install_guard(Guard(GlobalStateSource(), GuardBuilder.DUAL_LEVEL))
     if torch.autograd.forward_ad._current_level >= 0:
         settings.fall_back({"forward-mode differentiation": "a compiled graph would lose its tangents"})
         return lambda *arguments: graph(*arguments)
