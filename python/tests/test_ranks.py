@@ -29,7 +29,9 @@ def on_ranks(count, *arguments):
 def test_slabs_and_pencils_equal_numpys_transform(ranks, tmp_path):
     grids = [columns for columns in range(1, ranks + 1) if ranks % columns == 0]
     cases = [(columns, real, transposed) for columns in grids for real in (0, 1) for transposed in (0, 1)]
-    for columns, real, transposed in cases if "ORDINATE_FULL" in os.environ else [cases[ranks % 4], cases[-ranks % 4 - 4]]:
+    for columns, real, transposed in (
+        cases if "ORDINATE_FULL" in os.environ else [cases[ranks % 4], cases[-ranks % 4 - 4]]
+    ):
         flags = f"--length 50x42x36 --pes {ranks} --columns {columns}" + " --real" * real + " --transposed" * transposed
         text = subprocess.check_output([sys.executable, "-m", "ordinate", "gen", "pencil-fft", *flags.split()])
         (tmp_path / f"{columns}-{real}-{transposed}.ord").write_bytes(text)

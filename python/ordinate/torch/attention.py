@@ -6,7 +6,7 @@ import torch
 from torch.fx import GraphModule
 from torch.nn.functional import scaled_dot_product_attention
 
-from .tensors import memory_order
+from .tensors import inverse, memory_order
 
 _library = torch.library.Library("ordinate", "DEF")
 _library.define("attention(Tensor q, Tensor k, Tensor v, Tensor? mask, bool is_causal, float? scale) -> Tensor")
@@ -43,7 +43,7 @@ def _attention(
         options = {"scale": scale, "enable_gqa": enable_gqa}
         mean = scaled_dot_product_attention(query, key, value, attn_mask, dropout_p, is_causal, **options)
     # Later views count on the strides that Dynamo saw.
-    return mean.permute(order).contiguous().permute([order.index(axis) for axis in range(len(order))])
+    return mean.permute(order).contiguous().permute(inverse(order))
 
 
 def keep_attention_whole(graph: GraphModule) -> None:

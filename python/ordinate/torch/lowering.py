@@ -11,7 +11,7 @@ from ..errors import Error
 from ..sizes import Size
 from ..tensors import Shape, Tensor, Tensors
 from .rules import POINTWISE, RULES, Op, cast
-from .tensors import DTYPES, SYMBOLIC, Unsupported, name_of, resolve
+from .tensors import DTYPES, SYMBOLIC, Unsupported, inverse, name_of, resolve
 
 # What a rule may raise for arguments that it was not written for.
 REFUSALS = (Unsupported, Error, TypeError)
@@ -39,7 +39,7 @@ class Lowering:
         shape, dtype = self.shape(meta.shape), DTYPES[meta.dtype]
         if order is not None:
             value = self.tensors.input(name, dtype, [shape[axis] for axis in order], alignment)
-            value = value.permute([order.index(axis) for axis in range(len(order))])
+            value = value.permute(inverse(order))
         else:
             span = sum((size - 1) * stride for size, stride in zip(shape, strides)) + 1
             offsets = [index * stride for index, stride in zip(self.tensors.grid(shape), strides)]

@@ -53,6 +53,11 @@ def order_of(shape: Sequence[int], strides: Sequence[int]) -> list[int]:
     return list(axes) if is_row_major(shape, strides) else sorted(axes, key=lambda axis: -strides[axis])
 
 
+def inverse(order: Sequence[int]) -> list[int]:
+    """The permutation that undoes this one."""
+    return [order.index(axis) for axis in range(len(order))]
+
+
 def dense_order(shape: Sequence[int], strides: Sequence[int]) -> list[int] | None:
     """The same, unless the elements overlap or have gaps between them."""
     order = order_of(shape, strides)

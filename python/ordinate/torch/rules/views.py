@@ -5,7 +5,7 @@ from typing import Any
 
 from ...sizes import Size, size_of, text_of
 from ...tensors import Tensor
-from ..tensors import Unsupported, dense_order, is_view, layout
+from ..tensors import Unsupported, dense_order, inverse, is_view, layout
 from .table import Op, rule
 
 
@@ -99,7 +99,7 @@ def as_strided(op: Op, x: Tensor, shape: Sequence[Any], strides: Sequence[Any], 
 def as_strided_scatter(op: Op, x: Tensor, source: Tensor, shape: Any, strides: Any, offset: Any = None) -> Tensor:
     order, places = _storage(op, x, shape, strides, offset)
     flat = x.permute(order).reshape([x.count()]).scatter([places], op.cast(source))
-    return flat.reshape([x.shape[axis] for axis in order]).permute([order.index(axis) for axis in range(x.ndim)])
+    return flat.reshape([x.shape[axis] for axis in order]).permute(inverse(order))
 
 
 @rule("cat")
