@@ -35,6 +35,23 @@ pub enum Error {
     Reference(#[from] ReferenceError),
 }
 
+/// The classes of [`Error`] that the Python package and the C library tell apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ErrorKind {
+    /// An argument or a file is missing, malformed or does not suit the program.
+    Argument,
+    /// The program is not valid, or does not suit the target.
+    Program,
+    /// The prover found a counterexample.
+    Refuted,
+    /// There is no such device here.
+    NoDevice,
+    /// The program went wrong as it ran.
+    Fault,
+    /// Ordinate or LLVM failed.
+    Internal,
+}
+
 impl From<Diagnostic> for Error {
     fn from(diagnostic: Diagnostic) -> Self {
         Self::Program(diagnostic.into())
@@ -52,12 +69,21 @@ impl From<CodegenError> for Error {
 }
 
 impl Error {
+    /// Its class.
+    pub fn kind(&self) -> ErrorKind {
+        match self {
+            Self::Refuted(_) => ErrorKind::Refuted,
+            Self::Runtime(RuntimeError::Fault(_)) | Self::Reference(ReferenceError::Fault(_)) => ErrorKind::Fault,
+            Self::Program(_) | Self::Pass(_) | Self::Map(_) => ErrorKind::Program,
+            Self::Backend(_) => ErrorKind::Internal,
+            Self::Runtime(RuntimeError::Unavailable { .. }) => ErrorKind::NoDevice,
+            Self::Argument(_) | Self::Runtime(_) | Self::Reference(_) => ErrorKind::Argument,
+        }
+    }
+
     /// Whether the program was found to go wrong, by the prover or as it ran, and was not just bad input.
     pub fn is_finding(&self) -> bool {
-        matches!(
-            self,
-            Self::Refuted(_) | Self::Runtime(RuntimeError::Fault(_)) | Self::Reference(ReferenceError::Fault(_))
-        )
+        matches!(self.kind(), ErrorKind::Refuted | ErrorKind::Fault)
     }
 
     /// The causes, each with its place in the program's text where it has one.

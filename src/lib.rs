@@ -67,7 +67,7 @@ pub use {
     driver::{
         AccessWidth, Cache, Cached, Compilation, Compiler, Hook, KernelSchedule, Listings, Target, Variant, compile,
     },
-    error::Error,
+    error::{Error, ErrorKind},
     inkwell, ordinate_emulator as emulator,
     ordinate_ir::dft_error_bound,
     tune::{Trial, Tuned, tune, tune_modelled},

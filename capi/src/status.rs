@@ -1,8 +1,7 @@
 //! Errors as codes with messages, and the checks of what C passes.
 
-use ordinate::Error;
-use ordinate::runtime::RuntimeError;
 use ordinate::runtime::internal::panic_message;
+use ordinate::{Error, ErrorKind};
 use std::cell::RefCell;
 use std::ffi::{CStr, CString, c_char};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -41,13 +40,13 @@ pub(crate) fn status(work: impl FnOnce() -> Result<(), Error>) -> OrdinateStatus
     let (status, message) = match catch_unwind(AssertUnwindSafe(work)) {
         Ok(Ok(())) => return OrdinateStatus::Ok,
         Ok(Err(error)) => {
-            let status = match error {
-                Error::Refuted(_) => OrdinateStatus::Refuted,
-                _ if error.is_finding() => OrdinateStatus::Fault,
-                Error::Program(_) | Error::Pass(_) | Error::Map(_) => OrdinateStatus::InvalidProgram,
-                Error::Backend(_) => OrdinateStatus::Internal,
-                Error::Runtime(RuntimeError::Unavailable { .. }) => OrdinateStatus::NoDevice,
-                _ => OrdinateStatus::BadArgument,
+            let status = match error.kind() {
+                ErrorKind::Argument => OrdinateStatus::BadArgument,
+                ErrorKind::Program => OrdinateStatus::InvalidProgram,
+                ErrorKind::Refuted => OrdinateStatus::Refuted,
+                ErrorKind::NoDevice => OrdinateStatus::NoDevice,
+                ErrorKind::Fault => OrdinateStatus::Fault,
+                ErrorKind::Internal => OrdinateStatus::Internal,
             };
             (status, Vec::from_iter(error.diagnostics().iter().map(ToString::to_string)).join("\n"))
         }

@@ -1,9 +1,8 @@
 //! Our errors and panics as Python's exceptions, and work without the GIL.
 
-use ordinate::Error;
 use ordinate::ir::Diagnostic;
-use ordinate::runtime::RuntimeError;
 use ordinate::runtime::internal::{lock, panic_message};
+use ordinate::{Error, ErrorKind};
 use pyo3::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -27,13 +26,13 @@ pub fn bad_argument(cause: impl ToString) -> Failure {
 impl<E: Into<Error>> From<E> for Failure {
     fn from(error: E) -> Self {
         let error = error.into();
-        let class = match error {
-            Error::Refuted(_) => "RefutedError",
-            _ if error.is_finding() => "FaultError",
-            Error::Program(_) | Error::Pass(_) | Error::Map(_) => "ProgramError",
-            Error::Backend(_) => "InternalError",
-            Error::Runtime(RuntimeError::Unavailable { .. }) => "DeviceError",
-            _ => "ArgumentError",
+        let class = match error.kind() {
+            ErrorKind::Argument => "ArgumentError",
+            ErrorKind::Program => "ProgramError",
+            ErrorKind::Refuted => "RefutedError",
+            ErrorKind::NoDevice => "DeviceError",
+            ErrorKind::Fault => "FaultError",
+            ErrorKind::Internal => "InternalError",
         };
         Self(class, error.diagnostics())
     }
