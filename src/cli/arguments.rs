@@ -1,7 +1,8 @@
 //! Arguments that several verbs share, and how their values are spelled.
 
 use super::dump::Dump;
-use super::report::Failure;
+use super::lint;
+use super::report::{Failure, tell};
 use super::source::Source;
 use clap::Args;
 use ordinate::ir::{Contents, Dim, Program, Scalar, Sizes, Step};
@@ -133,11 +134,12 @@ impl CompileArguments {
         compiler.prove(!self.no_prove).fusion(self.keep.iter().fold(fuse, |fuse, name| fuse.keep(name)))
     }
 
-    /// Compiles, and warns of whatever is left unproved.
+    /// Compiles, and warns of whatever is left unproved, and of hints that went unused.
     pub fn compile(&self, compiler: Compiler, source: &Source, program: &Program) -> Result<Compilation, Failure> {
-        source
-            .locate(self.applied_to(compiler).compile(program))
-            .inspect(|compilation| source.warn_of(&compilation.unproved))
+        let compilation = source.locate(self.applied_to(compiler).compile(program))?;
+        source.warn_of(&compilation.unproved);
+        lint::idle_hints(&compilation).for_each(|note| tell(&format!("warning: {note}")));
+        Ok(compilation)
     }
 }
 

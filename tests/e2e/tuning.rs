@@ -56,6 +56,14 @@ fn any_hint_gives_a_right_kernel_as_near_as_can_be() {
 }
 
 #[test]
+fn a_hint_that_names_no_kernel_is_warned_of() {
+    let (shell, text) = (Shell::new(), include_str!("../../graphs/softmax.ord"));
+    let warnings = |name: &str| shell.run("compile - -o out", &format!("{text}hint {name} points 1024")).stderr;
+    assert_eq!(warnings("softmax"), "");
+    assert!(warnings("softmux").contains("the hint for `softmux` names no kernel"));
+}
+
+#[test]
 fn the_command_models_without_a_gpu_and_spares_its_program() {
     let (shell, text) = (Shell::new(), include_str!("../../graphs/softmax.ord"));
     std::fs::write(shell.path("p.ord"), text).unwrap();

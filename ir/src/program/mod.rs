@@ -293,7 +293,8 @@ impl Program {
         self.kernel_hints.insert(name.to_owned(), hint);
     }
 
-    pub(crate) fn kernel_hints(&self) -> impl Iterator<Item = (&String, &KernelHint)> {
+    /// All such hints, by name.
+    pub fn kernel_hints(&self) -> impl Iterator<Item = (&String, &KernelHint)> {
         self.kernel_hints.iter()
     }
 }
