@@ -102,7 +102,7 @@ impl Route {
 }
 
 /// The transforms that a search looks at before it tries the other side.
-const FIRST_BUDGET: usize = 64;
+const FIRST_BUDGET: usize = 16;
 
 /// All that follows from some given dimensions.
 struct Flood<'g> {
