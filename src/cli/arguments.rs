@@ -1,7 +1,6 @@
 //! Arguments that several verbs share, and how their values are spelled.
 
 use super::dump::Dump;
-use super::lint;
 use super::report::{Failure, tell};
 use super::source::Source;
 use clap::Args;
@@ -126,6 +125,7 @@ impl CompileArguments {
         };
         let cached = source.locate(cache.compile(program, target))?;
         source.warn_of(&cached.unproved);
+        warn_of_idle_hints(&cached.idle_hints);
         Ok(cached.executable)
     }
 
@@ -138,8 +138,14 @@ impl CompileArguments {
     pub fn compile(&self, compiler: Compiler, source: &Source, program: &Program) -> Result<Compilation, Failure> {
         let compilation = source.locate(self.applied_to(compiler).compile(program))?;
         source.warn_of(&compilation.unproved);
-        lint::idle_hints(&compilation).for_each(|note| tell(&format!("warning: {note}")));
+        warn_of_idle_hints(&compilation.idle_hints());
         Ok(compilation)
+    }
+}
+
+fn warn_of_idle_hints(names: &[String]) {
+    for name in names {
+        tell(&format!("warning: the hint for `{name}` names no kernel, and has no effect; `explain` shows the names"));
     }
 }
 

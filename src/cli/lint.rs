@@ -1,6 +1,5 @@
 //! Warnings of what is valid, and yet most likely a slip.
 
-use ordinate::Compilation;
 use ordinate::ir::{BufferInfo, BufferRole, Diagnostic, Dim, Direction, Program, Role, Transform, TransformKind, View};
 use std::collections::HashMap;
 
@@ -38,14 +37,6 @@ pub fn slips(program: &Program) -> Vec<Diagnostic> {
     );
     slips.dedup();
     slips
-}
-
-/// The hints that name no kernel. That is no error, since the names depend on the target's plans and fusions.
-pub fn idle_hints(compilation: &Compilation) -> impl Iterator<Item = String> {
-    let forms = || [&compilation.program].into_iter().chain(compilation.variants.iter().map(|own| &own.program));
-    let is_idle = move |name: &&String| forms().flat_map(Program::kernels).all(|kernel| kernel.name != **name);
-    let idle = compilation.program.kernel_hints().map(|hint| hint.0).filter(is_idle);
-    idle.map(|name| format!("the hint for `{name}` names no kernel, and has no effect; `explain` shows the names"))
 }
 
 /// Along a declared path, the order in the brackets means nothing.

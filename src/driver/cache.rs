@@ -38,6 +38,8 @@ pub struct Cached {
     pub is_hit: bool,
     /// What the prover could not settle. Such a program is never kept, so that it is always warned of.
     pub unproved: Vec<Finding>,
+    /// The [hints that name no kernel](crate::Compilation::idle_hints). Nor is a program with any of these kept.
+    pub idle_hints: Vec<String>,
 }
 
 /// The linker's hash of the object that has this code, which under Python is not the executable. It is read from memory,
@@ -118,15 +120,16 @@ impl Cache {
     pub fn compile(&self, program: &Program, target: Target) -> Result<Cached, Error> {
         let key = key(program, target);
         if let Some(executable) = key.and_then(|key| self.read(&key)) {
-            return Ok(Cached { executable, is_hit: true, unproved: Vec::new() });
+            return Ok(Cached { executable, is_hit: true, unproved: Vec::new(), idle_hints: Vec::new() });
         }
         let compilation = Compiler::new(target).compile(program)?;
-        if let Some(key) = key.filter(|_| compilation.unproved.is_empty()) {
+        let idle_hints = compilation.idle_hints();
+        if let Some(key) = key.filter(|_| compilation.unproved.is_empty() && idle_hints.is_empty()) {
             // The caller has what it asked for whether or not this is kept.
             let _ = self.write(&key, &compilation.executable);
             self.trim();
         }
-        Ok(Cached { executable: compilation.executable, is_hit: false, unproved: compilation.unproved })
+        Ok(Cached { executable: compilation.executable, is_hit: false, unproved: compilation.unproved, idle_hints })
     }
 
     fn path(&self, key: &blake3::Hash) -> PathBuf {

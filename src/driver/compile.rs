@@ -47,6 +47,15 @@ pub struct Compilation {
     pub variants: Vec<Variant>,
 }
 
+impl Compilation {
+    /// The names in hints that no kernel has. That is no error, since the names depend on the target's plans and fusions.
+    pub fn idle_hints(&self) -> Vec<String> {
+        let forms = || [&self.program].into_iter().chain(self.variants.iter().map(|own| &own.program));
+        let is_idle = |name: &&String| forms().flat_map(Program::kernels).all(|kernel| kernel.name != **name);
+        self.program.kernel_hints().map(|hint| hint.0).filter(is_idle).cloned().collect()
+    }
+}
+
 /// The settings of a compilation. [`compile`] is the shorthand for the default ones.
 #[derive(Clone)]
 pub struct Compiler {

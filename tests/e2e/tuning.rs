@@ -58,9 +58,12 @@ fn any_hint_gives_a_right_kernel_as_near_as_can_be() {
 #[test]
 fn a_hint_that_names_no_kernel_is_warned_of() {
     let (shell, text) = (Shell::new(), include_str!("../../graphs/softmax.ord"));
-    let warnings = |name: &str| shell.run("compile - -o out", &format!("{text}hint {name} points 1024")).stderr;
-    assert_eq!(warnings("softmax"), "");
-    assert!(warnings("softmux").contains("the hint for `softmux` names no kernel"));
+    // The second run would find what the first had put in the cache.
+    for command in ["compile - -o out", "run -", "run -"] {
+        let warnings = |name: &str| shell.run(command, &format!("{text}hint {name} points 1024")).stderr;
+        assert!(!warnings("softmax").contains("warning"), "{command}");
+        assert!(warnings("softmux").contains("the hint for `softmux` names no kernel"), "{command}");
+    }
 }
 
 #[test]
