@@ -3,7 +3,8 @@
 use crate::hopper::check_lowered;
 use crate::{any_amd_target, emulators, numbers, program, run_checked, stored};
 use ordinate::ir::{Program, Scalar};
-use ordinate::transforms::FusionRule;
+use ordinate::transforms::internal::lower;
+use ordinate::transforms::{FusionRule, Pipeline, Simplifier};
 use ordinate::{Compiler, Emulator, Inputs, Target};
 use proptest::option::weighted;
 use proptest::prelude::*;
@@ -311,4 +312,42 @@ fn keys_of_one_element_leave_room_in_lds() {
     let plain = Case::plain([2, 1, 61, 64, 1, 72], Scalar::F32);
     let (program, inputs) = Case { has_lengths: true, divides_last: false, is_at_launch: true, ..plain }.problem();
     run_checked(&program, &Emulator::with_target("gfx90a".parse().unwrap()), inputs);
+}
+
+#[test]
+fn loaded_scores_leave_room_in_lds() {
+    let plain = Case::plain([1, 3, 22, 64, 72, 128], Scalar::F32);
+    let (program, inputs) = Case { is_causal: true, has_queries: false, divides_last: false, ..plain }.problem();
+    emulators().for_each(|emulator| drop(run_checked(&program, &emulator, inputs.clone())));
+}
+
+/// Takes a case through the passes and lowering, which refuses a kernel that needs too much LDS.
+fn check_fits(case: &Case, target: Target) {
+    let (mut program, machine) = (program(&case.text()), target.machine());
+    Pipeline::standard().run(&mut program, &machine).unwrap();
+    assert_eq!(lower(&program, &machine, &Simplifier::default(), &[]).err(), None, "{target} {case:?}");
+}
+
+#[test]
+fn a_third_stage_leaves_room_for_weights_that_are_exchanged() {
+    let plain = Case::plain([1, 1, 64, 128, 1, 256], Scalar::F16);
+    for has_queries in [false, true] {
+        check_fits(&Case { has_queries, ..plain.clone() }, "sm_86".parse().unwrap());
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { max_shrink_iters: 10, ..crate::gemm::count(40, 8000) })]
+
+    /// Nothing is run, so this reaches more and larger problems.
+    #[test]
+    fn the_chosen_tiles_fit_lds(
+        mut case in cases(&[Scalar::F16, Scalar::Bf16, Scalar::F32], 4),
+        depths in prop::array::uniform2(select(vec![1, 20, 64, 128, 256])),
+        has_queries: bool,
+        target in select(Vec::from_iter(Target::all())),
+    ) {
+        case.sizes[4..].copy_from_slice(&depths);
+        check_fits(&Case { has_queries, ..case }, target);
+    }
 }

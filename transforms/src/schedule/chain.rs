@@ -39,6 +39,11 @@ pub(super) fn link(program: &Program, (body, domains): (&Kernel, &Domains), op: 
     (0..2).find(|&side| sources(op, side).next().is_some()).map(|side| Link { side, feeds: false })
 }
 
+/// The LDS that a factor of so many bytes needs if no matrix instruction feeds it. It then does not lie as fragments, and is exchanged, with padding.
+pub(super) fn exchange_bytes(factor_bytes: u64) -> u64 {
+    factor_bytes * 9 / 8
+}
+
 /// The loads of an element for each score, as of a bias, that a producer is to bring through LDS. Loaded as the scores lie, each row would
 /// give a wave only a few bytes.
 pub(crate) fn staged_loads(

@@ -2,7 +2,7 @@
 //!
 //! Each wave has rows of its own. Its scores then need no other wave, and are already where the second product wants them.
 
-use super::{Cut, PIECE_BLOCK, Pieces, TileAxis, TileSchedule, greatest_points};
+use super::{Cut, PIECE_BLOCK, Pieces, TileAxis, TileSchedule, chain, greatest_points};
 use crate::Machine;
 use crate::analysis::{Addresses, Definitions, Streaming, points_between, summed_dims};
 use ordinate_ir::{ContractHints, Dim, Domains, Kernel, MapError, Op, OpKind, Panel, Program, SumSplit, Value};
@@ -174,8 +174,11 @@ impl<'a> Chooser<'a> {
             tiles.rows * tiles.waves * (self.depth() + tiles.keys) * self.element_bytes
         };
         let stationary = tiles.rows * tiles.waves * stationary * self.element_bytes;
+        let weights = tiles.rows * tiles.waves * tiles.keys * self.element_bytes;
+        let exchanged = if self.streaming.inner.is_empty() { chain::exchange_bytes(weights) } else { 0 };
         registers <= u64::from(machine.workitem_registers) - 16 * u64::from(self.reads_lds)
-            && 2 * (self.stage_bytes(tiles) + staged_scores + unkept) + stationary <= machine.lds_bytes.into()
+            && 2 * (self.stage_bytes(tiles) + staged_scores + unkept) + stationary + exchanged
+                <= machine.lds_bytes.into()
     }
 
     /// The largest tiles that fit, or those that are `rank` places after them.

@@ -2,7 +2,7 @@
 
 mod choice;
 
-use super::{Product, TileError};
+use super::{Product, TileError, chain};
 use crate::Machine;
 use ordinate_ir::{IndexBit, MatrixInstruction, Panel, Scalar, limits};
 
@@ -28,6 +28,8 @@ pub(crate) struct MatrixTiling {
     is_stationary: bool,
     /// Whether it is one of a [chain](super::chain).
     pub is_chained: bool,
+    /// Whether the next of that chain takes its result.
+    feeds: bool,
     /// Whether each lane [widens](Product::widened) its own fragments of `a`.
     pub is_widened: bool,
     /// The bytes of LDS in each stage for what those are made from.
@@ -218,6 +220,7 @@ impl MatrixTiling {
             }),
             is_stationary: product.is_stationary,
             is_chained: product.link.is_some(),
+            feeds: product.link.is_some_and(|link| link.feeds),
             is_widened: widened.is_some(),
             // An eighth more is for scales.
             raw_bytes: widened
@@ -413,7 +416,12 @@ impl MatrixTiling {
             .sum();
         let lag = u64::from(all.iter().any(|tiling| tiling.instruction.reads_lds));
         let stationary: u64 = all.iter().map(Self::stationary_bytes).sum();
-        let beside = |bytes: u64| u64::from(machine.lds_bytes).saturating_sub(bytes) / (stage_bytes + other_bytes);
+        let is_fed = all.iter().any(|own| own.feeds && own.instruction.lanes() > 1);
+        let unfed = all.iter().filter(|own| own.is_chained && !own.feeds && !is_fed);
+        let factors =
+            unfed.flat_map(|own| (0..2).filter(|&side| own.is_private[side]).map(|side| own.tile_bytes(side)));
+        let room = u64::from(machine.lds_bytes).saturating_sub(factors.max().map_or(0, chain::exchange_bytes));
+        let beside = |bytes: u64| room.saturating_sub(bytes) / (stage_bytes + other_bytes);
         // Room for the next stationary tile, and for a result of its size, is worth more than a third stage.
         let most = beside(3 * stationary).max(2).min(beside(stationary));
         (usual_stages(all.iter().all(|tiling| tiling.is_async)) + lag).min(most).max(1)
