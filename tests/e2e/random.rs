@@ -3,8 +3,8 @@
 //! `ORDINATE_PROGRAMS=100000` runs that many of each test, and `ORDINATE_SEED` chooses others.
 
 use crate::{any_amd_target, seeded};
-use ordinate::ir::Program;
 use ordinate::ir::strategies::{RandomProgram, multi_step_programs};
+use ordinate::ir::{BufferRole, Program, Scalar};
 use ordinate::runtime::Device;
 use ordinate::transforms::{Machine, Pipeline, PlanDfts, Verdict, prove};
 use ordinate::{Emulator, Inputs, Target};
@@ -64,6 +64,15 @@ fn each_pass_keeps_the_meaning() {
     let targets = prop::sample::select(Target::all().collect::<Vec<_>>());
     proptest!(config(400), |(case in multi_step_programs(), target in targets, is_cramped in prop::bool::weighted(0.2))| {
         check_passes(&case, target, is_cramped)?;
+    });
+}
+
+#[test]
+fn a_pass_may_add_scratch() {
+    proptest!(seeded(3), |(case in multi_step_programs())| {
+        let mut rewritten = case.program.clone();
+        rewritten.add_buffer("arrivals", BufferRole::Scratch, Scalar::U32, [4]);
+        prop_assert_eq!(case.flaw_of(&rewritten, 64), None);
     });
 }
 

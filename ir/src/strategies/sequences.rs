@@ -37,7 +37,15 @@ impl RandomProgram {
         if parsed.to_string() != text {
             return Some("its text parses as another program".to_owned());
         }
-        let results = match parsed.expect(&self.sizes, wave_size, self.contents.clone()) {
+        // A pass may add scratch, as for the semaphores of a merged launch.
+        let mut contents = self.contents.clone();
+        for (buffer, info) in parsed.buffers().filter(|own| own.1.role == crate::BufferRole::Scratch) {
+            match parsed.buffer_bytes(buffer, &self.sizes) {
+                Ok(bytes) => contents.insert(info.name.clone(), vec![0; bytes as usize]),
+                Err(error) => return Some(error.to_string()),
+            };
+        }
+        let results = match parsed.expect(&self.sizes, wave_size, contents) {
             Ok(results) => results,
             Err(error) => return Some(error.to_string()),
         };
