@@ -61,7 +61,7 @@ fn a_hint_that_names_no_kernel_is_warned_of() {
     // The second run would find what the first had put in the cache.
     for command in ["compile - -o out", "run -", "run -"] {
         let warnings = |name: &str| shell.run(command, &format!("{text}hint {name} points 1024")).stderr;
-        assert!(!warnings("softmax").contains("warning"), "{command}");
+        assert_eq!(warnings("softmax"), "", "{command}");
         assert!(warnings("softmux").contains("the hint for `softmux` names no kernel"), "{command}");
     }
 }
