@@ -250,6 +250,10 @@ impl Target for Amdgpu {
         fenced(emitter, "wavefront", "llvm.amdgcn.wave.barrier")
     }
 
+    fn word_register(&self) -> &'static str {
+        "v"
+    }
+
     /// The assembly stops the vectoriser of loads, and the intrinsic stops the scheduler.
     fn end_region(&self, emitter: &Emitter<'_, '_>) -> Result<(), CodegenError> {
         emitter.assembly_marker()?;

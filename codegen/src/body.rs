@@ -167,9 +167,10 @@ impl<'a, 'c> Body<'a, 'c> {
 
     fn load(&mut self, op: &Op, view: &View, count: usize) -> Elements<'c> {
         let access = self.access(op, view);
-        match self.lowered.fields(op, view) {
-            Some(fields) => access.load_fields(fields, &mut self.indices),
-            None => access.load(count, &mut self.indices),
+        match (self.lowered.fields(op, view), self.lowered.whole(op, view)) {
+            (Some(fields), _) => access.load_fields(fields, &mut self.indices),
+            (None, Some(whole)) => access.load_whole(whole, count, &mut self.indices),
+            (None, None) => access.load(count, &mut self.indices),
         }
     }
 
@@ -179,7 +180,10 @@ impl<'a, 'c> Body<'a, 'c> {
             let is_private = self.lowered.is_private(view.buffer);
             return access.synchronise((view.mode, is_private), &elements, &mut self.indices);
         }
-        access.store(&elements, &mut self.indices)?;
+        match self.lowered.whole(op, view) {
+            Some(whole) => access.store_whole(whole, &elements, &mut self.indices)?,
+            None => access.store(&elements, &mut self.indices)?,
+        }
         if view.mode == AccessMode::Async { self.target.end_copies(self.emitter) } else { Ok(()) }
     }
 

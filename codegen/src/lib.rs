@@ -29,6 +29,7 @@ mod stretch;
 mod target;
 mod values;
 mod vectors;
+mod whole;
 mod zeros;
 
 pub use bulk_target::{BoxAccess, BulkTarget, Released};

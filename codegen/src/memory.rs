@@ -36,12 +36,12 @@ impl<'c> Emitter<'_, 'c> {
 }
 
 impl<'c> Access<'_, 'c> {
-    fn bytes(&self, transfer: &Transfer) -> u32 {
+    pub fn bytes(&self, transfer: &Transfer) -> u32 {
         (transfer.elements.len() * self.scalar.bytes()) as u32
     }
 
     /// Data travels as 32-bit words, which every target moves whole, whatever they hold.
-    fn carrier(&self, transfer: &Transfer) -> BasicTypeEnum<'c> {
+    pub fn carrier(&self, transfer: &Transfer) -> BasicTypeEnum<'c> {
         match self.bytes(transfer) {
             bytes @ ..=4 => self.emitter.integer_type(8 * bytes).into(),
             bytes => self.emitter.context.i32_type().vec_type(bytes / 4).into(),
@@ -148,8 +148,13 @@ impl<'c> Access<'_, 'c> {
         Ok(())
     }
 
+    /// The carrier of one transfer.
+    pub fn load_one(&self, transfer: &Transfer, address: PointerValue<'c>) -> Result<Element<'c>, CodegenError> {
+        let loaded = self.emitter.builder.build_load(self.carrier(transfer), address, "")?;
+        self.annotate(loaded.as_instruction_value(), transfer).map(|()| loaded)
+    }
+
     pub fn load(&self, count: usize, indices: &mut Indices<'_, 'c>) -> Result<Vec<Element<'c>>, CodegenError> {
-        let builder = &self.emitter.builder;
         let mut carried = Vec::new();
         for (transfer, shared) in self.transfers.iter().filter_map(|own| Some((own, own.shared?))) {
             let (start, offsets) = self.described(transfer, shared, indices)?;
@@ -159,10 +164,7 @@ impl<'c> Access<'_, 'c> {
             ));
         }
         for (guard, members) in self.by_guard(indices)? {
-            let load = |&(transfer, address): &Addressed<'_, 'c>| {
-                let loaded = builder.build_load(self.carrier(transfer), address, "")?;
-                self.annotate(loaded.as_instruction_value(), transfer).map(|()| loaded)
-            };
+            let load = |&(transfer, address): &Addressed<'_, 'c>| self.load_one(transfer, address);
             let (loaded, blocks) =
                 self.guarded(guard, indices, || members.iter().map(load).collect::<Result<Vec<_>, _>>())?;
             for (&(transfer, _), mut carrier) in members.iter().zip(loaded) {
@@ -176,6 +178,15 @@ impl<'c> Access<'_, 'c> {
             }
         }
         // Unpacking waits for the data, so it comes after every load has been issued.
+        self.unpacked(carried, count)
+    }
+
+    /// The `count` elements of a value, from the carriers of its transfers. Any others are zero.
+    pub fn unpacked<'t>(
+        &self,
+        carried: impl IntoIterator<Item = (&'t Transfer, Element<'c>)>,
+        count: usize,
+    ) -> Result<Vec<Element<'c>>, CodegenError> {
         let mut elements = vec![self.emitter.literal(self.scalar, 0)?; count];
         for (transfer, carrier) in carried {
             let parts = self.emitter.unpack(carrier, self.scalar.part(), transfer.elements.len() * self.parts())?;
@@ -274,7 +285,7 @@ impl<'c> Access<'_, 'c> {
     }
 
     /// What a transfer stores of `elements`.
-    fn carried(&self, transfer: &Transfer, elements: &[Element<'c>]) -> Result<Element<'c>, CodegenError> {
+    pub fn carried(&self, transfer: &Transfer, elements: &[Element<'c>]) -> Result<Element<'c>, CodegenError> {
         let part = |place: usize| {
             let element = elements[transfer.elements[place / self.parts()]];
             if self.scalar.is_complex() { self.emitter.part(element, place as u32 % 2) } else { Ok(element) }

@@ -310,6 +310,11 @@ pub trait Target: Send + Sync {
         0
     }
 
+    /// The constraint, in inline assembly, for a register with a word for each lane.
+    fn word_register(&self) -> &'static str {
+        "r"
+    }
+
     /// Whether LLVM is to be kept from regrouping accesses where that does harm. In LDS, the result can
     /// meet bank conflicts that the planned accesses did not. Elsewhere, it can read past a buffer's end.
     fn pins_accesses(&self) -> bool {

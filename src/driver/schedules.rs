@@ -77,9 +77,8 @@ impl KernelSchedule {
         for op in kernel.kernel().body.all_ops() {
             for (view, is_write) in op.kind.accesses() {
                 let info = kernel.program().buffer(view.buffer);
-                for bytes in
-                    kernel.transfers(op, view).iter().map(|transfer| transfer.elements.len() * info.scalar.bytes())
-                {
+                let transfers = kernel.whole(op, view).map_or(kernel.transfers(op, view), |whole| &whole.transfers);
+                for bytes in transfers.iter().map(|transfer| transfer.elements.len() * info.scalar.bytes()) {
                     match self.accesses.iter_mut().find(|own| own.buffer == info.name && own.is_write == is_write) {
                         Some(own) => own.bytes = [own.bytes[0].min(bytes), own.bytes[1].max(bytes)],
                         None => {

@@ -3,7 +3,7 @@
 
 use crate::{
     atomics, bounds, clusters, exchanges, fft, functions, gemm, kernels, launches, narrow, permute, random, ranges,
-    reductions, rows, run_checked, shuffles, tiles, transforms, xcc,
+    reductions, rows, run_checked, shuffles, tiles, transforms, unaligned, xcc,
 };
 use ordinate::generate::Precision;
 use ordinate::ir::{DftDirection, Program, Scalar};
@@ -81,6 +81,21 @@ fn random_permutations() {
         Ok(())
     };
     TestRunner::new(crate::seeded(200)).run(&permute::problems(), check).unwrap();
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn unaligned_rows() {
+    let gpu = gpu();
+    unaligned::large_problems().iter().for_each(|problem| permute::check(&gpu, problem));
+    let check = |(map, runs)| {
+        unaligned::check_map(&map, &gpu);
+        unaligned::check_runs(&runs, &gpu);
+        Ok(())
+    };
+    TestRunner::new(crate::seeded(60))
+        .run(&(unaligned::transposing_maps(), unaligned::copies_of_runs()), check)
+        .unwrap();
 }
 
 #[test]

@@ -57,6 +57,7 @@ mod tiles;
 mod timing;
 mod transforms;
 mod tuning;
+mod unaligned;
 mod xcc;
 
 use ordinate::ir::{Contents, Program, Scalar};

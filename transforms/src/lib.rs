@@ -47,7 +47,8 @@ pub mod internal {
     pub use crate::analysis::BoxedArray;
     pub use crate::analysis::dependence::overwrites;
     pub use crate::lower::addresses::{
-        Argument, BoxTransfers, Element, Field, Input, LoweredKernel, Transfer, lower, lower_function, pe_bytes,
+        Argument, BoxTransfers, Element, Field, Input, LoweredKernel, Transfer, WholeAccess, lower, lower_function,
+        pe_bytes,
     };
     pub use crate::lower::{CollectiveFunction, HostCollective, HostTurn, offload};
     pub use crate::prove::proves;

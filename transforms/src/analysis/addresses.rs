@@ -176,6 +176,13 @@ impl<'p> Addresses<'p> {
         Ok(self.exprs.value(valid) == Some(1) && self.program.data_dims(&view.path.from).is_empty())
     }
 
+    /// Whether the element that a view reaches is a constant plus a constant stride for each of its dimensions, none of them Data.
+    pub fn is_affine(&mut self, view: &View) -> Result<bool, MapError> {
+        let (sum, variables) = (self.of(view)?.0, Vec::from_iter(view.path.from.iter().map(|&dim| self.variable(dim))));
+        let is_direct = self.program.data_dims(&view.path.from).is_empty();
+        Ok(is_direct && sum.terms.iter().all(|term| variables.contains(&term.0)))
+    }
+
     /// The element at the first point, whether or not the view is valid there, and how far a step along each dimension moves.
     pub fn offset_and_steps(&mut self, view: &View) -> Result<(i128, Vec<(Dim, i128)>), MapError> {
         let address = self.of(view)?.0.build(&mut self.exprs);

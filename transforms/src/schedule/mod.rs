@@ -24,6 +24,7 @@ mod product;
 mod radices;
 mod reduction;
 mod repacking;
+mod skew;
 mod slices;
 mod split;
 mod streaming;
@@ -39,6 +40,7 @@ pub(crate) use product::{Operand, Product};
 pub(crate) use radices::{crossing, is_direct, prime_factors};
 pub(crate) use reduction::{WHOLE_BYTES, WORKGROUPS_FOR_A_UNIT, pieces_of};
 pub(crate) use repacking::{LEAST_REPACKED, operands_to_repack, result_to_repack, scales_to_repack};
+pub(crate) use skew::Skew;
 pub(crate) use slices::{MapAnalysis, check_relabels, dfts};
 pub(crate) use split::{SplitPlan, StreamPlan, plan_split};
 pub(crate) use streaming::{split_keys, suits_streaming};
@@ -112,6 +114,8 @@ pub(crate) struct TileSchedule {
     pub is_folded: bool,
     /// Whether the grid's first axis counts the pieces of a [merged launch](merged), along y.
     pub is_merged: bool,
+    /// For a pointwise map with one store.
+    pub skew: Option<Skew>,
     pub workitems: u32,
     /// The workgroups of a cluster that those lie across, if several.
     pub across: Option<u32>,

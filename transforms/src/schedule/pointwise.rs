@@ -7,10 +7,11 @@ use super::slices::widest_bytes;
 use super::transpose::{CopyTiling, DESTINATION, Group, SOURCE, Strided, ViewPair};
 use super::{TileAxis, TileOptions, TileSchedule};
 use crate::Machine;
+use crate::analysis::dependence::updates;
 use crate::analysis::{Addresses, MemoryTraffic, Traffic, typical_points};
 use crate::lower::Placement;
 use ordinate_ir::internal::ExchangeTables;
-use ordinate_ir::{Dim, Domains, KernelHint, LayoutAxis, MapError, OpKind, Program, TensorMap};
+use ordinate_ir::{AccessMode, Dim, Domains, KernelHint, LayoutAxis, MapError, OpKind, Program, TensorMap};
 
 /// A tile is not made smaller than this for the sake of registers.
 const LEAST_BYTES: u32 = 256;
@@ -18,8 +19,18 @@ const LEAST_BYTES: u32 = 256;
 /// With this many instructions for each point, a map takes about as long to compute as to move.
 const HEAVY: u32 = 14;
 
+/// Whether a map has one plain store, which nothing that it loads can see. Its tiles may then overlap in all else.
+fn may_load_more(program: &Program, map: &TensorMap) -> bool {
+    let mut writes = map.ops().iter().filter(|op| op.kind.accesses().iter().any(|access| access.1));
+    let (Some(OpKind::Store(view)), None) = (writes.next().map(|op| &op.kind), writes.next()) else { return false };
+    let mut views = map.ops().iter().filter_map(|op| op.kind.view());
+    view.mode == AccessMode::Plain
+        && updates(map, |buffer| program.memory_of(buffer)).is_empty()
+        && !views.any(|view| program.is_symmetric(view.buffer))
+}
+
 /// Measures the heaviest store, and the heavy load that disagrees with it, or else the heaviest.
-fn measure(program: &Program, traffic: &MemoryTraffic, domain: &[Dim]) -> Result<ViewPair, MapError> {
+fn measure(program: &Program, map: &TensorMap, traffic: &MemoryTraffic, domain: &[Dim]) -> Result<ViewPair, MapError> {
     let written = traffic.heaviest(true);
     let disagrees = |read: &&Traffic| {
         written.is_some_and(|written| !read.is_write && read.strides.fastest() != written.strides.fastest())
@@ -32,10 +43,16 @@ fn measure(program: &Program, traffic: &MemoryTraffic, domain: &[Dim]) -> Result
         strides: [0; 2],
     };
     let element_bytes = traffic.heavy().map(|own| own.element_bytes as usize).max().unwrap_or(1);
-    let mut strides = ViewPair { dims: domain.iter().map(strided).collect(), offsets: [0; 2], element_bytes };
+    let dims = Vec::from_iter(domain.iter().map(strided));
+    let is_regular = may_load_more(program, map) && dims.iter().all(|own| !own.is_given);
+    let mut strides = ViewPair { dims, offsets: [0; 2], element_bytes, is_regular };
     let mut addresses = Addresses::new(program);
     for (side, traffic) in [(SOURCE, read), (DESTINATION, written)] {
         let Some(traffic) = traffic else { continue };
+        let info = program.buffer(traffic.view.buffer);
+        strides.is_regular &= traffic.element_bytes as usize == element_bytes
+            && (info.alignment >= 16 && !info.is_packed())
+            && addresses.is_affine(&traffic.view)?;
         let steps;
         (strides.offsets[side], steps) = addresses.offset_and_steps(&traffic.view)?;
         for strided in &mut strides.dims {
@@ -66,6 +83,9 @@ fn tiling(map: &TensorMap, strides: &ViewPair, options: &TileOptions, machine: &
     };
     // Whichever value is exchanged must fit LDS.
     let transposing = scaled(strides.element_bytes as u64, widest_bytes(map.body()));
+    if let Some(tiling) = CopyTiling::skewed(strides, &transposing, machine) {
+        return tiling;
+    }
     let mut best: Option<(usize, CopyTiling)> = None;
     for tiling in CopyTiling::transposing(strides, &transposing, machine) {
         let conflicts = conflicts(&tiling, strides.element_bytes, machine);
@@ -130,7 +150,7 @@ pub(super) fn schedule(
     options: &TileOptions,
     machine: &Machine,
 ) -> Result<TileSchedule, MapError> {
-    let strides = measure(program, &MemoryTraffic::measure(program, map.body(), domains)?, domain)?;
+    let strides = measure(program, map, &MemoryTraffic::measure(program, map.body(), domains)?, domain)?;
     let (element_bytes, most_bytes) =
         (strides.element_bytes as u64, 1 << (machine.lds_bytes / 2).clamp(LEAST_BYTES, 64 << 10).ilog2());
     let bytes = options
@@ -144,5 +164,6 @@ pub(super) fn schedule(
     };
     let mut schedule = TileSchedule::new(tiling.groups.iter().map(axis).collect(), tiling.workitems.into());
     pin_accesses(program, map, domains, &tiling, &mut schedule)?;
+    schedule.skew = tiling.skew;
     Ok(schedule)
 }

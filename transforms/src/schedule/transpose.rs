@@ -1,7 +1,7 @@
 //! Choosing a tile that is coalesced both in the view that a pointwise map reads and in the one that it writes.
 
-use super::TileOptions;
 use super::cost::SECTOR_BYTES;
+use super::{Skew, TileOptions};
 use crate::Machine;
 use ordinate_ir::LayoutAxis::{Abstract, Register, Workitem};
 use ordinate_ir::{Deal, Dim, Layout};
@@ -9,12 +9,18 @@ use ordinate_ir::{Deal, Dim, Layout};
 /// Indexes the pairs that hold something for each view.
 pub(super) const SOURCE: usize = 0;
 pub(super) const DESTINATION: usize = 1;
-const SIDES: [usize; 2] = [SOURCE, DESTINATION];
+pub(super) const SIDES: [usize; 2] = [SOURCE, DESTINATION];
 
 /// A run this long fills a cache line, so an access to it counts as coalesced.
 const COALESCED_BYTES: u64 = 128;
 
 const USUAL_WORKITEMS: u32 = 256;
+
+/// The narrow elements that a workitem takes together from a row that is not aligned.
+pub(super) const RUN: u64 = 4;
+
+/// The edges of an axis are slower under a skew or with unaligned runs. That pays if it has this many tiles.
+pub(super) const LEAST_TILES: u64 = 3;
 
 /// One of the map's dimensions.
 #[derive(Clone, Copy, Debug)]
@@ -44,6 +50,8 @@ pub(super) struct ViewPair {
     pub dims: Vec<Strided>,
     pub offsets: [i128; 2],
     pub element_bytes: usize,
+    /// Whether the strides hold at every point and are all constant, and the map may load more than it needs.
+    pub is_regular: bool,
 }
 
 /// Dimensions that are counted as one, and cut into pieces of `extent`.
@@ -59,11 +67,16 @@ impl Group {
         Self { members, extent: 1 }
     }
 
-    fn size(&self) -> u64 {
+    pub fn size(&self) -> u64 {
         self.members.iter().fold(1, |size, member| size.saturating_mul(member.size))
     }
 
-    fn slowness(&self, side: usize) -> u128 {
+    /// In one view, if it is the same all along the group.
+    pub fn stride(&self, side: usize) -> Option<i128> {
+        self.members.windows(2).all(|pair| pair[1].continues(&pair[0], side)).then_some(self.members[0].strides[side])
+    }
+
+    pub fn slowness(&self, side: usize) -> u128 {
         self.members[0].slowness(side)
     }
 
@@ -77,7 +90,13 @@ impl Group {
 ///
 /// Each workitem may also take a `block` of neighbours along another group. It can then transpose those in its registers,
 /// and write LDS in vectors as well.
-fn layout(groups: &[Group], order: &[usize], workitems: u32, vector: u64, block: Option<(usize, u64)>) -> Layout {
+pub(super) fn layout(
+    groups: &[Group],
+    order: &[usize],
+    workitems: u32,
+    vector: u64,
+    block: Option<(usize, u64)>,
+) -> Layout {
     let (across, rows) = block.unwrap_or((0, 1));
     let digit = |&group: &usize| {
         let held = if group == across { rows } else { 1 };
@@ -97,10 +116,12 @@ pub(super) struct CopyTiling {
     pub load: Layout,
     /// `None` if the store keeps the layout of the load, and so needs no exchange.
     pub store: Option<Layout>,
+    /// The layout of the load then takes in the margin.
+    pub skew: Option<Skew>,
 }
 
 /// The indices of `groups`, from the fastest in one view to the slowest.
-fn fastest_first(groups: &[Group], side: usize) -> Vec<usize> {
+pub(super) fn fastest_first(groups: &[Group], side: usize) -> Vec<usize> {
     let mut order: Vec<usize> = (0..groups.len()).collect();
     order.sort_by_key(|&group| groups[group].slowness(side));
     order
@@ -134,7 +155,7 @@ fn needed(groups: &[Group], side: usize, element_bytes: u64) -> Vec<usize> {
 ///
 /// A group that only one view needs is counted together with those that continue it in that view.
 /// The tile can then be a power of two across it, whatever the sizes of its members.
-fn exchange_groups(strides: &ViewPair) -> Option<Vec<Group>> {
+pub(super) fn exchange_groups(strides: &ViewPair) -> Option<Vec<Group>> {
     let bytes = strides.element_bytes as u64;
     let mut groups: Vec<Group> = strides.dims.iter().map(|&strided| Group::new(vec![strided])).collect();
     merge(&mut groups, |outer, inner| SIDES.iter().all(|&side| outer.continues(inner, side)));
@@ -187,7 +208,7 @@ fn run_end(groups: &[Group], side: usize) -> Option<(usize, u64)> {
     })
 }
 
-fn points(groups: &[Group]) -> u64 {
+pub(super) fn points(groups: &[Group]) -> u64 {
     groups.iter().map(|group| group.extent).product()
 }
 
@@ -255,6 +276,17 @@ fn vector_width(strides: &ViewPair, groups: &[Group], order: &[usize], side: usi
     1 << all.trailing_zeros()
 }
 
+/// Whether narrow elements are best loaded in [runs](RUN) along the group `across`, aligned or not. Lowering then takes the vectors
+/// that a run lies in. It can shift by any amount within a word, and otherwise only by a constant.
+pub(super) fn loads_runs(strides: &ViewPair, groups: &[Group], across: usize) -> bool {
+    let is_aligned = |member: &Strided| member.strides[SOURCE] % i128::from(RUN) == 0;
+    let others = Vec::from_iter((0..groups.len()).filter(|&own| own != across).map(|own| &groups[own]));
+    let is_constant = matches!(others[..], [rows] if rows.stride(SOURCE).is_some())
+        || others.iter().flat_map(|group| &group.members).all(is_aligned);
+    let is_long = groups[across].stride(SOURCE) == Some(1) && groups[across].size() >= LEAST_TILES * COALESCED_BYTES;
+    strides.is_regular && is_long && (strides.element_bytes == 1 || strides.element_bytes == 2 && is_constant)
+}
+
 impl CopyTiling {
     /// The tilings worth trying, best first. Later ones leave lanes idle or vectors narrow, for
     /// the sake of an exchange without bank conflicts.
@@ -307,7 +339,7 @@ impl CopyTiling {
             options,
             machine,
         );
-        Self { load: layout(&groups, &[0], workitems, vector, None), groups, workitems, store: None }
+        Self { load: layout(&groups, &[0], workitems, vector, None), groups, workitems, store: None, skew: None }
     }
 
     /// The tiling with a block in each workitem, where one fits, and that without.
@@ -321,8 +353,12 @@ impl CopyTiling {
         let orders = SIDES.map(|side| {
             Vec::from_iter(fastest_first(groups, side).into_iter().rev().filter(|&group| groups[group].extent > 1))
         });
-        let [loaded, stored] =
+        let [mut loaded, stored] =
             SIDES.map(|side| if vectors { vector_width(strides, groups, &orders[side], side, machine) } else { 1 });
+        let has_runs = |&own: &usize| groups[own].extent.is_multiple_of(RUN) && loads_runs(strides, groups, own);
+        if stored >= RUN && orders[SOURCE].last().is_some_and(has_runs) {
+            loaded = loaded.max(RUN);
+        }
         // Stores of single words keep more in flight, and measure faster, with twice the workitems.
         let is_small = points(groups) * strides.element_bytes as u64 <= options.bytes.into();
         let usual = match stored {
@@ -350,13 +386,13 @@ impl CopyTiling {
         });
         let with = |block: Option<(usize, u64)>| {
             let load = layout(groups, &orders[SOURCE], workitems, loaded, block);
-            Self { groups: groups.to_vec(), workitems, load, store: store.clone() }
+            Self { groups: groups.to_vec(), workitems, load, store: store.clone(), skew: None }
         };
         block.map(Some).into_iter().chain([None]).map(with).collect()
     }
 }
 
 /// Enough workitems for `accesses`, up to the `usual` number or the one that the options set.
-fn workitems_for(accesses: u64, usual: u32, options: &TileOptions, machine: &Machine) -> u32 {
+pub(super) fn workitems_for(accesses: u64, usual: u32, options: &TileOptions, machine: &Machine) -> u32 {
     accesses.next_power_of_two().clamp(machine.wave_size.into(), options.workitems.unwrap_or(usual).into()) as u32
 }

@@ -98,7 +98,7 @@ impl<'e> Normalizer<'e> {
     }
 
     /// `(x, c)`, if `atom` is `x op c` for a positive constant.
-    pub(super) fn by_constant(&self, op: BinaryOp, atom: Expr) -> Option<(Sum, i128)> {
+    pub fn by_constant(&self, op: BinaryOp, atom: Expr) -> Option<(Sum, i128)> {
         let Node::Binary(found, x, constant) = self.exprs.node(atom) else { return None };
         let constant =
             self.exprs.value(constant).filter(|&constant| found == op && constant > 0 && is_small(constant))?;
@@ -186,7 +186,7 @@ impl<'e> Normalizer<'e> {
         self.atom(BinaryOp::Div, high.as_ref().unwrap_or(rest), &divisor)
     }
 
-    pub(super) fn remainder(&mut self, sum: &Sum, divisor: i128) -> Sum {
+    pub fn remainder(&mut self, sum: &Sum, divisor: i128) -> Sum {
         self.bounded(BinaryOp::Mod, sum, divisor, |this, sum, divisor| {
             let (_, rest) = sum.split(divisor);
             if let Some(quotient) = rest.fixed_quotient(this.exprs, divisor) {

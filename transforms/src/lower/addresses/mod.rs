@@ -11,10 +11,12 @@ mod repeats;
 mod resources;
 mod shuffles;
 mod vectorize;
+mod whole;
 
 pub use bulk::BoxTransfers;
 pub use heap::pe_bytes;
 pub use packed::Field;
+pub use whole::WholeAccess;
 
 use crate::analysis::BoxedArray;
 use crate::analysis::dependence::invariant_buffers;
@@ -114,6 +116,7 @@ pub struct LoweredKernel<'p> {
     elements: FxHashMap<(Path, IndexRepeats), Vec<Element>>,
     transfers: FxHashMap<(View, IndexRepeats), Vec<Transfer>>,
     fields: FxHashMap<(View, IndexRepeats), Vec<Field>>,
+    wholes: FxHashMap<(View, IndexRepeats), WholeAccess>,
     recipes: FxHashMap<Expr, Expr>,
     repeats: FxHashMap<Value, Vec<usize>>,
     constants: FxHashMap<Value, Vec<u128>>,
@@ -210,6 +213,7 @@ impl<'p> LoweredKernel<'p> {
             elements: FxHashMap::default(),
             transfers: FxHashMap::default(),
             fields: FxHashMap::default(),
+            wholes: FxHashMap::default(),
             recipes: FxHashMap::default(),
             repeats: FxHashMap::default(),
             constants: FxHashMap::default(),
@@ -267,8 +271,10 @@ impl<'p> LoweredKernel<'p> {
             lowered.find_repeats(op);
             lowered.find_constants(op, &mut formulas, &mut normalizer);
         }
+        let invariant = invariant_buffers(program, step);
+        lowered.find_whole_accesses(&invariant, machine, &mut normalizer);
         if machine.has_buffer_loads {
-            lowered.use_descriptors(&invariant_buffers(program, step), &mut normalizer);
+            lowered.use_descriptors(&invariant, &mut normalizer);
         }
         if machine.has_direct_loads {
             lowered.find_direct_copies(machine, &mut normalizer);
@@ -330,15 +336,7 @@ impl<'p> LoweredKernel<'p> {
                 continue;
             }
             let bytes = self.program.buffer(view.buffer).scalar.bytes();
-            let most = if view.mode.synchronises() || view.mode.atomic().is_some() || view.mode.names_panels() {
-                Some(1)
-            } else {
-                view.max_vector
-            };
-            let widest = machine
-                .vector_elements(bytes)
-                .min(most.map_or(usize::MAX, |most| most as usize))
-                .min(self.program.buffer(view.buffer).aligned_elements());
+            let widest = vectorize::widest(self.program, view, machine);
             let mut elements = self.elements[&(view.path.clone(), repeats.clone())].clone();
             self.place_in_heap(key, &mut elements, normalizer, prover).map_err(|error| error.to_string())?;
             if let info = self.program.buffer(view.buffer)
@@ -396,6 +394,10 @@ impl<'p> LoweredKernel<'p> {
                     .flat_map(|own| &mut own.coordinates)
                     .flatten()
                     .for_each(&mut visit);
+                if let Some(WholeAccess { condition, transfers, shifts }) = self.wholes.get_mut(&view) {
+                    let bases = transfers.iter_mut().map(|own| &mut own.base);
+                    bases.chain(shifts.iter_mut().flatten()).chain([condition]).for_each(&mut visit);
+                }
                 let transfers = self.transfers.get_mut(&view).into_iter().flatten();
                 transfers
                     .flat_map(|own| {

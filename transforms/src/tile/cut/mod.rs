@@ -13,6 +13,7 @@
 mod grid;
 mod groups;
 mod mask;
+mod skew;
 mod streaming;
 
 use crate::analysis::{
@@ -42,23 +43,36 @@ struct CutAxis {
     is_ragged: bool,
 }
 
+/// A dimension that leads to `members`.
+fn counted_as_one(program: &mut Program, name: &str, members: &[Dim]) -> Dim {
+    let size = program.product_of_sizes(members);
+    let whole = if let [only] = members[..] { only } else { program.dim(name, size) };
+    if members.len() > 1 {
+        program.tile(whole, members);
+    }
+    whole
+}
+
 impl CutAxis {
-    /// With `is_padded`, even an axis with no members has its extent.
-    fn new(program: &mut Program, axis: &TileAxis, stand_ins: &FxHashMap<Dim, Dim>, is_padded: bool) -> Self {
+    /// With `is_padded`, even an axis with no members has its extent. A skewed one has a `margin`, and rows that start up to so `early`.
+    fn new(
+        program: &mut Program,
+        axis: &TileAxis,
+        stand_ins: &FxHashMap<Dim, Dim>,
+        is_padded: bool,
+        [margin, early]: [u64; 2],
+    ) -> Self {
         let names: Vec<&str> = axis.members.iter().map(|&member| program[member].name.as_str()).collect();
         let name = if names.is_empty() { "point".to_owned() } else { names.join("_") };
         let members: Vec<Dim> = axis.members.iter().map(|member| stand_ins[member]).collect();
-        let size = program.product_of_sizes(&members);
-        let whole = if let [only] = members[..] { only } else { program.dim(&name, size) };
-        if members.len() > 1 {
-            program.tile(whole, &members);
-        }
+        let (size, whole) = (program.product_of_sizes(&members), counted_as_one(program, &name, &members));
         let extent = if members.is_empty() && !is_padded { 1 } else { axis.extent };
-        let place = (extent > 1).then(|| program.dim(&format!("{name}.place"), extent));
+        let place = (extent > 1).then(|| program.dim(&format!("{name}.place"), extent + margin));
+        let size = (program.exprs_mut().terms().of(size) + early).expr();
         // An empty axis has one tile, with nothing in it.
         let (facts, tiles) = (program.exprs().facts(size), program.exprs_mut().terms().of(size).div_ceil(extent));
         let tiles = if facts.range.lo < 1 { tiles.max(1) } else { tiles }.expr();
-        let is_ragged = facts.range.lo < 1 || !facts.divisor.is_multiple_of(extent.into());
+        let is_ragged = early > 0 || facts.range.lo < 1 || !facts.divisor.is_multiple_of(extent.into());
         Self { name, members: axis.members.clone(), whole, place, extent, tiles, is_ragged }
     }
 
@@ -423,8 +437,12 @@ impl Cutter<'_> {
         }
         for (number, (op, domain)) in stores.iter().zip(&domains).enumerate() {
             let mut operands: Vec<Value> = op.operands.iter().map(|operand| scope.values[operand]).collect();
-            operands[0] = self.pinned(builder, operands[0], self.schedule.store_layouts.get(number));
-            let mut substitution = self.substitution(domain, scope, true);
+            let (layout, mut substitution) =
+                (self.schedule.store_layouts.get(number), self.substitution(domain, scope, true));
+            operands[0] = match &self.schedule.skew {
+                Some(skew) => self.skewed(builder, skew, (operands[0], layout), &mut substitution),
+                None => self.pinned(builder, operands[0], layout),
+            };
             if let Some((rows, place)) = self.spare_rows() {
                 substitution.starts.push(place);
                 substitution.guarded.push(rows);
@@ -453,10 +471,14 @@ pub(super) fn cut(
     let members: Vec<Dim> = schedule.grid.iter().chain(&schedule.loops).flat_map(|axis| axis.members.clone()).collect();
     let stand_ins = stand_ins(program, &members, may_share);
     let streaming = Streaming::of(program, map.body());
-    let mut cut = |axis: &TileAxis, is_padded: bool| CutAxis::new(program, axis, &stand_ins, is_padded);
-    let grid =
-        Vec::from_iter((0..).zip(&schedule.grid).map(|(place, axis)| cut(axis, place == 1 && streaming.is_some())));
-    let loops = Vec::from_iter(schedule.loops.iter().map(|axis| cut(axis, false)));
+    let skew_of = |place: usize| schedule.skew.as_ref().filter(|skew| skew.axis == place);
+    let of_grid = |(place, axis): (usize, &TileAxis)| {
+        let skew = skew_of(place).map_or([0; 2], |skew| [skew.period, skew.most_early(&schedule.grid)]);
+        CutAxis::new(program, axis, &stand_ins, place == 1 && streaming.is_some(), skew)
+    };
+    let grid = Vec::from_iter(schedule.grid.iter().enumerate().map(of_grid));
+    let loops =
+        Vec::from_iter(schedule.loops.iter().map(|axis| CutAxis::new(program, axis, &stand_ins, false, [0; 2])));
     let along = |sizes: [u32; 2]| {
         (0..2).map(|side| (side + 1, sizes[side])).find(|own| own.1 > 1 && grid[own.0].place.is_some())
     };
@@ -471,10 +493,12 @@ pub(super) fn cut(
         && grid[1..].iter().all(|axis| axis.place.is_some());
     let number = |(place, axis): (usize, &CutAxis)| match is_dealt {
         true => axis.number(program, if place == 0 { Role::Loop } else { Role::Data }),
+        false if skew_of(place).is_some() => program.dim(&format!("{}.tile", axis.name), axis.tiles),
         false if axis.place.is_some() || axis.is_ragged => axis.number(program, Role::Linear),
         false => axis.whole,
     };
     let numbers: Vec<Dim> = grid.iter().enumerate().map(number).collect();
+    schedule.skew.iter().for_each(|skew| skew.lead_in(program, &grid, &numbers));
     let piece = schedule.is_merged.then(|| {
         let piece = program.add_dim("piece", Role::Workgroup(Axis::Y), grid[0].tiles);
         program.pass_through(piece, numbers[0]);
