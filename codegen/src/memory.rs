@@ -73,13 +73,21 @@ impl<'c> Access<'_, 'c> {
         advanced(bulk.in_member(self.emitter, advanced(start, least)?, member)?, transfer.offset - least)
     }
 
+    /// Whether a load must be kept from the wider ones before it. LLVM would join them, and round the sum up past the buffer's end,
+    /// unless it has a type for that many words.
+    fn is_pinned_tail(&self, transfer: &Transfer) -> bool {
+        const MOST_EXACT_BYTES: u32 = 48;
+        let family = self.transfers.iter().filter(|own| (own.base, own.guard) == (transfer.base, transfer.guard));
+        self.target.pins_accesses()
+            && self.transfers.iter().any(|other| other.elements.len() > transfer.elements.len())
+            && (self.bytes(transfer) < 4
+                || !self.is_lds && family.map(|own| self.bytes(own)).sum::<u32>() > MOST_EXACT_BYTES)
+    }
+
     fn annotate(&self, instruction: Option<InstructionValue<'c>>, transfer: &Transfer) -> Result<(), CodegenError> {
-        // Joined to the wider loads before it, a narrow tail would be rounded up to a whole vector.
-        let is_tail = self.bytes(transfer) < 4
-            && self.transfers.iter().any(|other| other.elements.len() > transfer.elements.len());
         let annotated = instruction.and_then(|instruction| {
             instruction.set_volatile(self.target.pins_accesses() && self.is_lds).ok()?;
-            if self.target.pins_accesses() && is_tail && instruction.get_opcode() == InstructionOpcode::Load {
+            if instruction.get_opcode() == InstructionOpcode::Load && self.is_pinned_tail(transfer) {
                 instruction.set_atomic_ordering(AtomicOrdering::Unordered).ok()?;
             }
             instruction.set_alignment(self.bytes(transfer)).ok()
@@ -150,8 +158,16 @@ impl<'c> Access<'_, 'c> {
 
     /// The carrier of one transfer.
     pub fn load_one(&self, transfer: &Transfer, address: PointerValue<'c>) -> Result<Element<'c>, CodegenError> {
-        let loaded = self.emitter.builder.build_load(self.carrier(transfer), address, "")?;
-        self.annotate(loaded.as_instruction_value(), transfer).map(|()| loaded)
+        let (builder, carrier) = (&self.emitter.builder, self.carrier(transfer));
+        // What pins a load takes no vector.
+        let ty = if self.is_pinned_tail(transfer) {
+            self.emitter.integer_type(8 * self.bytes(transfer)).into()
+        } else {
+            carrier
+        };
+        let loaded = builder.build_load(ty, address, "")?;
+        self.annotate(loaded.as_instruction_value(), transfer)?;
+        Ok(builder.build_bit_cast(loaded, carrier, "")?)
     }
 
     pub fn load(&self, count: usize, indices: &mut Indices<'_, 'c>) -> Result<Vec<Element<'c>>, CodegenError> {

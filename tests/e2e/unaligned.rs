@@ -173,3 +173,37 @@ fn runs_are_right_at_any_alignment_and_stay_within_their_buffers() {
     });
     assert!(shifted.get() >= 15, "{shifted:?}");
 }
+
+#[test]
+fn the_last_run_of_a_buffer_is_not_rounded_up() {
+    for (scalar, run) in [("u8", 64), ("f32", 32), ("f64", 16)] {
+        let each = |text: &dyn Fn(u64) -> String| String::from_iter((run + 1..2 * run).map(text));
+        let buffers = each(&|n| {
+            format!(
+                "input x{n}: {scalar}[{n}]\noutput y{n}: {scalar}[{n}]\nflatten (lane, e) -> x{n}\nflatten (lane, e) -> y{n}\n"
+            )
+        });
+        let copies = each(&|n| format!("%v{n} = load x{n}[lane, e]\nstore %v{n} -> y{n}[lane, e]\n"));
+        let source = program(&format!(
+            "workitem lane: 64\nregister e: {run}\n{buffers}kernel k grid (1) block (64) {{\n{copies}}}"
+        ));
+        for target in ["gfx942", "gfx1201"] {
+            run_checked(&source, &Emulator::with_target(target.parse().unwrap()), Inputs::default());
+        }
+    }
+}
+
+#[test]
+fn a_flat_map_of_narrow_elements_has_vectors_whatever_its_size() {
+    for (scalar, param, n) in [("u8", "", "129"), ("f16", "", "8193"), ("u8", "param N: 1..=100000\n", "N")] {
+        let source = program(&format!(
+            "{param}input x: {scalar}[7, {n}]\ninout y: {scalar}[7, {n}]\ndim i: 7\ndim j: {n}
+             map m {{\n%x = load x[i, j]\n%y = load y[i, j]\n%sum = add %x, %y\nstore %sum -> y[i, j]\n}}"
+        ));
+        for schedule in Compiler::new(Target::default()).compile(&source).unwrap().schedules {
+            assert!(schedule.accesses.iter().all(|own| own.bytes == [16; 2]), "{schedule:?}");
+        }
+        let inputs = if param.is_empty() { Inputs::default() } else { Inputs::default().size("N", 3001) };
+        run_checked(&source, &Emulator::new(), inputs);
+    }
+}

@@ -10,6 +10,7 @@ use crate::Machine;
 use crate::analysis::dependence::updates;
 use crate::analysis::{Addresses, MemoryTraffic, Traffic, typical_points};
 use crate::lower::Placement;
+use crate::lower::addresses::may_be_whole;
 use ordinate_ir::internal::ExchangeTables;
 use ordinate_ir::{AccessMode, Dim, Domains, KernelHint, LayoutAxis, MapError, OpKind, Program, TensorMap};
 
@@ -23,10 +24,7 @@ const HEAVY: u32 = 14;
 fn may_load_more(program: &Program, map: &TensorMap) -> bool {
     let mut writes = map.ops().iter().filter(|op| op.kind.accesses().iter().any(|access| access.1));
     let (Some(OpKind::Store(view)), None) = (writes.next().map(|op| &op.kind), writes.next()) else { return false };
-    let mut views = map.ops().iter().filter_map(|op| op.kind.view());
-    view.mode == AccessMode::Plain
-        && updates(map, |buffer| program.memory_of(buffer)).is_empty()
-        && !views.any(|view| program.is_symmetric(view.buffer))
+    view.mode == AccessMode::Plain && updates(map, |buffer| program.memory_of(buffer)).is_empty()
 }
 
 /// Measures the heaviest store, and the heavy load that disagrees with it, or else the heaviest.
@@ -44,15 +42,14 @@ fn measure(program: &Program, map: &TensorMap, traffic: &MemoryTraffic, domain: 
     };
     let element_bytes = traffic.heavy().map(|own| own.element_bytes as usize).max().unwrap_or(1);
     let dims = Vec::from_iter(domain.iter().map(strided));
-    let is_regular = may_load_more(program, map) && dims.iter().all(|own| !own.is_given);
-    let mut strides = ViewPair { dims, offsets: [0; 2], element_bytes, is_regular };
+    let has_whole_accesses =
+        traffic.heavy().all(|own| may_be_whole(program, &own.view) && program.buffer(own.view.buffer).alignment >= 16);
+    let is_regular = has_whole_accesses && may_load_more(program, map) && dims.iter().all(|own| !own.is_given);
+    let mut strides = ViewPair { dims, offsets: [0; 2], element_bytes, is_regular, has_whole_accesses };
     let mut addresses = Addresses::new(program);
     for (side, traffic) in [(SOURCE, read), (DESTINATION, written)] {
         let Some(traffic) = traffic else { continue };
-        let info = program.buffer(traffic.view.buffer);
-        strides.is_regular &= traffic.element_bytes as usize == element_bytes
-            && (info.alignment >= 16 && !info.is_packed())
-            && addresses.is_affine(&traffic.view)?;
+        strides.is_regular &= traffic.element_bytes as usize == element_bytes && addresses.is_affine(&traffic.view)?;
         let steps;
         (strides.offsets[side], steps) = addresses.offset_and_steps(&traffic.view)?;
         for strided in &mut strides.dims {

@@ -52,6 +52,8 @@ pub(super) struct ViewPair {
     pub element_bytes: usize,
     /// Whether the strides hold at every point and are all constant, and the map may load more than it needs.
     pub is_regular: bool,
+    /// Whether lowering can move a run as a vector where it is whole, though it may straddle an edge.
+    pub has_whole_accesses: bool,
 }
 
 /// Dimensions that are counted as one, and cut into pieces of `extent`.
@@ -73,7 +75,7 @@ impl Group {
 
     /// In one view, if it is the same all along the group.
     pub fn stride(&self, side: usize) -> Option<i128> {
-        self.members.windows(2).all(|pair| pair[1].continues(&pair[0], side)).then_some(self.members[0].strides[side])
+        self.members.windows(2).all(|pair| pair[1].continues(&pair[0], side)).then_some(self.members.first()?.strides[side])
     }
 
     pub fn slowness(&self, side: usize) -> u128 {
@@ -332,7 +334,14 @@ impl CopyTiling {
         let mut groups = vec![Group::new(members)];
         let budget = (u64::from(options.bytes) / strides.element_bytes as u64).max(1);
         groups[0].extent = (1 << budget.ilog2()).min(groups[0].size().min(budget).next_power_of_two());
-        let vector = SIDES.iter().map(|&side| vector_width(strides, &groups, &[0], side, machine)).max().unwrap_or(1);
+        let vector = |side: usize| match groups[0].stride(side) {
+            // Only the last workitem meets the end of a flat view. Wider elements are as fast one at a time.
+            Some(1) if strides.has_whole_accesses && strides.element_bytes < 4 && strides.offsets[side] == 0 => {
+                groups[0].extent.min(machine.vector_elements(strides.element_bytes) as u64)
+            }
+            _ => vector_width(strides, &groups, &[0], side, machine),
+        };
+        let vector = vector(SOURCE).max(vector(DESTINATION));
         let workitems = workitems_for(
             groups[0].extent / vector,
             if options.is_copy { machine.copy_workitems } else { USUAL_WORKITEMS },

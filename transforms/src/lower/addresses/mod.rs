@@ -17,6 +17,7 @@ pub use bulk::BoxTransfers;
 pub use heap::pe_bytes;
 pub use packed::Field;
 pub use whole::WholeAccess;
+pub(crate) use whole::may_be_whole;
 
 use crate::analysis::BoxedArray;
 use crate::analysis::dependence::invariant_buffers;

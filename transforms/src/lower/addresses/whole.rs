@@ -10,7 +10,7 @@ use crate::Machine;
 use crate::analysis::tests_of;
 use crate::simplify::{Normalizer, Sum};
 use indexmap::{IndexMap, IndexSet};
-use ordinate_ir::{AccessMode, BinaryOp, Buffer, BufferRole, Expr, Interval, Node, Op, OpKind, View};
+use ordinate_ir::{AccessMode, BinaryOp, Buffer, BufferRole, Expr, Interval, Node, Op, OpKind, Program, View};
 use rustc_hash::FxHashSet;
 
 /// A shift that is known only in the kernel must stay within a word.
@@ -127,6 +127,16 @@ impl WholeAccess {
     }
 }
 
+/// Whether a view is of the kind that can have a [`WholeAccess`].
+pub(crate) fn may_be_whole(program: &Program, view: &View) -> bool {
+    let info = program.buffer(view.buffer);
+    let is_own_memory = info.role != BufferRole::Lds && !program.is_symmetric(view.buffer);
+    view.mode == AccessMode::Plain
+        && is_own_memory
+        && !info.is_packed()
+        && program.data_dims(&view.path.from).is_empty()
+}
+
 impl LoweredKernel<'_> {
     /// Only an `invariant` buffer may be read beside the elements that are wanted, since others might be writing those.
     pub(super) fn find_whole_accesses(
@@ -139,11 +149,10 @@ impl LoweredKernel<'_> {
         if self.kernel.body.all_ops().any(|op| matches!(op.kind, OpKind::Mma(_) | OpKind::LdsMma(..))) {
             return;
         }
-        for op in self.kernel.body.all_ops().filter(|op| op.indices().is_empty()) {
+        for op in self.kernel.body.all_ops() {
             let (OpKind::Load(view) | OpKind::Store(view)) = &op.kind else { continue };
             let (program, info) = (self.program, self.program.buffer(view.buffer));
-            let is_plain = view.mode == AccessMode::Plain && info.role != BufferRole::Lds && !info.is_packed();
-            if !is_plain || program.is_symmetric(view.buffer) {
+            if !may_be_whole(program, view) {
                 continue;
             }
             let key = (view.clone(), Vec::new());
