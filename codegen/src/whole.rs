@@ -60,11 +60,9 @@ impl<'c> Access<'_, 'c> {
     fn whole_carriers(&self, whole: &WholeAccess, indices: &mut Indices<'_, 'c>) -> Carriers<'c> {
         let mut loaded = Vec::new();
         for (transfer, shift) in whole.transfers.iter().zip(&whole.shifts) {
-            let mut next = transfer.clone();
-            next.offset += i64::from(self.bytes(transfer));
             let mut load = |own: &Transfer| self.load_one(own, self.address(own, indices)?);
-            loaded
-                .push((load(transfer)?, shift.map(|shift| Ok::<_, CodegenError>((load(&next)?, shift))).transpose()?));
+            let low = load(transfer)?;
+            loaded.push((low, shift.as_ref().map(|(bytes, next)| load(next).map(|high| (high, *bytes))).transpose()?));
         }
         // Shifting waits for the data, so it comes after every load has been issued.
         let carrier = |(transfer, (low, rest))| match rest {

@@ -8,7 +8,7 @@ use ordinate_emulator::GlobalAccess;
 use ordinate_ir::internal::Access;
 use ordinate_ir::{Buffer, BufferRole, Kernel, Program};
 use ordinate_runtime::{Executable, Session};
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::ops::Range;
 
@@ -100,6 +100,8 @@ struct Comparison<'p> {
     places: Vec<(Buffer, Range<u64>)>,
     /// The graph's accesses, sorted, each with whether the code has made it.
     expected: Vec<(Key, bool)>,
+    /// The buffers that those write, in each step.
+    written: HashSet<(usize, Buffer)>,
 }
 
 impl Comparison<'_> {
@@ -133,13 +135,16 @@ impl Comparison<'_> {
         };
         let [width, height, _] = self.kernels[step].block;
         let workitem = (z * height + y) * width + x;
+        let (mut stray, mut is_wanted) = (None, false);
         for element in start / bytes..end.div_ceil(bytes) {
             match self.expected.binary_search_by_key(&at(element, workitem), |(key, _)| *key) {
-                Ok(index) => self.expected[index].1 = true,
-                Err(_) => return Some(self.mismatch(at(element, workitem), Some(workitem), false)),
+                Ok(index) => (self.expected[index].1, is_wanted) = (true, true),
+                Err(_) => stray = stray.or(Some(element)),
             }
         }
-        None
+        // An unaligned run is loaded by the vectors that it lies in.
+        let is_excused = is_wanted && !self.written.contains(&(step, buffer));
+        stray.filter(|_| !is_excused).map(|element| self.mismatch(at(element, workitem), Some(workitem), false))
     }
 }
 
@@ -147,7 +152,8 @@ impl Comparison<'_> {
 /// those that the unsimplified expressions of `program` give.
 ///
 /// `program` has only kernels: it is the [`program`](crate::Compilation::program) of a compilation.
-/// No [variant](crate::Variant) runs. The code may leave out a read whose value is never used, and nothing else.
+/// No [variant](crate::Variant) runs. The code may leave out a read whose value is never used. A load from a buffer that its
+/// kernel does not write may take the neighbours of a wanted element with it. Any other difference is a mismatch.
 pub fn check_addresses(
     program: &Program,
     executable: &Executable,
@@ -197,7 +203,11 @@ pub fn check_addresses(
     }
 
     session.launch()?;
-    let mut comparison = Comparison { program, kernels, units, places, expected };
+    let written = expected
+        .iter()
+        .filter_map(|&((step, _, buffer, is_write, ..), _)| is_write.then_some((step, buffer)))
+        .collect();
+    let mut comparison = Comparison { program, kernels, units, places, expected, written };
     let stray = emulator
         .take_traces()
         .iter()

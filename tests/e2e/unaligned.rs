@@ -39,7 +39,7 @@ pub fn transposing_maps() -> impl Strategy<Value = (String, String)> {
     let shapes = (select(vec![1u64, 1, 2, 3]), 384..480u64, prop_oneof![1 => 8..70u64, 3 => 384..420u64]);
     let terms =
         select(vec!["", "", "", "", "along[b, i, j]", "across[b, i, j]", "bias[j]", "y[b, i, j]", "coordinate"]);
-    let options = select(vec!["", "", ":bytes=1024", ":bytes=4096", ":workitems=64", ":bytes=2048:workitems=1024"]);
+    let options = select(vec!["", "", ":bytes=1024", ":bytes=4096", ":workitems=256", ":bytes=2048:workitems=1024"]);
     (shapes, select(vec!["u8", "u8", "i16", "u32", "i64"]), [gaps(), gaps(), gaps()], terms, options).prop_map(
         |((b, i, j), scalar, gaps, term, options)| {
             let mut text = format!("dim b: {b}\ndim i: {i}\ndim j: {j}\ninput bias: {scalar}[{j}]\n");
@@ -85,8 +85,8 @@ fn skewed_tiles_keep_the_meaning_of_a_map() {
 pub fn large_problems() -> [permute::Problem; 4] {
     [
         (vec![2303, 2433], vec![1, 0], Scalar::U8),
-        (vec![5, 515, 1153], vec![0, 2, 1], Scalar::F16),
-        (vec![33, 35, 1201], vec![2, 1, 0], Scalar::F32),
+        (vec![9, 515, 1153], vec![0, 2, 1], Scalar::F16),
+        (vec![33, 35, 1901], vec![2, 1, 0], Scalar::F32),
         (vec![803, 835], vec![1, 0], Scalar::F64),
     ]
 }
@@ -162,6 +162,52 @@ pub fn copies_of_runs() -> impl Strategy<Value = (String, Option<u64>)> {
 pub fn check_runs((text, columns): &(String, Option<u64>), device: &dyn Device) {
     let inputs = columns.iter().fold(Inputs::default(), |inputs, &columns| inputs.size("N", columns.into()));
     run_checked(&program(text), device, inputs);
+}
+
+#[test]
+fn the_address_check_allows_only_the_vectors_that_a_run_lies_in() {
+    proptest!(config(40), |((text, columns) in copies_of_runs(), target in any_amd_target())| {
+        let inputs = columns.iter().fold(Inputs::default(), |inputs, &columns| inputs.size("N", columns.into()));
+        let compiled = Compiler::new(target).compile(&program(&text))?;
+        prop_assert_eq!(ordinate::check_addresses(&compiled.program, &compiled.executable, inputs)?, None);
+    });
+    let from = |offset: u32| {
+        program(&format!(
+            "input x: u8[1100]\noutput y: u8[1024]\nworkitem lane: 64\nregister e: 16\nflatten (lane, e) -> y
+             join (lane, e) -> x strides (16, 1) offset {offset}
+             kernel k grid (1) block (64) {{\n%v = load x[lane, e]\nstore %v -> y[lane, e]\n}}"
+        ))
+    };
+    let executable = ordinate::compile(&from(1), Target::default()).unwrap();
+    let stray = |offset: u32| ordinate::check_addresses(&from(offset), &executable, Inputs::default()).unwrap();
+    assert_eq!((stray(1), stray(17).map(|own| own.element)), (None, Some(0)));
+}
+
+#[test]
+fn costly_maps_and_small_workgroups_keep_upright_tiles() {
+    let map = |hint: &str, body: &str| {
+        let source = program(&format!(
+            "input x: f16[4001, 4003]\noutput y: f16[4003, 4001]\ndim i: 4001\ndim j: 4003\n{hint}
+             map m {{\n%x = load x[i, j]\n{body}\nstore %y -> y[j, i]\n}}"
+        ));
+        is_skewed(&after("cut", &source, Target::default()))
+    };
+    assert!(map("", "%y = neg %x"));
+    assert!(!map("hint m workitems 64", "%y = neg %x") && !map("", "%y = sin %x"));
+    assert!(!map("", "%wide = convert f32 %x\n%twice = add %wide, %wide\n%y = convert f16 %twice"));
+}
+
+#[test]
+fn a_buffer_that_is_read_in_both_orders_is_coalesced_in_both() {
+    for (first, second) in [("i, j", "j, i"), ("j, i", "i, j")] {
+        let source = program(&format!(
+            "input x: f32[128, 128]\noutput y: f32[128, 128]\ndim i: 128\ndim j: 128
+             map m {{\n%a = load x[{first}]\n%b = load x[{second}]\n%sum = add %a, %b\nstore %sum -> y[i, j]\n}}"
+        ));
+        let schedules = Compiler::new(Target::default()).compile(&source).unwrap().schedules;
+        assert!(schedules[0].accesses.iter().all(|own| own.is_lds || own.bytes == [16; 2]), "{schedules:?}");
+        run_checked(&source, &Emulator::new(), Inputs::default());
+    }
 }
 
 #[test]

@@ -12,13 +12,18 @@ use crate::analysis::{Addresses, MemoryTraffic, Traffic, typical_points};
 use crate::lower::Placement;
 use crate::lower::addresses::may_be_whole;
 use ordinate_ir::internal::ExchangeTables;
-use ordinate_ir::{AccessMode, Dim, Domains, KernelHint, LayoutAxis, MapError, OpKind, Program, TensorMap};
+use ordinate_ir::{AccessMode, Dim, Domains, KernelHint, LayoutAxis, MapError, Op, OpKind, Program, TensorMap};
 
 /// A tile is not made smaller than this for the sake of registers.
 const LEAST_BYTES: u32 = 256;
 
 /// With this many instructions for each point, a map takes about as long to compute as to move.
 const HEAVY: u32 = 14;
+
+fn is_heavy(map: &TensorMap) -> bool {
+    let instructions = |op: &Op| if let OpKind::Arithmetic(own) = op.kind { own.instructions() } else { 0 };
+    map.ops().iter().map(instructions).sum::<u32>() >= HEAVY
+}
 
 /// Whether a map has one plain store, which nothing that it loads can see. Its tiles may then overlap in all else.
 fn may_load_more(program: &Program, map: &TensorMap) -> bool {
@@ -28,12 +33,21 @@ fn may_load_more(program: &Program, map: &TensorMap) -> bool {
 }
 
 /// Measures the heaviest store, and the heavy load that disagrees with it, or else the heaviest.
-fn measure(program: &Program, map: &TensorMap, traffic: &MemoryTraffic, domain: &[Dim]) -> Result<ViewPair, MapError> {
+fn measure(program: &Program, map: &TensorMap, domains: &Domains, domain: &[Dim]) -> Result<ViewPair, MapError> {
+    let (traffic, mut addresses) = (MemoryTraffic::measure(program, map.body(), domains)?, Addresses::new(program));
+    // A buffer's traffic has only its first large view, and `x + x.T` has two.
+    let mut others = Vec::new();
+    for (op, view) in map.ops().iter().filter_map(|op| Some((op, op.kind.view()?))) {
+        if let Some(lead) = traffic.heavy().find(|lead| lead.view.buffer == view.buffer && lead.view != *view) {
+            let own = Traffic::of(&mut addresses, op, view, &domains.of_op(program, op))?;
+            others.extend((4.0 * own.bytes >= lead.bytes).then_some(own));
+        }
+    }
     let written = traffic.heaviest(true);
     let disagrees = |read: &&Traffic| {
         written.is_some_and(|written| !read.is_write && read.strides.fastest() != written.strides.fastest())
     };
-    let read = traffic.heavy().find(disagrees).or(traffic.heaviest(false)).or(written);
+    let read = traffic.heavy().chain(&others).find(disagrees).or(traffic.heaviest(false)).or(written);
     let strided = |&dim: &Dim| Strided {
         dim,
         size: typical_points(program, [dim]),
@@ -44,9 +58,11 @@ fn measure(program: &Program, map: &TensorMap, traffic: &MemoryTraffic, domain: 
     let dims = Vec::from_iter(domain.iter().map(strided));
     let has_whole_accesses =
         traffic.heavy().all(|own| may_be_whole(program, &own.view) && program.buffer(own.view.buffer).alignment >= 16);
-    let is_regular = has_whole_accesses && may_load_more(program, map) && dims.iter().all(|own| !own.is_given);
+    // Margins and runs give each workitem more elements, which pays only if those are narrow and cheap.
+    let is_light = !is_heavy(map) && widest_bytes(map.body()) == element_bytes as u64;
+    let is_regular =
+        is_light && has_whole_accesses && may_load_more(program, map) && dims.iter().all(|own| !own.is_given);
     let mut strides = ViewPair { dims, offsets: [0; 2], element_bytes, is_regular, has_whole_accesses };
-    let mut addresses = Addresses::new(program);
     for (side, traffic) in [(SOURCE, read), (DESTINATION, written)] {
         let Some(traffic) = traffic else { continue };
         strides.is_regular &= traffic.element_bytes as usize == element_bytes && addresses.is_affine(&traffic.view)?;
@@ -96,9 +112,7 @@ fn tiling(map: &TensorMap, strides: &ViewPair, options: &TileOptions, machine: &
     // More accesses keep as much in flight with a smaller tile.
     let accesses = map.ops().iter().filter(|op| op.kind.view().is_some()).count().min(8) as u64;
     let mut direct = scaled(2, accesses);
-    let instructions =
-        map.ops().iter().map(|op| if let OpKind::Arithmetic(own) = op.kind { own.instructions() } else { 0 });
-    if instructions.sum::<u32>() >= HEAVY && options.hint == KernelHint::default() && options.workitems.is_none() {
+    if is_heavy(map) && options.hint == KernelHint::default() && options.workitems.is_none() {
         // Many small workgroups are at different points, so that some always load while the others compute.
         (direct.bytes, direct.workitems) =
             (direct.bytes.min(1024 * strides.element_bytes as u32), Some(machine.wave_size.max(128)));
@@ -147,7 +161,7 @@ pub(super) fn schedule(
     options: &TileOptions,
     machine: &Machine,
 ) -> Result<TileSchedule, MapError> {
-    let strides = measure(program, map, &MemoryTraffic::measure(program, map.body(), domains)?, domain)?;
+    let strides = measure(program, map, domains, domain)?;
     let (element_bytes, most_bytes) =
         (strides.element_bytes as u64, 1 << (machine.lds_bytes / 2).clamp(LEAST_BYTES, 64 << 10).ilog2());
     let bytes = options

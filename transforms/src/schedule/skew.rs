@@ -13,7 +13,7 @@ use super::TileOptions;
 use super::cost::SECTOR_BYTES;
 use super::transpose::{
     CopyTiling, DESTINATION, Group, LEAST_TILES, RUN, SIDES, ViewPair, exchange_groups, fastest_first, layout,
-    loads_runs, points, workitems_for,
+    loads_runs, points,
 };
 use crate::Machine;
 
@@ -61,12 +61,16 @@ impl CopyTiling {
         groups[across].extent = 1 << (u64::from(options.bytes) / (sectors * SECTOR_BYTES)).max(RUN).ilog2();
         let tiles = groups.iter().fold(1, |tiles: u64, group| tiles.saturating_mul(group.size() / group.extent));
         let is_large =
-            groups[axis].size() >= LEAST_TILES * groups[axis].extent && tiles >= machine.compute_units.into();
+            groups[axis].size() >= LEAST_TILES * groups[axis].extent && tiles >= 2 * u64::from(machine.compute_units);
+        let workitems = (points(&groups) / each).clamp(machine.wave_size.into(), machine.max_block[0].into()) as u32;
         // Bytes that are loaded one at a time gain nothing.
-        if across == axis || !is_large || bytes == 1 && !has_runs {
+        if across == axis
+            || !is_large
+            || bytes == 1 && !has_runs
+            || options.workitems.is_some_and(|most| most < workitems)
+        {
             return None;
         }
-        let workitems = workitems_for(points(&groups) / each, machine.max_block[0].min(512), options, machine);
         let store = layout(&groups, &[across, axis], workitems, (4 / bytes).max(1), None);
         let (mut loaded, vector) = (groups.clone(), if has_runs { RUN } else { 1 });
         loaded[axis].extent += skew.period;

@@ -50,7 +50,8 @@ pub(super) struct ViewPair {
     pub dims: Vec<Strided>,
     pub offsets: [i128; 2],
     pub element_bytes: usize,
-    /// Whether the strides hold at every point and are all constant, and the map may load more than it needs.
+    /// Whether the strides hold at every point and are all constant, and the map does little else than move data and may load more
+    /// than it needs.
     pub is_regular: bool,
     /// Whether lowering can move a run as a vector where it is whole, though it may straddle an edge.
     pub has_whole_accesses: bool,
@@ -75,7 +76,10 @@ impl Group {
 
     /// In one view, if it is the same all along the group.
     pub fn stride(&self, side: usize) -> Option<i128> {
-        self.members.windows(2).all(|pair| pair[1].continues(&pair[0], side)).then_some(self.members.first()?.strides[side])
+        self.members
+            .windows(2)
+            .all(|pair| pair[1].continues(&pair[0], side))
+            .then_some(self.members.first()?.strides[side])
     }
 
     pub fn slowness(&self, side: usize) -> u128 {
@@ -402,6 +406,6 @@ impl CopyTiling {
 }
 
 /// Enough workitems for `accesses`, up to the `usual` number or the one that the options set.
-pub(super) fn workitems_for(accesses: u64, usual: u32, options: &TileOptions, machine: &Machine) -> u32 {
+fn workitems_for(accesses: u64, usual: u32, options: &TileOptions, machine: &Machine) -> u32 {
     accesses.next_power_of_two().clamp(machine.wave_size.into(), options.workitems.unwrap_or(usual).into()) as u32
 }

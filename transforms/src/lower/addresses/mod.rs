@@ -397,7 +397,8 @@ impl<'p> LoweredKernel<'p> {
                     .for_each(&mut visit);
                 if let Some(WholeAccess { condition, transfers, shifts }) = self.wholes.get_mut(&view) {
                     let bases = transfers.iter_mut().map(|own| &mut own.base);
-                    bases.chain(shifts.iter_mut().flatten()).chain([condition]).for_each(&mut visit);
+                    let shifts = shifts.iter_mut().flatten().flat_map(|(bytes, next)| [bytes, &mut next.base]);
+                    bases.chain(shifts).chain([condition]).for_each(&mut visit);
                 }
                 let transfers = self.transfers.get_mut(&view).into_iter().flatten();
                 transfers

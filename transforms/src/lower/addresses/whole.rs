@@ -24,8 +24,8 @@ pub struct WholeAccess {
     pub condition: Expr,
     /// They have no guards.
     pub transfers: Vec<Transfer>,
-    /// For each, how many bytes its elements start after its address, unless that is none. It then loads the next vector too.
-    pub shifts: Vec<Option<Expr>>,
+    /// For each, how many bytes its elements start after its address, unless that is always none, and the load that has the last of them.
+    pub shifts: Vec<Option<(Expr, Transfer)>>,
 }
 
 /// What is left of `sum` modulo `width`, if that is always the same.
@@ -64,6 +64,23 @@ fn all_hold(guards: IndexSet<Expr>, normalizer: &mut Normalizer<'_>) -> Expr {
     strictest.into_values().fold(one, |all, (_, test)| normalizer.exprs.binary(BinaryOp::And, all, test))
 }
 
+fn transfer_at(index: &Sum, elements: &[usize], bytes: usize, normalizer: &mut Normalizer<'_>) -> Option<Transfer> {
+    let offset = i64::try_from(index.constant).ok()?.checked_mul(bytes as i64)?;
+    let base = normalizer.build(&index.clone().offset(-index.constant));
+    let (base, guard) = (normalizer.exprs.binary(BinaryOp::Mul, base, bytes), normalizer.exprs.constant(1));
+    Some(Transfer { elements: elements.to_vec(), base, offset, guard, shared: None, member: None })
+}
+
+/// The test that `end` is at most `size`, if a kernel can compute it.
+fn ends_within(end: Sum, size: Expr, normalizer: &mut Normalizer<'_>) -> Option<Expr> {
+    let end = normalizer.build(&end);
+    let test = normalizer.exprs.binary(BinaryOp::Le, end, size);
+    [end, size]
+        .iter()
+        .all(|&own| normalizer.exprs.range(own) != Interval::UNBOUNDED)
+        .then(|| normalizer.normalize(test))
+}
+
 impl WholeAccess {
     /// `None` unless it takes at most two thirds of the `usual` number of instructions. With the `size` of a buffer, it may load
     /// any of that buffer's elements.
@@ -100,22 +117,20 @@ impl WholeAccess {
                     _ => None,
                 };
                 let (width, shift) = vectorize::run_widths(rest, widest).find_map(suits)?;
-                let aligned = start.plus(-1, &shift);
-                let is_shifted = shift.value() != Some(0);
-                if let Some(size) = size.filter(|_| is_shifted) {
-                    let end = normalizer.build(&aligned.clone().offset(2 * width as i128));
-                    if normalizer.exprs.range(end) == Interval::UNBOUNDED {
-                        return None;
-                    }
-                    let is_inside = normalizer.exprs.binary(BinaryOp::Le, end, size);
-                    guards.insert(normalizer.normalize(is_inside));
+                let elements = Vec::from_iter(rest[..width].iter().map(|member| member.1));
+                let aligned = start.clone().plus(-1, &shift);
+                transfers.push(transfer_at(&aligned, &elements, bytes, normalizer)?);
+                shifts.push(None);
+                if let Some(size) = size.filter(|_| shift.value() != Some(0)) {
+                    let last = start.offset(width as i128 - 1);
+                    let next = match shift.value() {
+                        Some(_) => aligned.offset(width as i128),
+                        None => last.clone().plus(-1, &normalizer.remainder(&last, width as i128)),
+                    };
+                    guards.insert(ends_within(next.clone().offset(width as i128), size, normalizer)?);
+                    let next = transfer_at(&next, &elements, bytes, normalizer)?;
+                    shifts[transfers.len() - 1] = Some((normalizer.build(&shift.times(bytes as i128)), next));
                 }
-                let offset = i64::try_from(aligned.constant).ok()?.checked_mul(bytes as i64)?;
-                let base = normalizer.build(&aligned.clone().offset(-aligned.constant));
-                let base = normalizer.exprs.binary(BinaryOp::Mul, base, bytes);
-                let elements = rest[..width].iter().map(|member| member.1).collect();
-                transfers.push(Transfer { elements, base, offset, guard: one, shared: None, member: None });
-                shifts.push(is_shifted.then(|| normalizer.build(&shift.times(bytes as i128))));
                 rest = &rest[width..];
             }
         }
