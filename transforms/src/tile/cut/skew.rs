@@ -9,7 +9,8 @@
 //! store %w -> y[workgroup, j.place, i.stored]
 //! ```
 
-use super::{CutAxis, Cutter, counted_as_one};
+use super::Cutter;
+use super::axis::{CutAxis, counted_as_one};
 use crate::analysis::{DimSubstitution, define};
 use crate::schedule::{Skew, TileAxis};
 use ordinate_ir::{Dim, KernelBuilder, Layout, LayoutAxis, OpKind, Program, Relabel, Term, Value};
