@@ -358,9 +358,9 @@ impl Target for Amdgpu {
         FileType::Object
     }
 
-    /// Code with MFMAs goes by way of its assembly, to get the wait states that LLVM leaves out.
+    /// Code with MFMAs or f16 goes by way of its assembly, to get the wait states that LLVM leaves out.
     fn emit(&self, machine: &TargetMachine, module: &Module<'_>, kind: FileType) -> Result<Vec<u8>, CodegenError> {
-        if !module.get_functions().any(|function| function.get_name().to_bytes().starts_with(b"llvm.amdgcn.mfma.")) {
+        if !hazards::may_arise(module, self.generation) {
             return llvm_file(machine, module, kind);
         }
         let assembly = llvm_file(machine, module, FileType::Assembly)?;

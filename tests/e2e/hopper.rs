@@ -223,3 +223,15 @@ fn an_unchanging_factor_in_registers_is_refused() {
     );
     assert!(fault(&text, second, &fixed).contains("must change in each turn"));
 }
+
+#[test]
+fn the_factors_of_a_lone_product_share_a_ring() {
+    for (scalar, sum) in [("f16", "f16"), ("f8e4m3", "f32")] {
+        let text = lowered(&program(&format!(
+            "input a: {scalar}[256, 1024]\ninput b: {scalar}[256, 1024]\noutput d: {sum}[256, 256]
+             dim m: 256\ndim n: 256\ndim k: 1024\ncontract a[m, k], b[n, k] -> d[m, n] split none"
+        )))
+        .to_string();
+        assert_eq!(text.matches("fill ring").count(), 1, "{text}");
+    }
+}

@@ -1,12 +1,15 @@
-//! Adds the wait states around MFMAs that LLVM 22 leaves out. The hardware has no interlock for them.
+//! Adds the wait states that LLVM 22 leaves out. The hardware has no interlock for them.
 //!
 //! LLVM lets an MFMA take its accumulator at once from one of another opcode. Where branches join, it measures one way
-//! round and not the shortest. Both depend on the registers and the order that it chose, so they are mended in its assembly.
+//! round and not the shortest. And it does not see that `v_fma_mixhi_f16` writes the upper half of a register. All depend on the
+//! registers and the order that it chose, so they are mended in its assembly.
 
 mod listing;
 mod rules;
 
 use crate::Generation;
+use inkwell::module::Module;
+use inkwell::types::AnyTypeEnum;
 use listing::Listing;
 use rules::Producer;
 use std::collections::HashSet;
@@ -17,6 +20,19 @@ const LONGEST_NOP: u32 = 8;
 /// The two gaps beside an instruction. That after it comes before any label, so only a path that falls through has it.
 const BEFORE: usize = 0;
 const AFTER: usize = 1;
+
+/// Whether a module's code may lack a wait state.
+pub(crate) fn may_arise(module: &Module<'_>, generation: Generation) -> bool {
+    let half = module.get_context().f16_type();
+    let is_half = |ty: AnyTypeEnum<'_>| match ty {
+        AnyTypeEnum::VectorType(vector) => vector.get_element_type() == half.into(),
+        other => other == half.into(),
+    };
+    let blocks = module.get_functions().flat_map(|function| function.get_basic_block_iter());
+    module.get_functions().any(|function| function.get_name().to_bytes().starts_with(b"llvm.amdgcn.mfma."))
+        || rules::forwards_halves_late(generation)
+            && blocks.flat_map(|block| block.get_instructions()).any(|own| is_half(own.get_type()))
+}
 
 /// `assembly`, with `s_nop` on each path that reaches an instruction too early.
 pub(crate) fn add_wait_states(assembly: &str, generation: Generation) -> String {

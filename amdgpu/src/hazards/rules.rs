@@ -1,4 +1,4 @@
-//! The wait states between an MFMA and the instructions that share its registers.
+//! The wait states between an MFMA, or a write of half a register, and the instructions that share its registers.
 //!
 //! They are those of "Dependency Resolution" in the CDNA ISA guides, and of LLVM's `GCNHazardRecognizer`. Where the two
 //! differ, the longer is taken.
@@ -8,6 +8,11 @@ use crate::Generation;
 
 /// Between any other vector ALU instruction and an MFMA that reads its result.
 const AFTER_VALU: u32 = 2;
+
+/// Whether a vector ALU instruction must wait once for a result that was moved to the upper half of its register.
+pub(super) fn forwards_halves_late(generation: Generation) -> bool {
+    matches!(generation, Generation::Cdna3 | Generation::Cdna4)
+}
 
 /// The wait states after an MFMA, by what comes next.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -62,13 +67,16 @@ pub(super) struct Producer<'a> {
     result: Registers,
     /// If it is an MFMA, its waits and its C.
     mfma: Option<(Waits, Registers)>,
+    /// Whether its result reaches the next vector ALU instruction too late.
+    is_late: bool,
 }
 
 impl<'a> Producer<'a> {
     pub fn new(instruction: &Instruction<'a>, generation: Generation) -> Option<Self> {
         let &Instruction { mnemonic, operands: [result, _, _, c, ..], .. } = instruction;
         let mfma = if instruction.is_mfma() { Some((Waits::of(mnemonic, generation)?, c)) } else { None };
-        mnemonic.starts_with("v_").then_some(Self { mnemonic, result, mfma })
+        let is_late = mnemonic == "v_fma_mixhi_f16" && forwards_halves_late(generation);
+        mnemonic.starts_with("v_").then_some(Self { mnemonic, result, mfma, is_late })
     }
 
     pub fn longest_wait(&self) -> u32 {
@@ -78,7 +86,11 @@ impl<'a> Producer<'a> {
     pub fn wait_states_before(&self, next: &Instruction<'_>) -> u32 {
         let meets = |operands: &[Registers]| operands.iter().any(|&operand| self.result.meets(operand));
         let Some((waits, c)) = self.mfma else {
-            return if next.is_mfma() && meets(&next.operands[1..]) { AFTER_VALU } else { 0 };
+            return if next.is_mfma() && meets(&next.operands[1..]) {
+                AFTER_VALU
+            } else {
+                (self.is_late && next.mnemonic.starts_with("v_") && meets(&next.operands)).into()
+            };
         };
         if next.is_mfma() {
             let is_forwarded = next.mnemonic == self.mnemonic && next.operands[3] == self.result;

@@ -212,10 +212,13 @@ impl<'k> Repeater<'k> {
         }
         // Where a loop waits for one product before the next, each tile is released on its own, and so refilled sooner.
         let are_apart = products.iter().any(|own| !only_accumulates(body, own.0));
+        // The factors of a lone product are released together, and a second ring would only cost waits.
+        let are_factors_apart = are_apart && products.len() > 1;
         let (mut staged, mut rings) = (Staged::default(), PanelRings::default());
         for (own, boxed) in operands {
             let (place, is_new) = rings.find(builder, own, &self.name(builder, own.tile), stages.into())?;
-            let (fill, ring) = (staged.fill(builder, if are_apart { place } else { 0 }, stages), &rings.0[place].1);
+            let (fill, ring) =
+                (staged.fill(builder, if are_factors_apart { place } else { 0 }, stages), &rings.0[place].1);
             if is_new {
                 self.copy(builder, (own.tile, &own.exchange), (ring, boxed), fill)?;
             }
