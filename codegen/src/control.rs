@@ -6,7 +6,6 @@ use crate::carriage::Carriage;
 use crate::index::constant;
 use crate::values::Element;
 use inkwell::IntPredicate;
-use inkwell::basic_block::BasicBlock;
 use inkwell::values::IntValue;
 use ordinate_ir::{Block, Dim, Interval, Loop, Op, OpKind, Value};
 use ordinate_transforms::internal::Input;
@@ -138,22 +137,8 @@ impl<'c> Body<'_, 'c> {
         )
     }
 
-    pub fn branch(&mut self, condition: Value, blocks: [&Block; 2]) -> Elements<'c> {
-        let (emitter, builder) = (self.emitter, &self.emitter.builder);
-        let [then, otherwise, after] = emitter.new_blocks(["then", "else", "after"])?;
-        builder.build_conditional_branch(self.values[condition.index()][0].into_int_value(), then, otherwise)?;
-        let mut arm = |block: &Block, start: BasicBlock<'c>| {
-            builder.position_at_end(start);
-            let yielded = self.block(block)?;
-            builder.build_unconditional_branch(after)?;
-            Ok::<_, CodegenError>((yielded, emitter.current_block()?))
-        };
-        let ((first, first_end), (second, second_end)) = (arm(blocks[0], then)?, arm(blocks[1], otherwise)?);
-        builder.position_at_end(after);
-        first
-            .into_iter()
-            .zip(second)
-            .map(|(a, b)| Ok(emitter.merge(&[(a, first_end), (b, second_end)])?.as_basic_value()))
-            .collect()
+    pub fn branch(&mut self, condition: Value, [then, otherwise]: [&Block; 2]) -> Elements<'c> {
+        let (emitter, condition) = (self.emitter, self.values[condition.index()][0].into_int_value());
+        emitter.branch(condition, |holds| self.block(if holds { then } else { otherwise }))
     }
 }

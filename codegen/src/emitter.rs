@@ -232,6 +232,26 @@ impl<'m, 'c> Emitter<'m, 'c> {
         }))
     }
 
+    /// Emits `arm` for where `condition` holds, with true, and for where it does not. Returns what the one that ran gives.
+    pub(crate) fn branch(
+        &self,
+        condition: IntValue<'c>,
+        mut arm: impl FnMut(bool) -> Result<Vec<BasicValueEnum<'c>>, CodegenError>,
+    ) -> Result<Vec<BasicValueEnum<'c>>, CodegenError> {
+        let [then, otherwise, after] = self.new_blocks(["then", "else", "after"])?;
+        self.builder.build_conditional_branch(condition, then, otherwise)?;
+        let mut emit = |holds: bool, start: BasicBlock<'c>| {
+            self.builder.position_at_end(start);
+            let yielded = arm(holds)?;
+            self.builder.build_unconditional_branch(after)?;
+            Ok::<_, CodegenError>((yielded, self.current_block()?))
+        };
+        let ((first, first_end), (second, second_end)) = (emit(true, then)?, emit(false, otherwise)?);
+        self.builder.position_at_end(after);
+        let merged = |(a, b)| Ok(self.merge(&[(a, first_end), (b, second_end)])?.as_basic_value());
+        first.into_iter().zip(second).map(merged).collect()
+    }
+
     pub(crate) fn merge(
         &self,
         incoming: &[(BasicValueEnum<'c>, BasicBlock<'c>)],

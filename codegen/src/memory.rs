@@ -6,7 +6,7 @@ use crate::{BulkTarget, CodegenError, Emitter, Target};
 use inkwell::AtomicOrdering;
 use inkwell::basic_block::BasicBlock;
 use inkwell::types::BasicTypeEnum;
-use inkwell::values::{BasicValue, InstructionOpcode, InstructionValue, IntValue, PointerValue};
+use inkwell::values::{BasicValue, InstructionValue, IntValue, PointerValue};
 use ordinate_ir::{AccessMode, Expr, Exprs, Scalar};
 use ordinate_transforms::internal::{Field, Transfer};
 
@@ -87,9 +87,6 @@ impl<'c> Access<'_, 'c> {
     fn annotate(&self, instruction: Option<InstructionValue<'c>>, transfer: &Transfer) -> Result<(), CodegenError> {
         let annotated = instruction.and_then(|instruction| {
             instruction.set_volatile(self.target.pins_accesses() && self.is_lds).ok()?;
-            if instruction.get_opcode() == InstructionOpcode::Load && self.is_pinned_tail(transfer) {
-                instruction.set_atomic_ordering(AtomicOrdering::Unordered).ok()?;
-            }
             instruction.set_alignment(self.bytes(transfer)).ok()
         });
         annotated.ok_or_else(|| CodegenError::Llvm("an access is no load or store".to_owned()))
@@ -158,15 +155,14 @@ impl<'c> Access<'_, 'c> {
 
     /// The carrier of one transfer.
     pub fn load_one(&self, transfer: &Transfer, address: PointerValue<'c>) -> Result<Element<'c>, CodegenError> {
-        let (builder, carrier) = (&self.emitter.builder, self.carrier(transfer));
-        // What pins a load takes no vector.
-        let ty = if self.is_pinned_tail(transfer) {
-            self.emitter.integer_type(8 * self.bytes(transfer)).into()
-        } else {
-            carrier
-        };
+        let (builder, carrier, is_pinned) =
+            (&self.emitter.builder, self.carrier(transfer), self.is_pinned_tail(transfer));
+        // An atomic load pins it, and takes no vector.
+        let ty = if is_pinned { self.emitter.integer_type(8 * self.bytes(transfer)).into() } else { carrier };
         let loaded = builder.build_load(ty, address, "")?;
-        self.annotate(loaded.as_instruction_value(), transfer)?;
+        let pinned =
+            |load: &InstructionValue<'c>| !is_pinned || load.set_atomic_ordering(AtomicOrdering::Unordered).is_ok();
+        self.annotate(loaded.as_instruction_value().filter(pinned), transfer)?;
         Ok(builder.build_bit_cast(loaded, carrier, "")?)
     }
 

@@ -14,7 +14,7 @@ const EDGE_ELEMENTS: usize = 16;
 type Carriers<'c> = Result<Vec<Element<'c>>, CodegenError>;
 
 impl<'c> Access<'_, 'c> {
-    /// Emits `way` for where `condition` holds, with true, and for where it does not. Returns what the one that ran gives.
+    /// A [branch](crate::Emitter::branch) on `condition`, unless that always holds.
     fn either<'i>(
         &self,
         condition: Expr,
@@ -24,19 +24,7 @@ impl<'c> Access<'_, 'c> {
         if self.exprs.value(condition) == Some(1) {
             return way(true, indices);
         }
-        let (emitter, builder, holds) = (self.emitter, &self.emitter.builder, indices.holds(condition)?);
-        let [whole, edge, after] = emitter.new_blocks(["whole", "edge", "after"])?;
-        builder.build_conditional_branch(holds, whole, edge)?;
-        let [first, second] = [(true, whole), (false, edge)].map(|(is_whole, start)| {
-            builder.position_at_end(start);
-            let carriers = way(is_whole, &mut indices.clone())?;
-            builder.build_unconditional_branch(after)?;
-            Ok::<_, CodegenError>((carriers, emitter.current_block()?))
-        });
-        let ((first, first_end), (second, second_end)) = (first?, second?);
-        builder.position_at_end(after);
-        let merged = |(a, b)| Ok(emitter.merge(&[(a, first_end), (b, second_end)])?.as_basic_value());
-        first.into_iter().zip(second).map(merged).collect()
+        self.emitter.branch(indices.holds(condition)?, |is_whole| way(is_whole, &mut indices.clone()))
     }
 
     /// The carrier that starts `shift` bytes into the first of two.

@@ -159,17 +159,19 @@ pub fn copies_of_runs() -> impl Strategy<Value = (String, Option<u64>)> {
     )
 }
 
+fn with_columns(columns: Option<u64>) -> Inputs {
+    columns.iter().fold(Inputs::default(), |inputs, &columns| inputs.size("N", columns.into()))
+}
+
 pub fn check_runs((text, columns): &(String, Option<u64>), device: &dyn Device) {
-    let inputs = columns.iter().fold(Inputs::default(), |inputs, &columns| inputs.size("N", columns.into()));
-    run_checked(&program(text), device, inputs);
+    run_checked(&program(text), device, with_columns(*columns));
 }
 
 #[test]
 fn the_address_check_allows_only_the_vectors_that_a_run_lies_in() {
     proptest!(config(40), |((text, columns) in copies_of_runs(), target in any_amd_target())| {
-        let inputs = columns.iter().fold(Inputs::default(), |inputs, &columns| inputs.size("N", columns.into()));
         let compiled = Compiler::new(target).compile(&program(&text))?;
-        prop_assert_eq!(ordinate::check_addresses(&compiled.program, &compiled.executable, inputs)?, None);
+        prop_assert_eq!(ordinate::check_addresses(&compiled.program, &compiled.executable, with_columns(columns))?, None);
     });
     let from = |offset: u32| {
         program(&format!(

@@ -25,6 +25,6 @@ pub(crate) use shape::{
 };
 pub(crate) use streaming::{NotStreamed, Streaming, WeightedSum, weights};
 pub(crate) use substitution::{
-    DimSubstitution, all_paths_lead_forward, define, neutral, rebuild, stand_ins, through_bytes,
+    DimSubstitution, all_paths_lead_forward, counted_as_one, define, neutral, rebuild, stand_ins, through_bytes,
 };
 pub(crate) use traffic::{MemoryTraffic, Traffic};

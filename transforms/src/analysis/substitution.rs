@@ -23,6 +23,16 @@ pub(crate) fn stand_ins(program: &mut Program, dims: &[Dim], may_share: bool) ->
     dims.iter().map(|&dim| (dim, if shares { dim } else { program.dim_like(dim) })).collect()
 }
 
+/// A dimension that leads to `members`.
+pub(crate) fn counted_as_one(program: &mut Program, name: &str, members: &[Dim]) -> Dim {
+    let size = program.product_of_sizes(members);
+    let whole = if let [only] = members[..] { only } else { program.dim(name, size) };
+    if members.len() > 1 {
+        program.tile(whole, members);
+    }
+    whole
+}
+
 /// Gives `to` the index that `formula` makes of those of `from`. Its second term says where that is valid.
 pub(crate) fn define(
     program: &mut Program,

@@ -47,41 +47,54 @@ impl Traffic {
 }
 
 /// The traffic to each buffer, by whether it is written. Constants are left out, since they stay in cache.
-pub(crate) struct MemoryTraffic(IndexMap<(Buffer, bool), Traffic>);
+pub(crate) struct MemoryTraffic {
+    buffers: IndexMap<(Buffer, bool), Traffic>,
+    /// That of each access, in order.
+    accesses: Vec<Traffic>,
+}
 
 impl MemoryTraffic {
     pub fn measure(program: &Program, body: &Kernel, domains: &Domains) -> Result<Self, MapError> {
         let mut addresses = Addresses::new(program);
-        let mut accesses: IndexMap<(Buffer, bool), Vec<Traffic>> = IndexMap::new();
+        let mut accesses = Vec::new();
         for op in body.body.all_ops() {
             if let Some(view) = op.kind.view().filter(|view| program.buffer(view.buffer).role != BufferRole::Constant) {
-                let own = Traffic::of(&mut addresses, op, view, &domains.of_op(program, op))?;
-                accesses.entry((view.buffer, own.is_write)).or_default().push(own);
+                accesses.push(Traffic::of(&mut addresses, op, view, &domains.of_op(program, op))?);
             }
         }
-        let summary = |(key, accesses): ((Buffer, bool), Vec<Traffic>)| {
-            let mut lead = heaviest(accesses.iter())?.clone();
+        let mut by_buffer: IndexMap<(Buffer, bool), Vec<&Traffic>> = IndexMap::new();
+        accesses.iter().for_each(|own| by_buffer.entry((own.view.buffer, own.is_write)).or_default().push(own));
+        let summary = |(key, accesses): ((Buffer, bool), Vec<&Traffic>)| {
+            let mut lead = heaviest(accesses.iter().copied())?.clone();
             let whole = typical_points(program, [program.buffer(key.0).dim]) as f64 * lead.element_bytes as f64;
             let least = lead.strides.fastest().map_or(1, |dim| lead.strides.of(dim));
             lead.bytes = accesses.iter().map(|own| own.bytes).sum::<f64>().min(whole);
             lead.grain = if least <= accesses.len() as u64 { least } else { 1 };
             Some((key, lead))
         };
-        Ok(Self(accesses.into_iter().filter_map(summary).collect()))
+        Ok(Self { buffers: by_buffer.into_iter().filter_map(summary).collect(), accesses })
     }
 
     pub fn of(&self, buffer: Buffer, is_write: bool) -> Option<&Traffic> {
-        self.0.get(&(buffer, is_write))
+        self.buffers.get(&(buffer, is_write))
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Traffic> {
-        self.0.values()
+        self.buffers.values()
     }
 
     /// That of the buffers which move enough data to have a say in the tile.
     pub fn heavy(&self) -> impl Iterator<Item = &Traffic> {
         let most = self.all().map(|traffic| traffic.bytes).fold(0.0, f64::max);
         self.all().filter(move |traffic| 4.0 * traffic.bytes >= most)
+    }
+
+    /// The other large accesses to the [heavy](Self::heavy) buffers, such as the second in `x + x.T`.
+    pub fn other_heavy_views(&self) -> impl Iterator<Item = &Traffic> {
+        self.accesses.iter().filter(|own| {
+            let lead = self.heavy().find(|lead| lead.view.buffer == own.view.buffer && lead.view != own.view);
+            lead.is_some_and(|lead| 4.0 * own.bytes >= lead.bytes)
+        })
     }
 
     pub fn heaviest(&self, is_write: bool) -> Option<&Traffic> {

@@ -33,21 +33,13 @@ fn may_load_more(program: &Program, map: &TensorMap) -> bool {
 }
 
 /// Measures the heaviest store, and the heavy load that disagrees with it, or else the heaviest.
-fn measure(program: &Program, map: &TensorMap, domains: &Domains, domain: &[Dim]) -> Result<ViewPair, MapError> {
-    let (traffic, mut addresses) = (MemoryTraffic::measure(program, map.body(), domains)?, Addresses::new(program));
-    // A buffer's traffic has only its first large view, and `x + x.T` has two.
-    let mut others = Vec::new();
-    for (op, view) in map.ops().iter().filter_map(|op| Some((op, op.kind.view()?))) {
-        if let Some(lead) = traffic.heavy().find(|lead| lead.view.buffer == view.buffer && lead.view != *view) {
-            let own = Traffic::of(&mut addresses, op, view, &domains.of_op(program, op))?;
-            others.extend((4.0 * own.bytes >= lead.bytes).then_some(own));
-        }
-    }
+fn measure(program: &Program, map: &TensorMap, traffic: &MemoryTraffic, domain: &[Dim]) -> Result<ViewPair, MapError> {
     let written = traffic.heaviest(true);
     let disagrees = |read: &&Traffic| {
         written.is_some_and(|written| !read.is_write && read.strides.fastest() != written.strides.fastest())
     };
-    let read = traffic.heavy().chain(&others).find(disagrees).or(traffic.heaviest(false)).or(written);
+    let read =
+        traffic.heavy().chain(traffic.other_heavy_views()).find(disagrees).or(traffic.heaviest(false)).or(written);
     let strided = |&dim: &Dim| Strided {
         dim,
         size: typical_points(program, [dim]),
@@ -63,6 +55,7 @@ fn measure(program: &Program, map: &TensorMap, domains: &Domains, domain: &[Dim]
     let is_regular =
         is_light && has_whole_accesses && may_load_more(program, map) && dims.iter().all(|own| !own.is_given);
     let mut strides = ViewPair { dims, offsets: [0; 2], element_bytes, is_regular, has_whole_accesses };
+    let mut addresses = Addresses::new(program);
     for (side, traffic) in [(SOURCE, read), (DESTINATION, written)] {
         let Some(traffic) = traffic else { continue };
         strides.is_regular &= traffic.element_bytes as usize == element_bytes && addresses.is_affine(&traffic.view)?;
@@ -161,7 +154,7 @@ pub(super) fn schedule(
     options: &TileOptions,
     machine: &Machine,
 ) -> Result<TileSchedule, MapError> {
-    let strides = measure(program, map, domains, domain)?;
+    let strides = measure(program, map, &MemoryTraffic::measure(program, map.body(), domains)?, domain)?;
     let (element_bytes, most_bytes) =
         (strides.element_bytes as u64, 1 << (machine.lds_bytes / 2).clamp(LEAST_BYTES, 64 << 10).ilog2());
     let bytes = options

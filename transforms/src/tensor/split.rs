@@ -11,7 +11,7 @@
 
 use super::legalize::{legalize, split_at};
 use super::split_products::split_products;
-use crate::analysis::{Definitions, DimSubstitution, contractions, neutral, rebuild, scanned_dims};
+use crate::analysis::{Definitions, DimSubstitution, contractions, counted_as_one, neutral, rebuild, scanned_dims};
 use crate::pass::Options;
 use crate::schedule::{Cut, PIECE_BLOCK, Pieces, pieces_of};
 use crate::{Machine, Pass, PassError};
@@ -46,12 +46,8 @@ pub(super) struct Split<'m> {
 
 /// New dimensions for `members`, and one that counts them all.
 pub(super) fn counted(program: &mut Program, members: &[Dim]) -> (Vec<Dim>, Dim) {
-    let (size, stand_ins) =
-        (program.product_of_sizes(members), Vec::from_iter(members.iter().map(|&dim| program.dim_like(dim))));
-    let whole = if let [only] = stand_ins[..] { only } else { program.dim("whole", size) };
-    if stand_ins.len() > 1 {
-        program.tile(whole, &stand_ins);
-    }
+    let stand_ins = Vec::from_iter(members.iter().map(|&dim| program.dim_like(dim)));
+    let whole = counted_as_one(program, "whole", &stand_ins);
     (stand_ins, whole)
 }
 

@@ -1,5 +1,6 @@
 //! One axis of a schedule, cut into tiles.
 
+use crate::analysis::counted_as_one;
 use crate::schedule::TileAxis;
 use ordinate_ir::{Dim, Expr, Program, Role};
 use rustc_hash::FxHashMap;
@@ -16,16 +17,6 @@ pub(super) struct CutAxis {
     pub tiles: Expr,
     /// Whether the last tile may reach past the end.
     pub is_ragged: bool,
-}
-
-/// A dimension that leads to `members`.
-pub(super) fn counted_as_one(program: &mut Program, name: &str, members: &[Dim]) -> Dim {
-    let size = program.product_of_sizes(members);
-    let whole = if let [only] = members[..] { only } else { program.dim(name, size) };
-    if members.len() > 1 {
-        program.tile(whole, members);
-    }
-    whole
 }
 
 impl CutAxis {

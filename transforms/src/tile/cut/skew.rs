@@ -10,8 +10,8 @@
 //! ```
 
 use super::Cutter;
-use super::axis::{CutAxis, counted_as_one};
-use crate::analysis::{DimSubstitution, define};
+use super::axis::CutAxis;
+use crate::analysis::{DimSubstitution, counted_as_one, define};
 use crate::schedule::{Skew, TileAxis};
 use ordinate_ir::{Dim, KernelBuilder, Layout, LayoutAxis, OpKind, Program, Relabel, Term, Value};
 
@@ -66,7 +66,7 @@ impl Cutter<'_> {
             substitution.dims.extend(members.iter().copied().zip(fresh.iter().copied()));
             counted_as_one(program, name, &fresh)
         };
-        let to = Vec::from_iter([skew.axis].into_iter().chain(skew.moving()).map(sheared));
+        let to = Vec::from_iter([skew.axis].into_iter().chain(moving.iter().copied()).map(sheared));
         let [mut forward, inverse] = [(&from, true), (&to, false)].map(|(dims, is_forward)| {
             program.formulas(dims, |at| {
                 let rows = || moving.iter().zip(&at[1..]).map(|(&axis, &row)| (axis, row, self.grid[axis].extent));
